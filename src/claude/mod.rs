@@ -1,0 +1,1 @@
+//! Claude Code's and sandbox-runtime's settings.

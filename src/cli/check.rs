@@ -1,0 +1,14 @@
+//! `sbgen check`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        bail!("`sbgen check` is not built yet")
+    }
+}

@@ -1,0 +1,14 @@
+//! `sbgen connect`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        bail!("`sbgen connect` is not built yet")
+    }
+}

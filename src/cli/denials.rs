@@ -1,0 +1,14 @@
+//! `sbgen denials`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        bail!("`sbgen denials` is not built yet")
+    }
+}

@@ -1,0 +1,75 @@
+//! Results to stdout, messages to stderr. No control character from input gets through raw.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::text::{self, Table, printable_lines};
+
+/// The `--format` of a verb that reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Markdown,
+    Json,
+}
+
+/// Writes to stdout, and says whether anyone still reads it: a closed pipe is not an error.
+pub fn print(text: &str) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    let written = stdout.write_all(printable_lines(text).as_bytes());
+    match written.and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to stdout"),
+    }
+}
+
+/// Writes `text` to the file of `-o`, or else to stdout.
+pub fn print_or_save(text: &str, file: Option<&Path>) -> Result<()> {
+    match file {
+        Some(file) => Ok(text::write_file(file, text)?),
+        None => print(text).map(drop),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<bool> {
+    print_json_text(&serde_json::to_string_pretty(value)?)
+}
+
+/// Prints serialised JSON and a newline. JSON escapes only some of the characters that steer a
+/// terminal, so the others are escaped here, in JSON's spelling.
+pub fn print_json_text(json: &str) -> Result<bool> {
+    print(&(text::printable_json(json) + "\n"))
+}
+
+/// A table as Markdown, or else as columns that fit the terminal.
+pub fn table_text(table: &Table, format: Format) -> String {
+    match format {
+        Format::Markdown => table.to_markdown(),
+        _ => table.to_text(terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0)),
+    }
+}
+
+pub fn error(message: impl Display) {
+    tell("error", AnsiColor::Red.on_default().bold(), message);
+}
+
+pub fn warning(message: impl Display) {
+    tell("warning", AnsiColor::Yellow.on_default().bold(), message);
+}
+
+pub fn note(message: impl Display) {
+    tell("sbgen", Style::new().bold(), message);
+}
+
+fn tell(label: &str, style: Style, message: impl Display) {
+    let message = message.to_string();
+    let message = printable_lines(&message);
+    // With stderr gone there is nowhere left to complain.
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {message}");
+}

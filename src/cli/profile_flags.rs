@@ -1,0 +1,1 @@
+//! The flags that load an SBPL file.

@@ -1,0 +1,14 @@
+//! `sbgen run`
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        bail!("`sbgen run` is not built yet")
+    }
+}

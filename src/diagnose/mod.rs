@@ -1,0 +1,1 @@
+//! Explaining failures and hosts.

@@ -1,0 +1,1 @@
+//! Learning a command's needs.

@@ -1,0 +1,5 @@
+//! The `sbgen` command.
+
+fn main() -> std::process::ExitCode {
+    sbgen::cli::main()
+}

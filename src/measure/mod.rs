@@ -1,0 +1,1 @@
+//! Running real tools under a profile.

@@ -1,0 +1,1 @@
+//! Host names in a policy.

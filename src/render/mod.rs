@@ -1,0 +1,1 @@
+//! A resolved policy as SBPL.

@@ -1,0 +1,175 @@
+//! What every back end is given, and what it reports.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::denial::Denial;
+
+/// Environment variables, sorted by name.
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// A kernel mechanism that enforces SBPL text. Runs may overlap, from several threads.
+pub trait Backend: Sync {
+    /// `seatbelt` or `landlock`.
+    fn name(&self) -> &'static str;
+
+    /// Runs a command to its end. On an error the command did not run unconfined.
+    fn run(&self, launch: Launch) -> Result<Outcome, LaunchError>;
+
+    /// How each rule of `profile` would be enforced on this host.
+    fn coverage(&self, profile: &str) -> Result<Vec<Coverage>, LaunchError>;
+
+    /// What this host offers, and what is weaker for what it lacks.
+    fn inspect(&self) -> Vec<Capability>;
+}
+
+/// One command and the profile to run it under.
+pub struct Launch {
+    /// SBPL text: all that a back end learns of the policy.
+    pub profile: String,
+    /// The text of `(with message …)` on each deny in the profile, unique to this run.
+    pub tag: String,
+    /// An absolute path, already looked up on `PATH`.
+    pub program: PathBuf,
+    /// The arguments after the program's name.
+    pub args: Vec<OsString>,
+    /// The command's whole environment.
+    pub env: Environment,
+    pub cwd: PathBuf,
+    /// An empty directory for the back end's own files. The profile denies all access to it.
+    pub private_dir: PathBuf,
+    pub io: Io,
+    /// With a limit, no process of the run outlives it. Without one, daemons stay, confined.
+    pub time_limit: Option<Duration>,
+    /// Whether to record denials.
+    pub observe: bool,
+    /// Refuse to run where this host would enforce the profile more weakly than usual.
+    pub strict: bool,
+    pub services: Vec<Service>,
+}
+
+/// Where the command's standard streams go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Io {
+    /// The caller's own streams, terminal and signals.
+    Inherit,
+    /// No input; the output is kept.
+    Capture,
+    /// A new pseudo-terminal on which `input` is typed; all output is kept as `stdout`.
+    Terminal { input: String },
+}
+
+/// A server of sbgen's own that the command reaches on a loopback port granted by the profile.
+pub struct Service {
+    /// Bound to the port on the host's 127.0.0.1.
+    pub listener: TcpListener,
+    /// Starts serving and returns at once. A back end with a private network passes a listener
+    /// that it bound to the same port there; any other passes `listener`.
+    pub start: Box<dyn FnOnce(TcpListener) -> io::Result<()> + Send>,
+}
+
+/// How a run went.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub exit: Exit,
+    /// Empty under [`Io::Inherit`].
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub evidence: Evidence,
+    /// What was weaker than usual on this host, a sentence each.
+    pub warnings: Vec<String>,
+}
+
+/// How the command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exit {
+    /// It exited with this status.
+    Code(u8),
+    /// This signal ended it.
+    Signal(i32),
+    /// It was ended at its time limit.
+    TimedOut,
+}
+
+/// The denials of a run, and how far they can be trusted.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    pub denials: Vec<Denial>,
+    /// Why denials are missing, in part or whole. With a gap, an empty list proves nothing.
+    pub gap: Option<String>,
+}
+
+/// Why a command did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    /// Status 127.
+    #[error("{}: command not found", program.display())]
+    NotFound { program: PathBuf },
+    /// Status 126.
+    #[error("cannot run {}: {reason}", program.display())]
+    CannotExecute { program: PathBuf, reason: String },
+    #[error("the profile does not compile: {0}")]
+    Profile(String),
+    #[error("already inside a sandbox, and sandboxes do not nest: {0}")]
+    Nested(String),
+    /// The host cannot enforce what the profile says; the text names the way out.
+    #[error("refusing to run: {0}")]
+    Unenforceable(String),
+    #[error("interrupted")]
+    Interrupted,
+    #[error("cannot {action}: {cause}")]
+    Setup { action: String, cause: io::Error },
+}
+
+impl LaunchError {
+    /// For `map_err`: names the step that failed, as in "cannot `action`".
+    pub fn setup<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> LaunchError {
+        move |cause| LaunchError::Setup {
+            action: action.to_owned(),
+            cause: cause.into(),
+        }
+    }
+}
+
+/// How one rule of a profile is enforced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Coverage {
+    /// The rule's line in the profile.
+    pub line: usize,
+    /// The rule, on one line.
+    pub rule: String,
+    pub enforcement: Enforcement,
+    /// Why it is less than [`Enforcement::Kernel`].
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Enforcement {
+    Kernel,
+    /// By the observer, which ordinary programs obey and a hostile one can race.
+    Supervised,
+    NotEnforced,
+}
+
+/// One thing that a back end asks of its host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capability {
+    pub name: &'static str,
+    pub support: Support,
+    /// What was found; where something is lacking, what follows and the command that mends it.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Support {
+    Full,
+    /// Commands run, with less protection or less evidence.
+    Weaker,
+    /// Commands do not run.
+    Missing,
+}

@@ -1,0 +1,1 @@
+//! Starting and waiting for a command.

@@ -1,0 +1,1 @@
+//! The sandbox profile language: reading it and deciding operations.

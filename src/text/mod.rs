@@ -1,0 +1,90 @@
+//! Text on its way in and out: files, source excerpts, tables and the terminal.
+
+mod file;
+mod source;
+mod table;
+
+use std::borrow::Cow;
+
+pub use file::{FileError, read_file, write_file};
+pub use source::Source;
+pub use table::{Table, markdown};
+
+/// `text` on one line, with whatever could steer a terminal spelled out as an escape.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    escape(text, steers_terminal, rust_escape)
+}
+
+/// Like [`printable`], but line breaks and tabs stay.
+pub fn printable_lines(text: &str) -> Cow<'_, str> {
+    let unsafe_char = |c| steers_terminal(c) && !matches!(c, '\n' | '\t');
+    escape(text, unsafe_char, rust_escape)
+}
+
+/// Serialised JSON with the same value, and nothing in it that could steer a terminal.
+pub fn printable_json(json: &str) -> String {
+    let unsafe_char = |c| steers_terminal(c) && c != '\n';
+    escape(json, unsafe_char, |c| format!("\\u{:04x}", u32::from(c))).into_owned()
+}
+
+/// Control characters, line separators and the marks that reorder text.
+fn steers_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn rust_escape(c: char) -> String {
+    c.escape_default().collect()
+}
+
+fn escape(
+    text: &str,
+    unsafe_char: impl Fn(char) -> bool,
+    spell: fn(char) -> String,
+) -> Cow<'_, str> {
+    if !text.contains(&unsafe_char) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if unsafe_char(c) {
+            escaped += &spell(c);
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped.into()
+}
+
+/// `word` as one word of a shell command that the reader may paste.
+pub fn shell_word(word: &str) -> Cow<'_, str> {
+    // Only a NUL byte cannot be quoted, and no argument or path holds one.
+    shlex::try_quote(word).unwrap_or(word.into())
+}
+
+/// The candidate that `typed` is most likely a misspelling of.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    candidates
+        .into_iter()
+        .map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name))
+        .filter(|(likeness, _)| *likeness > 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
+        assert_eq!(printable_lines("a\n\tb\r"), "a\n\tb\\r");
+    }
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        assert_eq!(nearest("raed", ["read", "write"]), Some("read"));
+        assert_eq!(nearest("zzz", ["read", "write"]), None);
+    }
+}

@@ -1,0 +1,1 @@
+//! Each probe walked through the macOS profile.

@@ -1,0 +1,18 @@
+//! The real binary, on any host. One file a verb.
+
+mod check;
+mod completions;
+mod denials;
+mod diff;
+mod doctor;
+mod import;
+mod learn;
+mod lint;
+mod macos_walks;
+mod measure;
+mod render;
+mod run;
+#[path = "../support/mod.rs"]
+mod support;
+mod templates;
+mod why;

@@ -1,0 +1,1 @@
+//! `sbgen templates`

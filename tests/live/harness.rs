@@ -1,0 +1,58 @@
+//! Tests that need tools: finding them, and saying why a test was ignored.
+
+#![allow(dead_code)]
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use assert_cmd::Command;
+use libtest_mimic::Trial;
+
+use crate::support::Scratch;
+
+/// Agents come only from the project's own install, never from the developer's.
+const AGENTS: [&str; 2] = ["claude", "pi"];
+
+/// Where `.ci/install-tools` links what it installs.
+fn project_tools() -> PathBuf {
+    let in_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join(".tools");
+    env::var_os("SBGEN_TEST_TOOLS")
+        .map_or_else(in_checkout, PathBuf::from)
+        .join("bin")
+}
+
+/// The project's tools, then the system's. Version managers' shims need the real home directory.
+pub fn search_path() -> OsString {
+    let system = ["/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin"].map(PathBuf::from);
+    env::join_paths([project_tools()].into_iter().chain(system)).unwrap()
+}
+
+pub fn find(tool: &str) -> Option<PathBuf> {
+    let path = if AGENTS.contains(&tool) {
+        project_tools().into()
+    } else {
+        search_path()
+    };
+    which::which_in(tool, Some(path), "/").ok()
+}
+
+/// A test that is ignored, with the reason, when one of `tools` is absent. In CI it fails instead.
+pub fn trial(name: &str, tools: &[&str], test: impl FnOnce() + Send + 'static) -> Trial {
+    let Some(absent) = tools.iter().find(|tool| find(tool).is_none()) else {
+        return Trial::test(name, || {
+            test();
+            Ok(())
+        });
+    };
+    let reason = format!("{absent} is not installed");
+    let optional = *absent == "brew" || env::var_os("CI").is_none();
+    Trial::test(format!("{name} ({reason})"), || Err(reason.into())).with_ignored_flag(optional)
+}
+
+/// `sbgen ARGS` in the scratch workspace, with the tools on its `PATH`.
+pub fn sbgen(scratch: &Scratch, args: &[&str]) -> Command {
+    let mut command = scratch.command(args);
+    command.env("PATH", search_path());
+    command
+}

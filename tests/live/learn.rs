@@ -1,0 +1,7 @@
+//! `sbgen learn` on real commands.
+
+use libtest_mimic::Trial;
+
+pub fn trials() -> Vec<Trial> {
+    Vec::new()
+}

@@ -1,0 +1,7 @@
+//! Real clients through the proxy.
+
+use libtest_mimic::Trial;
+
+pub fn trials() -> Vec<Trial> {
+    Vec::new()
+}

@@ -1,0 +1,3 @@
+//! The Seatbelt driver against stand-ins for `sandbox-exec` and `log`.
+
+fn main() {}
