@@ -1,1 +1,3 @@
-//! Running real tools under a profile.
+//! Real tools under the sandbox: what passes, and which grants it takes.
+
+pub mod shrink;
