@@ -1,6 +1,19 @@
 //! Denials, whichever kernel or proxy reported them.
 
+mod census;
+mod group;
+mod log;
+mod message;
+mod noise;
+mod record;
+
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
+
+pub use census::Census;
+pub use group::{Group, Tally, group, table};
+pub use log::Log;
 
 /// One refused operation, in Seatbelt's vocabulary on every system.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +30,27 @@ pub struct Denial {
     /// The deciding rule's `(with message …)` text.
     pub tag: Option<String>,
     pub origin: Origin,
+}
+
+impl Denial {
+    /// Why this denial is known to do no harm, if it is.
+    pub fn noise(&self) -> Option<&'static str> {
+        noise::reason(&self.operation, self.target.as_deref())
+    }
+}
+
+/// The operation and its target.
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe(&self.operation, self.target.as_deref(), f)
+    }
+}
+
+fn describe(operation: &str, target: Option<&str>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match target {
+        Some(target) => write!(f, "{operation} {target}"),
+        None => f.write_str(operation),
+    }
 }
 
 /// Who refused.

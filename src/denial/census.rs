@@ -1,0 +1,66 @@
+//! What a log held besides denials, so that an empty report is never taken for a clean one.
+
+use super::record::Record;
+
+/// How many records of each kind a log held.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    denials: u64,
+    forged: u64,
+    repeats: u64,
+    losses: u64,
+    unrelated: u64,
+    damaged: u64,
+    oversized: u64,
+    foreign: u64,
+}
+
+impl Census {
+    pub(super) fn count(&mut self, record: &Record) {
+        *match record {
+            Record::Denial(_) => &mut self.denials,
+            Record::Forged => &mut self.forged,
+            Record::Repeat => &mut self.repeats,
+            Record::Loss => &mut self.losses,
+            Record::Unrelated => &mut self.unrelated,
+            Record::Damaged => &mut self.damaged,
+            Record::Oversized => &mut self.oversized,
+            Record::Foreign => &mut self.foreign,
+        } += 1;
+    }
+
+    /// Whether there was input, and none of it was what the unified log writes.
+    pub fn nothing_recognised(&self) -> bool {
+        let recognised = self.denials + self.forged + self.repeats + self.losses + self.unrelated;
+        recognised == 0 && self.damaged + self.oversized + self.foreign > 0
+    }
+
+    /// Each reason to think that denials are missing.
+    pub fn gaps(&self) -> Vec<String> {
+        sentences([
+            (self.losses, "times that the log dropped events"),
+            (self.damaged, "records skipped as cut-off or invalid JSON"),
+            (self.oversized, "records skipped as too long for a denial"),
+        ])
+    }
+
+    /// The [gaps](Census::gaps), and whatever else was left out and might have been expected.
+    pub fn warnings(&self) -> Vec<String> {
+        if *self == Census::default() {
+            return vec!["the log is empty".to_owned()];
+        }
+        // Beside the kernel's own events, sandboxd's copies and stray lines are no news.
+        let alone = |count| if self.denials == 0 { count } else { 0 };
+        let ignored = sentences([
+            (self.forged, "look-alikes ignored, as not from the kernel"),
+            (alone(self.repeats), "sandboxd's copies of denials ignored"),
+            (alone(self.foreign), "lines ignored, as not in a log format"),
+        ]);
+        [self.gaps(), ignored].concat()
+    }
+}
+
+fn sentences(counts: [(u64, &str); 3]) -> Vec<String> {
+    let found = counts.into_iter().filter(|(count, _)| *count > 0);
+    found.map(|(n, what)| format!("{what}: {n}")).collect()
+}
