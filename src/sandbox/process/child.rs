@@ -1,0 +1,116 @@
+//! A command that is this process's own child.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::{fs, thread};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::{Event, Running, Wiring, exec_error, tree};
+use crate::sandbox::{Exit, LaunchError};
+
+pub struct Child {
+    pid: Pid,
+    /// Wait statuses, from the thread that waits.
+    statuses: PipeReader,
+    ended: bool,
+}
+
+impl Child {
+    pub fn spawn(mut command: Command, wiring: Wiring) -> Result<Child, LaunchError> {
+        let (statuses, report) = io::pipe().map_err(LaunchError::setup("open a pipe"))?;
+        let bound = descriptor_bound();
+        let prepare = move || {
+            wiring.attach()?;
+            for fd in 3..bound {
+                // SAFETY: sets a flag; a descriptor that is not open gives EBADF.
+                unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+            }
+            Ok(())
+        };
+        // SAFETY: `prepare` only makes system calls: it neither allocates nor locks.
+        let spawned = unsafe { command.pre_exec(prepare) }.spawn();
+        let id = spawned
+            .map_err(|cause| exec_error(Path::new(command.get_program()), &cause))?
+            .id();
+        let pid = Pid::from_raw(id.cast_signed());
+        let mut child = Child {
+            pid,
+            statuses,
+            ended: false,
+        };
+        thread::Builder::new()
+            .spawn(move || report_statuses(pid, report))
+            .inspect_err(|_| child.kill_all())
+            .map_err(LaunchError::setup("start a thread"))?;
+        Ok(child)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.pid.as_raw().cast_unsigned()
+    }
+}
+
+impl Running for Child {
+    fn events(&self) -> BorrowedFd<'_> {
+        self.statuses.as_fd()
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
+        let mut status = [0; 4];
+        let read = self.statuses.read_exact(&mut status);
+        read.map_err(LaunchError::setup("learn how the command ended"))?;
+        let event = Event::of(i32::from_ne_bytes(status));
+        self.ended = matches!(event, Some(Event::Ended(_)));
+        Ok(event)
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        let _ = kill(self.pid, signal);
+    }
+
+    fn kill_all(&mut self) {
+        tree::kill_session(self.pid, !self.ended);
+    }
+}
+
+impl Event {
+    /// What a status from `waitpid` says.
+    pub fn of(status: i32) -> Option<Event> {
+        let status = ExitStatus::from_raw(status);
+        if let Some(signal) = status.stopped_signal() {
+            return Signal::try_from(signal).ok().map(Event::Stopped);
+        }
+        let code = status.code().map(|code| Exit::Code(code as u8));
+        code.or(status.signal().map(Exit::Signal)).map(Event::Ended)
+    }
+}
+
+fn report_statuses(pid: Pid, mut report: PipeWriter) {
+    loop {
+        let mut status = 0;
+        // SAFETY: `status` is valid for writing. nix's wrapper fails on real-time signals.
+        match Errno::result(unsafe { libc::waitpid(pid.as_raw(), &mut status, libc::WUNTRACED) }) {
+            Ok(_) => drop(report.write_all(&status.to_ne_bytes())),
+            Err(Errno::EINTR) => continue,
+            Err(_) => return,
+        }
+        if !libc::WIFSTOPPED(status) {
+            return;
+        }
+    }
+}
+
+/// Above every open descriptor, with room for those that other threads are opening.
+fn descriptor_bound() -> RawFd {
+    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse::<RawFd>().ok();
+    let open = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    open.filter_map(number).max().unwrap_or(1 << 16) + 256
+}

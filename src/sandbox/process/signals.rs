@@ -1,0 +1,212 @@
+//! Signals sent to the launcher: passed on to the command, or ending every run.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow};
+use nix::sys::signal::{killpg, raise, sigaction};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp, write};
+
+use super::Running;
+
+const INTERRUPTS: [Signal; 3] = [SIGINT, SIGTERM, SIGHUP];
+/// A terminal sends these to a whole job, so the command has its own copy.
+const TERMINAL_SIGNALS: [Signal; 6] = [SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH];
+const OTHER_SIGNALS: [Signal; 6] = [SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGCONT];
+
+/// Marks a signal's number in [`ARRIVALS`] as sent by the kernel.
+const FROM_KERNEL: u8 = 0x80;
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// Never read, so that one byte wakes every run.
+static INTERRUPTIONS: OnceLock<Mailbox> = OnceLock::new();
+static ARRIVALS: OnceLock<Mailbox> = OnceLock::new();
+static FORWARDING: AtomicBool = AtomicBool::new(false);
+
+/// From now on, Ctrl-C, SIGTERM and SIGHUP end every run with `LaunchError::Interrupted`
+/// instead of ending this process, which can then clean up.
+pub fn catch_interrupts() -> io::Result<()> {
+    Mailbox::open_in(&INTERRUPTIONS)?;
+    for signal in INTERRUPTS {
+        catch(signal)?;
+    }
+    Ok(())
+}
+
+/// Whether one of the signals of [`catch_interrupts`] has arrived.
+pub fn interrupted() -> bool {
+    INTERRUPTED.load(SeqCst)
+}
+
+/// Readable once [`interrupted`] is true.
+pub fn interruptions() -> Option<BorrowedFd<'static>> {
+    Some(INTERRUPTIONS.get()?.receiver.as_fd())
+}
+
+/// Makes the launcher stand in for a command that shares its job and its terminal.
+pub struct Forwarder {
+    arrivals: &'static UnixStream,
+    replaced: Vec<(Signal, SigAction)>,
+    terminal: Option<File>,
+}
+
+impl Forwarder {
+    /// `None` while another run has this process's signals.
+    pub fn install() -> io::Result<Option<Forwarder>> {
+        let arrivals = &Mailbox::open_in(&ARRIVALS)?.receiver;
+        if FORWARDING.swap(true, SeqCst) {
+            return Ok(None);
+        }
+        let mut forwarder = Forwarder {
+            arrivals,
+            replaced: Vec::new(),
+            terminal: File::open("/dev/tty").ok(),
+        };
+        for signal in TERMINAL_SIGNALS.into_iter().chain(OTHER_SIGNALS) {
+            forwarder.replaced.push((signal, catch(signal)?));
+        }
+        Ok(Some(forwarder))
+    }
+
+    pub fn arrivals(&self) -> BorrowedFd<'_> {
+        self.arrivals.as_fd()
+    }
+
+    /// Passes on the signals that have arrived, and says whether SIGCONT was among them.
+    pub fn forward(&mut self, command: &mut impl Running) -> bool {
+        let mut resumed = false;
+        for (signal, from_kernel) in self.take_arrivals() {
+            // macOS does not say that a terminal was the sender; in the foreground it likely was.
+            let typed = from_kernel || (cfg!(target_os = "macos") && self.in_foreground());
+            if !(typed && TERMINAL_SIGNALS.contains(&signal)) {
+                command.signal(signal);
+            }
+            resumed |= signal == SIGCONT;
+        }
+        resumed
+    }
+
+    /// Stops as the command did, so that the user's shell sees it, and resumes both on `fg`.
+    pub fn stop_like(&mut self, signal: Signal, command: &mut impl Running) {
+        let foreground = self.foreground();
+        let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+        let caught = set_action(signal, &default);
+        // An editor suspends its whole job, but from a sandbox that signal reaches nobody else.
+        let _ = match signal {
+            SIGTSTP if self.in_foreground() => killpg(getpgrp(), signal),
+            _ => raise(signal),
+        };
+        if let Ok(caught) = caught {
+            let _ = set_action(signal, &caught);
+        }
+        if let Some(group) = foreground
+            && self.in_foreground()
+            && signal != SIGTTIN
+            && signal != SIGTTOU
+        {
+            self.give_terminal_to(group);
+        }
+        // Nothing stops an orphaned job, and then no SIGCONT arrives to be forwarded.
+        if !self.forward(command) {
+            command.signal(SIGCONT);
+        }
+    }
+
+    fn take_arrivals(&mut self) -> Vec<(Signal, bool)> {
+        let mut bytes = Vec::new();
+        // Ends with `WouldBlock`, and keeps what it read.
+        let _ = self.arrivals.read_to_end(&mut bytes);
+        let decode = |byte: u8| {
+            let signal = Signal::try_from(c_int::from(byte & !FROM_KERNEL)).ok()?;
+            Some((signal, byte & FROM_KERNEL != 0))
+        };
+        bytes.into_iter().filter_map(decode).collect()
+    }
+
+    fn foreground(&self) -> Option<Pid> {
+        tcgetpgrp(self.terminal.as_ref()?).ok()
+    }
+
+    fn in_foreground(&self) -> bool {
+        self.foreground() == Some(getpgrp())
+    }
+
+    fn give_terminal_to(&self, group: Pid) {
+        let blocked = SigSet::from(SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK);
+        if let (Some(terminal), Ok(mask)) = (&self.terminal, blocked) {
+            let _ = tcsetpgrp(terminal, group);
+            let _ = mask.thread_set_mask();
+        }
+    }
+}
+
+impl Drop for Forwarder {
+    fn drop(&mut self) {
+        // A shell in a PID namespace cannot name the job that it took the terminal from.
+        let is_gone = |group: Pid| group.as_raw() > 0 && killpg(group, None) == Err(Errno::ESRCH);
+        if self.foreground().is_some_and(is_gone) {
+            self.give_terminal_to(getpgrp());
+        }
+        for (signal, action) in &self.replaced {
+            let _ = set_action(*signal, action);
+        }
+        self.take_arrivals();
+        FORWARDING.store(false, SeqCst);
+    }
+}
+
+/// How a signal handler wakes a thread.
+struct Mailbox {
+    sender: UnixStream,
+    receiver: UnixStream,
+}
+
+impl Mailbox {
+    fn open_in(cell: &'static OnceLock<Mailbox>) -> io::Result<&'static Mailbox> {
+        let (sender, receiver) = UnixStream::pair()?;
+        sender.set_nonblocking(true)?;
+        receiver.set_nonblocking(true)?;
+        Ok(cell.get_or_init(|| Mailbox { sender, receiver }))
+    }
+}
+
+/// Handles `signal` unless it is ignored, as under `nohup`. Returns how it was handled before.
+fn catch(signal: Signal) -> nix::Result<SigAction> {
+    let handler = SigHandler::SigAction(on_signal);
+    let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
+    let previous = set_action(signal, &action)?;
+    if matches!(previous.handler(), SigHandler::SigIgn) {
+        set_action(signal, &previous)?;
+    }
+    Ok(previous)
+}
+
+fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
+    // SAFETY: the action is the default, `on_signal`, or one that was installed before.
+    unsafe { sigaction(signal, action) }
+}
+
+/// Does only what is safe in a handler: atomics and `write`.
+extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    let errno = Errno::last_raw();
+    let interrupts = INTERRUPTS.iter().any(|&signal| signal as c_int == number);
+    if let Some(mailbox) = INTERRUPTIONS.get().filter(|_| interrupts) {
+        INTERRUPTED.store(true, SeqCst);
+        let _ = write(&mailbox.sender, &[0]);
+    } else if let Some(mailbox) = ARRIVALS.get() {
+        // SAFETY: the kernel passes a valid `siginfo_t` to a handler installed with SA_SIGINFO.
+        let from_kernel = cfg!(target_os = "linux") && unsafe { (*info).si_code } > 0;
+        let mark = if from_kernel { FROM_KERNEL } else { 0 };
+        let _ = write(&mailbox.sender, &[number as u8 | mark]);
+    }
+    Errno::set_raw(errno);
+}

@@ -1,0 +1,182 @@
+//! The command's standard streams: pipes or a pseudo-terminal, and what is kept of its output.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::pty::{Winsize, openpty};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+
+use super::ready::Interest;
+use crate::sandbox::Io;
+
+/// How much of a stream's start is kept, and how much of its end.
+pub const KEPT_BYTES: usize = 2 << 20;
+const CHUNK_BYTES: usize = 16 << 10;
+
+const WINDOW: Winsize = Winsize {
+    ws_row: 40,
+    ws_col: 160,
+    ws_xpixel: 0,
+    ws_ypixel: 0,
+};
+
+/// The command's ends of its streams.
+pub enum Wiring {
+    Inherit,
+    Pipes([OwnedFd; 3]),
+    Terminal(OwnedFd),
+}
+
+impl Wiring {
+    /// Makes these the standard streams of this process, which has just been forked.
+    ///
+    /// With streams of its own it also gets a session, out of reach of the user's terminal.
+    #[allow(unsafe_code)]
+    pub fn attach(&self) -> io::Result<()> {
+        let [stdin, stdout, stderr] = match self {
+            Wiring::Inherit => return Ok(()),
+            Wiring::Pipes(pipes) => pipes.each_ref(),
+            Wiring::Terminal(terminal) => [terminal; 3],
+        };
+        setsid()?;
+        dup2_stdin(stdin)?;
+        dup2_stdout(stdout)?;
+        dup2_stderr(stderr)?;
+        if matches!(self, Wiring::Terminal(_)) {
+            // SAFETY: TIOCSCTTY takes an integer and touches no memory.
+            nix::errno::Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) })?;
+        }
+        Ok(())
+    }
+}
+
+/// The launcher's ends.
+#[derive(Default)]
+pub struct Streams {
+    stdout: Output,
+    stderr: Output,
+    /// Still to be typed on the terminal, which is `stdout`.
+    input: VecDeque<u8>,
+    /// Held open, because macOS discards unread output when a terminal's last user closes it.
+    _terminal: Option<OwnedFd>,
+}
+
+impl Streams {
+    pub fn open(io: &Io) -> io::Result<(Streams, Wiring)> {
+        let mut streams = Streams::default();
+        let wiring = match io {
+            Io::Inherit => Wiring::Inherit,
+            Io::Capture => {
+                let (stdout, stderr) = (io::pipe()?, io::pipe()?);
+                streams.stdout = Output::reading(stdout.0.into())?;
+                streams.stderr = Output::reading(stderr.0.into())?;
+                let stdin = File::open("/dev/null")?;
+                Wiring::Pipes([stdin.into(), stdout.1.into(), stderr.1.into()])
+            }
+            Io::Terminal { input } => {
+                let pty = openpty(&WINDOW, None)?;
+                for end in [&pty.master, &pty.slave] {
+                    fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+                }
+                streams.stdout = Output::reading(pty.master)?;
+                streams.input = input.bytes().collect();
+                streams._terminal = Some(pty.slave.try_clone()?);
+                Wiring::Terminal(pty.slave)
+            }
+        };
+        Ok((streams, wiring))
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = Interest<'_>> {
+        let keyboard = self.stdout.source.iter().filter(|_| !self.input.is_empty());
+        let sources = self.stdout.source.iter().chain(&self.stderr.source);
+        let reads = sources.map(|source| Interest::Read(source.as_fd()));
+        reads.chain(keyboard.map(|terminal| Interest::Write(terminal.as_fd())))
+    }
+
+    /// Moves what can be moved without blocking.
+    pub fn pump(&mut self) {
+        self.stdout.read_chunk();
+        self.stderr.read_chunk();
+        if let Some(terminal) = &mut self.stdout.source
+            && !self.input.is_empty()
+        {
+            match terminal.write(self.input.make_contiguous()) {
+                Ok(typed) => drop(self.input.drain(..typed)),
+                Err(error) if is_temporary(&error) => {}
+                Err(_) => self.input.clear(),
+            }
+        }
+    }
+
+    /// What was written to stdout and to stderr. Does not wait for daemons that hold them open.
+    pub fn finish(self) -> (Vec<u8>, Vec<u8>) {
+        (self.stdout.finish(), self.stderr.finish())
+    }
+}
+
+#[derive(Default)]
+struct Output {
+    source: Option<File>,
+    start: Vec<u8>,
+    end: VecDeque<u8>,
+    left_out: usize,
+}
+
+impl Output {
+    fn reading(source: OwnedFd) -> io::Result<Output> {
+        fcntl(&source, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Output {
+            source: Some(source.into()),
+            ..Output::default()
+        })
+    }
+
+    /// How many bytes there were to read.
+    fn read_chunk(&mut self) -> usize {
+        let Some(source) = &mut self.source else {
+            return 0;
+        };
+        let mut chunk = [0; CHUNK_BYTES];
+        match source.read(&mut chunk) {
+            Ok(length @ 1..) => {
+                self.keep(&chunk[..length]);
+                return length;
+            }
+            Err(error) if is_temporary(&error) => {}
+            _ => self.source = None,
+        }
+        0
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
+        let (start, end) = bytes.split_at(bytes.len().min(KEPT_BYTES - self.start.len()));
+        self.start.extend(start);
+        self.end.extend(end);
+        let excess = self.end.len().saturating_sub(KEPT_BYTES);
+        self.end.drain(..excess);
+        self.left_out += excess;
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        // More than a pipe can hold would be a daemon's, and might never end.
+        let mut drained = 0;
+        while let (..KEPT_BYTES, length @ 1..) = (drained, self.read_chunk()) {
+            drained += length;
+        }
+        if self.left_out > 0 {
+            let note = format!("\n[{} bytes left out]\n", self.left_out);
+            self.start.extend(note.bytes());
+        }
+        self.start.extend(self.end);
+        self.start
+    }
+}
+
+fn is_temporary(error: &io::Error) -> bool {
+    use io::ErrorKind::{Interrupted, WouldBlock};
+    matches!(error.kind(), WouldBlock | Interrupted)
+}
