@@ -1,1 +1,18 @@
-//! Claude Code's and sandbox-runtime's settings.
+//! Claude Code's and sandbox-runtime's settings: read, lint and import.
+
+mod duplicates;
+mod exclusion;
+mod exits;
+mod keys;
+mod lint;
+mod path;
+mod permission;
+mod schema;
+mod scope;
+mod settings;
+mod shell;
+
+pub use exits::EXITS;
+pub use lint::lint;
+pub use scope::{Places, Scope};
+pub use settings::{Settings, SettingsError};

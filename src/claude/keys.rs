@@ -1,0 +1,232 @@
+//! Holds a file's keys against the schema.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::duplicates::repeated_keys;
+use super::schema::{Key, Product, SCHEMA, SECTIONS, Shape, Trust, last_name};
+use super::settings::Settings;
+use crate::finding::{Finding, Severity};
+use crate::text::nearest;
+
+/// Splits the sandbox keys of `settings`, read from `text`, into those that count and the rest.
+pub fn sort_out(settings: &Settings, text: &str) -> (BTreeMap<&'static str, Value>, Vec<Finding>) {
+    let mut walk = Walk {
+        settings,
+        product: settings.scope.product(),
+        effective: BTreeMap::new(),
+        dropped: Vec::new(),
+    };
+    for location in repeated_keys(text) {
+        let message = format!("{location} appears twice; only the last one counts");
+        walk.drop(
+            "duplicate-key",
+            &location,
+            message,
+            "merge the two into one",
+        );
+    }
+    match walk.product {
+        Product::Claude => walk.claude_settings(),
+        Product::Runtime => {
+            walk.section("", &settings.json);
+            walk.required_keys();
+        }
+    }
+    (walk.effective, walk.dropped)
+}
+
+struct Walk<'a> {
+    settings: &'a Settings,
+    product: Product,
+    effective: BTreeMap<&'static str, Value>,
+    dropped: Vec<Finding>,
+}
+
+impl Walk<'_> {
+    /// Most keys outside the sandbox block are none of our business: only strays from it are.
+    fn claude_settings(&mut self) {
+        let json = &self.settings.json;
+        for (name, value) in members(json) {
+            if name == "sandbox" {
+                self.section("", value);
+            } else if name.starts_with("sandbox.") || name.starts_with("permissions.") {
+                self.dotted(name, name, value);
+            } else {
+                self.outside(name, value);
+            }
+        }
+        for (name, value) in members(&json["permissions"]) {
+            self.outside(&format!("permissions.{name}"), value);
+        }
+    }
+
+    fn outside(&mut self, location: &str, value: &Value) {
+        let name = last_name(location);
+        let lower = name.to_lowercase();
+        if lower == "sandboxing" || strsim::damerau_levenshtein(&lower, "sandbox") <= 1 {
+            self.misplaced(location, "sandbox", value);
+        } else if let Some(home) = SCHEMA.home_of(name, self.product) {
+            self.misplaced(location, &self.settings.location(home), value);
+        }
+    }
+
+    /// Walks the sandbox block (`section` is empty) or one of its sections.
+    fn section(&mut self, section: &str, object: &Value) {
+        if !object.is_object() {
+            let location = self.settings.location(section);
+            return self.wrong_type(location.trim_end_matches('.'), Shape::Object, object);
+        }
+        for (name, value) in members(object) {
+            let path = match section {
+                "" => name.clone(),
+                _ => format!("{section}.{name}"),
+            };
+            let location = self.settings.location(&path);
+            if name.contains('.') {
+                self.dotted(name, &location, value);
+            } else if SECTIONS.contains(&path.as_str()) {
+                self.section(&path, value);
+            } else if let Some((path, key)) = SCHEMA.keys_of(self.product).find(|key| key.0 == path)
+            {
+                self.known(path, key, value);
+            } else if !name.starts_with(['$', '_', '/']) {
+                // Keys such as `$schema`, `_note` and `//` are how people comment JSON.
+                self.unknown(&path, value);
+            }
+        }
+    }
+
+    fn known(&mut self, path: &'static str, key: &Key, value: &Value) {
+        let location = self.settings.location(path);
+        if !key.shape.fits(value, self.product) {
+            self.wrong_type(&location, key.shape, value);
+        } else if key.needs > self.settings.scope.trust() {
+            let since = key
+                .since
+                .as_ref()
+                .map(|version| format!(" (Claude Code {version} or later)"));
+            let right = match key.needs {
+                Trust::Managed => "managed settings",
+                _ => "~/.claude/settings.json, a --settings file or managed settings",
+            };
+            let message = format!("Claude Code ignores {location} in {}", self.settings.scope);
+            let fix = format!("move it to {right}{}", since.unwrap_or_default());
+            self.drop("wrong-scope", &location, message, fix);
+        } else {
+            self.effective.insert(path, value.clone());
+        }
+    }
+
+    fn unknown(&mut self, path: &str, value: &Value) {
+        let (name, location) = (last_name(path), self.settings.location(path));
+        let invented = SCHEMA.invented.get(path).or(SCHEMA.invented.get(name));
+        if let Some(home) = SCHEMA.home_of(name, self.product) {
+            self.misplaced(&location, &self.settings.location(home), value);
+        } else if let Some(meant) = invented {
+            let meant = self.settings.location(meant);
+            let message = format!("{location} does not exist and is dropped; the key is {meant}");
+            self.drop("invented-key", &location, message, patch(&meant, value));
+        } else {
+            let (message, fix) = self.never_heard_of(path);
+            let finding =
+                self.settings
+                    .finding(Severity::Warning, "unknown-key", &location, message, fix);
+            self.dropped.push(finding);
+        }
+    }
+
+    fn never_heard_of(&self, path: &str) -> (String, String) {
+        let location = self.settings.location(path);
+        if SCHEMA.keys.contains_key(path) || path == "sandbox" {
+            let owner = match self.product {
+                Product::Claude => "sandbox-runtime's settings, not Claude Code's",
+                Product::Runtime => "Claude Code's settings, not sandbox-runtime's",
+            };
+            return (
+                format!("{location} is a key of {owner}"),
+                "remove it".to_owned(),
+            );
+        }
+        let names = SCHEMA
+            .keys_of(self.product)
+            .map(|(path, _)| last_name(path));
+        let meant = nearest(last_name(path), names.chain(SECTIONS));
+        let fix = match meant.and_then(|name| SCHEMA.home_of(name, self.product)) {
+            Some(home) => format!("did you mean {}?", self.settings.location(home)),
+            None => "remove it, unless your version documents it".to_owned(),
+        };
+        let message = format!(
+            "{location} is not a known key: it is dropped, unless it is newer than Claude Code 2.1.305"
+        );
+        (message, fix)
+    }
+
+    fn misplaced(&mut self, location: &str, home: &str, value: &Value) {
+        let message = format!("{location} is dropped; it belongs at {home}");
+        self.drop("misplaced-key", location, message, patch(home, value));
+    }
+
+    fn dotted(&mut self, name: &str, location: &str, value: &Value) {
+        let last = last_name(name);
+        let meant = SCHEMA
+            .home_of(last, self.product)
+            .or(SCHEMA.invented.get(last).map(String::as_str));
+        let home = match meant {
+            Some(meant) if !name.starts_with("permissions.") => self.settings.location(meant),
+            _ => location.to_owned(),
+        };
+        let message =
+            format!("{name:?} is one key with dots in its name, not a path, and is dropped");
+        self.drop("dotted-key", location, message, patch(&home, value));
+    }
+
+    fn wrong_type(&mut self, location: &str, shape: Shape, value: &Value) {
+        let message = format!("{location} takes {}, not {value}", shape.description());
+        let fix = match (shape, value) {
+            (Shape::Strings | Shape::Paths, Value::String(_)) => patch(location, &json!([value])),
+            (Shape::Object, Value::Bool(_)) if location == "sandbox" => {
+                patch("sandbox.enabled", value)
+            }
+            _ => format!("write {}", shape.description()),
+        };
+        self.drop("wrong-type", location, message, fix);
+    }
+
+    fn required_keys(&mut self) {
+        for (path, _) in SCHEMA.keys_of(self.product).filter(|(_, key)| key.required) {
+            let pointer = format!("/{}", path.replace('.', "/"));
+            if self.settings.json.pointer(&pointer).is_none() {
+                let message = format!("sandbox-runtime rejects a file without {path}");
+                self.drop("missing-key", path, message, patch(path, &json!([])));
+            }
+        }
+    }
+
+    fn drop(
+        &mut self,
+        code: &'static str,
+        location: &str,
+        message: String,
+        fix: impl Into<String>,
+    ) {
+        let finding = self
+            .settings
+            .finding(Severity::Error, code, location, message, fix);
+        self.dropped.push(finding);
+    }
+}
+
+fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flat_map(Map::iter)
+}
+
+/// The JSON that puts `value` at the dotted `location`.
+pub fn patch(location: &str, value: &Value) -> String {
+    let names: Vec<_> = location
+        .split('.')
+        .map(|name| format!("{{{}: ", json!(name)))
+        .collect();
+    format!("write {}{value}{}", names.concat(), "}".repeat(names.len()))
+}

@@ -1,0 +1,270 @@
+//! Paths, which the sandbox's lists and permission rules spell in two dialects.
+
+use std::path::Path;
+
+use crate::claude::exits::EXITS;
+use crate::claude::path::{has_wildcard, without_tail};
+use crate::claude::permission::Rule;
+use crate::claude::scope::Scope;
+use crate::claude::settings::{Item, Settings};
+use crate::finding::Finding;
+use crate::finding::Severity::{Note, Warning};
+
+const LISTS: [&str; 5] = [
+    "filesystem.allowWrite",
+    "filesystem.denyWrite",
+    "filesystem.allowRead",
+    "filesystem.denyRead",
+    "credentials.files",
+];
+
+/// What `/` holds on macOS or Linux. A path that starts with one of these is meant as absolute.
+const ROOT_DIRECTORIES: &str = "Applications Library System Users Volumes bin dev etc home media mnt \
+                                nix opt private proc root run srv sys tmp usr var";
+
+/// What Claude Code keeps unwritable whatever `allowWrite` says.
+const ALWAYS_PROTECTED: [&str; 12] = [
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".claude/skills",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/hooks",
+    ".claude/workflows",
+    ".mcp.json",
+    ".git/hooks",
+    ".git/config",
+    ".vscode",
+    ".idea",
+];
+
+pub fn findings(settings: &Settings) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for key in LISTS {
+        for item in settings
+            .items(key)
+            .iter()
+            .filter(|item| item.json["literal"] != true)
+        {
+            findings.extend(spelling(settings, item).or_else(|| wildcard(settings, key, item)));
+        }
+    }
+    let mut grants = settings.items("filesystem.allowWrite");
+    grants.extend(settings.permissions("additionalDirectories"));
+    findings.extend(grants.iter().filter_map(|item| write_grant(settings, item)));
+    for list in ["allow", "ask", "deny"] {
+        let rules = settings.permissions(list);
+        findings.extend(rules.iter().filter_map(|item| rule(settings, item, &rules)));
+    }
+    findings
+}
+
+/// `x` of `/x/y`, unless the path starts with `//`.
+fn first_name(path: &str) -> Option<&str> {
+    path.strip_prefix('/')?
+        .split('/')
+        .next()
+        .filter(|name| !name.is_empty())
+}
+
+fn in_root(name: &str) -> bool {
+    ROOT_DIRECTORIES.split(' ').any(|listed| listed == name)
+}
+
+fn in_project(settings: &Settings, name: &str) -> bool {
+    settings
+        .project()
+        .is_some_and(|project| project.join(name).exists())
+}
+
+fn spelling(settings: &Settings, item: &Item) -> Option<Finding> {
+    let path = item.text;
+    let meant_relative = |name: &str| {
+        let elsewhere = in_root(name) || has_wildcard(name) || Path::new("/").join(name).exists();
+        !elsewhere
+            && (in_project(settings, name)
+                || name.contains('.')
+                || without_tail(path).len() == name.len() + 1)
+    };
+    let (code, message, fix) = if path.trim().is_empty() {
+        (
+            "path-syntax",
+            "an empty path names nothing".to_owned(),
+            "remove it".to_owned(),
+        )
+    } else if path.contains('$') {
+        let fix = "write ~/ for the home directory, and anything else in full";
+        (
+            "path-syntax",
+            format!("{path:?}: variables are not documented to expand here"),
+            fix.to_owned(),
+        )
+    } else if path.starts_with('!') {
+        let fix = "reopen a path for reading with filesystem.allowRead";
+        (
+            "path-syntax",
+            format!("{path:?}: `!` is not documented to negate here"),
+            fix.to_owned(),
+        )
+    } else if path.contains('{') && path.contains(',') {
+        let fix = "write an entry for each alternative";
+        (
+            "path-syntax",
+            format!("{path:?}: braces are taken literally"),
+            fix.to_owned(),
+        )
+    } else if settings.scope == Scope::User && !path.starts_with(['/', '~']) {
+        let message =
+            format!("in user settings, {path:?} is relative to ~/.claude, not to the project");
+        (
+            "path-dialect",
+            message,
+            "start it with ~/ or /, or move it to the project's settings".to_owned(),
+        )
+    } else if settings.scope.in_repository() && first_name(path).is_some_and(meant_relative) {
+        let message = format!(
+            "in sandbox lists, {path:?} is absolute (since Claude Code 2.1.78); only in permission rules does it mean the project's"
+        );
+        (
+            "path-dialect",
+            message,
+            format!(
+                "write \".{path}\" for the project's, or \"/{path}\" to mean the absolute path"
+            ),
+        )
+    } else {
+        return None;
+    };
+    Some(settings.finding(Warning, code, &item.location, message, fix))
+}
+
+fn wildcard(settings: &Settings, key: &str, item: &Item) -> Option<Finding> {
+    let path = item.text;
+    let pattern = without_tail(path);
+    let (severity, code, message, fix) = if key == "credentials.files" && pattern.contains("**/") {
+        let message = format!(
+            "a user reports that `**/` patterns such as {path:?} protect nothing in credentials.files"
+        );
+        (
+            Warning,
+            "credential-unprotected",
+            message,
+            "name each file in full, or move the pattern to filesystem.denyRead; then check with a dummy file",
+        )
+    } else if !has_wildcard(pattern) {
+        return None;
+    } else if settings.scope == Scope::Runtime && key.contains("deny") && path.ends_with('/') {
+        (
+            Warning,
+            "path-syntax",
+            format!("sandbox-runtime rejects {path:?}: a deny pattern may not end in /"),
+            "remove the final /",
+        )
+    } else if key.ends_with("Write") {
+        (
+            Note,
+            "path-platform",
+            format!("{path:?} works on macOS only: on Linux, write lists take no wildcards"),
+            "for Linux, name the directories",
+        )
+    } else if first_name(pattern).is_some_and(has_wildcard) {
+        (
+            Note,
+            "path-platform",
+            format!(
+                "{path:?} covers nothing on Linux, where a pattern must start with a named directory"
+            ),
+            "for Linux, start it with ~/ or a directory",
+        )
+    } else {
+        return None;
+    };
+    Some(settings.finding(severity, code, &item.location, message, fix))
+}
+
+fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
+    let text = item.text;
+    let path = without_tail(text);
+    let protected = |name: &&str| {
+        Path::new(path)
+            .ancestors()
+            .any(|above| above.ends_with(name))
+    };
+    if let Some(name) = ALWAYS_PROTECTED.into_iter().find(protected) {
+        let message = format!(
+            "{text:?} changes nothing: {name} is always write-protected, and no grant lifts that"
+        );
+        let fix = "remove it, and make such changes outside the sandbox";
+        return Some(settings.finding(
+            Warning,
+            "grant-without-effect",
+            &item.location,
+            message,
+            fix,
+        ));
+    }
+    let reason = EXITS.write.reason(&with_tilde(path))?;
+    let message = format!("writing to {text:?} leads out of the sandbox: {reason}");
+    Some(settings.finding(
+        Warning,
+        "leads-out",
+        &item.location,
+        message,
+        "grant only the cache or data directory that is needed",
+    ))
+}
+
+/// `/Users/NAME/x` as `~/x`, whoever NAME is: a project's file is often linted by someone else.
+fn with_tilde(path: &str) -> String {
+    let path = path
+        .strip_prefix('/')
+        .filter(|rest| rest.starts_with('/'))
+        .unwrap_or(path);
+    match path.strip_prefix("/Users/").or(path.strip_prefix("/home/")) {
+        Some(rest) => format!("~{}", &rest[rest.find('/').unwrap_or(rest.len())..]),
+        None => path.to_owned(),
+    }
+}
+
+fn rule(settings: &Settings, item: &Item, list: &[Item]) -> Option<Finding> {
+    let rule = Rule::parse(item.text);
+    let path = rule.argument?;
+    if let Some(tool) = rule.governed_by() {
+        let twin = format!("{tool}({path})");
+        let message = format!(
+            "{} is accepted and never used: path rules count only on Read and Edit",
+            item.text
+        );
+        let finding = settings.finding(
+            Warning,
+            "rule-unused",
+            &item.location,
+            message,
+            format!("write {twin}"),
+        );
+        return list
+            .iter()
+            .all(|other| other.text != twin)
+            .then_some(finding);
+    }
+    let name = first_name(path).filter(|_| matches!(rule.tool, "Read" | "Edit"))?;
+    if !in_root(name) || in_project(settings, name) {
+        return None;
+    }
+    let base = match settings.scope {
+        Scope::Project | Scope::Local => "the project",
+        Scope::User => "~/.claude",
+        _ => "this file's directory",
+    };
+    let message = format!(
+        "in a permission rule one leading slash is relative to {base}, so {} misses {path}",
+        item.text
+    );
+    Some(settings.finding(
+        Warning,
+        "path-dialect",
+        &item.location,
+        message,
+        format!("write {}(/{path})", rule.tool),
+    ))
+}

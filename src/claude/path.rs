@@ -1,0 +1,17 @@
+//! The text of paths in settings.
+
+pub fn has_wildcard(path: &str) -> bool {
+    path.contains(['*', '?', '['])
+}
+
+/// `path` without a final `/` or `/**`: an entry covers what is below it anyway.
+pub fn without_tail(path: &str) -> &str {
+    match path
+        .strip_suffix("/**")
+        .unwrap_or(path)
+        .trim_end_matches('/')
+    {
+        "" if path.starts_with('/') => "/",
+        bare => bare,
+    }
+}

@@ -1,0 +1,39 @@
+//! Permission rules such as `Edit(src/**)`, several of which feed the sandbox.
+
+/// `Tool` or `Tool(argument)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule<'a> {
+    pub tool: &'a str,
+    pub argument: Option<&'a str>,
+}
+
+impl<'a> Rule<'a> {
+    pub fn parse(text: &'a str) -> Rule<'a> {
+        match text.strip_suffix(')').and_then(|open| open.split_once('(')) {
+            Some((tool, argument)) => Rule {
+                tool,
+                argument: Some(argument),
+            },
+            None => Rule {
+                tool: text,
+                argument: None,
+            },
+        }
+    }
+
+    /// The host of `WebFetch(domain:HOST)`.
+    pub fn domain(self) -> Option<&'a str> {
+        self.argument?
+            .strip_prefix("domain:")
+            .filter(|_| self.tool == "WebFetch")
+    }
+
+    /// For a tool whose path rules are accepted and never used, the tool whose rules govern it.
+    pub fn governed_by(self) -> Option<&'static str> {
+        match self.tool {
+            "Write" | "MultiEdit" | "NotebookEdit" => Some("Edit"),
+            "Glob" => Some("Read"),
+            _ => None,
+        }
+    }
+}
