@@ -86,22 +86,20 @@ impl Tally {
         }
     }
 
-    pub fn add(&mut self, denial: Denial) {
+    /// Says whether `denial` began a new group.
+    pub fn add(&mut self, denial: Denial) -> bool {
+        let known = self.groups.len();
         let key = (denial.operation, denial.target, denial.origin);
-        if self.groups.len() == self.limit && !self.groups.contains_key(&key) {
+        if known == self.limit && !self.groups.contains_key(&key) {
             self.ungrouped = self.ungrouped.saturating_add(denial.count);
-            return;
+            return false;
         }
         let refusals = self.groups.entry(key).or_default();
         refusals.count = refusals.count.saturating_add(denial.count);
         if refusals.processes.len() < MAX_PROCESSES {
             refusals.processes.insert(denial.process);
         }
-    }
-
-    /// How many groups there are so far.
-    pub fn distinct(&self) -> usize {
-        self.groups.len()
+        self.groups.len() > known
     }
 
     /// How many denials the limit left out.

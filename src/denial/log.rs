@@ -16,8 +16,6 @@ pub struct Log<R> {
     window: Box<[u8]>,
     unread: Range<usize>,
     ended: bool,
-    /// A denial from a text style, whose tag would be the next line.
-    awaiting_tag: Option<Denial>,
     census: Census,
 }
 
@@ -29,7 +27,6 @@ impl<R: Read> Log<R> {
             window: vec![0; WINDOW].into(),
             unread: 0..0,
             ended: false,
-            awaiting_tag: None,
             census: Census::default(),
         }
     }
@@ -41,16 +38,16 @@ impl<R: Read> Log<R> {
 
     fn next_denial(&mut self) -> io::Result<Option<Denial>> {
         loop {
-            if let Some(mut denial) = self.awaiting_tag.take() {
-                denial.tag = self.tag()?;
-                return Ok(Some(denial));
-            }
-            let record = match self.skip_separators()? {
+            let (record, tag_may_follow) = match self.skip_separators()? {
                 None => return Ok(None),
-                Some(b'{') => self.event()?,
+                Some(b'{') => (self.event()?, false),
                 Some(_) => self.text()?,
             };
-            if let Some(Record::Denial(denial)) = record {
+            self.census.count(&record);
+            if let Record::Denial(mut denial) = record {
+                if tag_may_follow {
+                    denial.tag = self.tag()?;
+                }
                 return Ok(Some(denial));
             }
         }
@@ -71,37 +68,37 @@ impl<R: Read> Log<R> {
     }
 
     /// Reads one JSON object, on however many lines.
-    fn event(&mut self) -> io::Result<Option<Record>> {
-        let record = loop {
+    fn event(&mut self) -> io::Result<Record> {
+        loop {
             let mut events = serde_json::Deserializer::from_slice(self.unread()).into_iter();
-            match events.next() {
+            let incomplete = match events.next() {
                 Some(Ok::<Event, _>(event)) => {
                     self.unread.start += events.byte_offset();
-                    break Record::from_event(&event);
+                    return Ok(Record::from_event(&event));
                 }
-                Some(Err(error)) if error.is_eof() && self.fill()? => {}
-                _ if self.unread.len() == WINDOW => break self.skip_line(Record::Oversized)?,
-                _ => break self.skip_line(Record::Damaged)?,
+                failure => matches!(failure, Some(Err(error)) if error.is_eof()),
+            };
+            if incomplete && self.fill()? {
+                continue;
             }
-        };
-        self.census.count(&record);
-        Ok(Some(record))
+            let too_long = incomplete && !self.ended;
+            self.skip_line()?;
+            return Ok(if too_long {
+                Record::Oversized
+            } else {
+                Record::Damaged
+            });
+        }
     }
 
-    /// Reads one line of text. A denial in the log's own columns is held back for its tag.
-    fn text(&mut self) -> io::Result<Option<Record>> {
-        let (record, may_have_tag) = match self.peek_line()? {
+    /// Reads one line of text, and says whether it has the log's columns.
+    fn text(&mut self) -> io::Result<(Record, bool)> {
+        let read = match self.peek_line()? {
             Some(line) => (Record::from_line(&line), is_log_line(&line)),
             None => (Record::Oversized, false),
         };
-        self.census.count(&record);
-        Ok(match self.skip_line(record)? {
-            Record::Denial(denial) if may_have_tag => {
-                self.awaiting_tag = Some(denial);
-                None
-            }
-            record => Some(record),
-        })
+        self.skip_line()?;
+        Ok(read)
     }
 
     /// Takes the next line as a tag, unless it is a record in its own right.
@@ -111,10 +108,11 @@ impl<R: Read> Log<R> {
                 && !line.starts_with(['{', '['])
                 && matches!(Record::from_line(line), Record::Foreign)
         };
-        match self.peek_line()?.filter(is_tag) {
-            Some(tag) => self.skip_line(Some(tag)),
-            None => Ok(None),
+        let tag = self.peek_line()?.filter(is_tag);
+        if tag.is_some() {
+            self.skip_line()?;
         }
+        Ok(tag)
     }
 
     /// The next line, unless it is longer than the window.
@@ -131,16 +129,15 @@ impl<R: Read> Log<R> {
         Ok(Some(String::from_utf8_lossy(line).into_owned()))
     }
 
-    /// Moves past the next line break, and passes `result` on.
-    fn skip_line<T>(&mut self, result: T) -> io::Result<T> {
+    fn skip_line(&mut self) -> io::Result<()> {
         loop {
             if let Some(length) = memchr::memchr(b'\n', self.unread()) {
                 self.unread.start += length + 1;
-                return Ok(result);
+                return Ok(());
             }
             self.unread = 0..0;
             if !self.fill()? {
-                return Ok(result);
+                return Ok(());
             }
         }
     }
@@ -173,5 +170,31 @@ impl<R: Read> Iterator for Log<R> {
 
     fn next(&mut self) -> Option<io::Result<Denial>> {
         self.next_denial().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct ByteByByte<'a>(&'a [u8]);
+
+    impl Read for ByteByByte<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(&mut buffer[..1])
+        }
+    }
+
+    #[test]
+    fn how_the_bytes_arrive_makes_no_difference() {
+        let text = "\u{feff}[{\n\"eventMessage\": \"\\u00e9(1) deny x\", \"processID\": 12}]\n\
+            {\"cut\n00:00:00.0 Sandbox: é(2) deny(1) file-read-data /é\r\ntag";
+        let mut whole = Log::new(text.as_bytes());
+        let mut trickle = Log::new(ByteByByte(text.as_bytes()));
+        let denials: Vec<_> = whole.by_ref().flatten().collect();
+
+        assert_eq!(denials[0].tag.as_deref(), Some("tag"));
+        assert_eq!(trickle.by_ref().flatten().collect::<Vec<_>>(), denials);
+        assert_eq!(trickle.census(), whole.census());
     }
 }

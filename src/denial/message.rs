@@ -13,7 +13,7 @@ const SYSTEM_POLICY: &str = "System Policy: ";
 /// The kernel cuts a process's name here.
 const MAX_NAME: usize = 32;
 /// Ends a message that the log cut short. The tag went with the rest.
-const CUT: &str = "<…>";
+pub const CUT: &str = "<…>";
 
 /// The denial that `message` reports, if it reports one.
 pub fn parse(message: &str) -> Option<Denial> {

@@ -37,6 +37,13 @@ impl Denial {
     pub fn noise(&self) -> Option<&'static str> {
         noise::reason(&self.operation, self.target.as_deref())
     }
+
+    /// Whether the log cut the message short, which leaves only the start of the target.
+    pub fn is_cut_short(&self) -> bool {
+        self.target
+            .as_ref()
+            .is_some_and(|t| t.ends_with(message::CUT))
+    }
 }
 
 /// The operation and its target.

@@ -1,0 +1,82 @@
+//! Denials made on purpose. Once the log shows one, it has shown whatever came before.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::sandbox_exec::{self, SandboxExec};
+use crate::sandbox::{Exit, LaunchError};
+
+/// The kernel is reported to omit up to five of a new process's first denials, and it folds
+/// repeats, so one process is refused this many different files.
+const FILES: usize = 8;
+
+/// Files to be refused. They must exist: reading a missing file is not logged.
+pub struct Canary<'a> {
+    sandbox_exec: &'a Path,
+    /// Resolved, as the kernel sees it.
+    directory: PathBuf,
+    files: Vec<PathBuf>,
+}
+
+/// The canary with a tag of its own.
+pub struct Call<'a> {
+    pub tag: String,
+    launcher: SandboxExec<'a>,
+    canary: &'a Canary<'a>,
+}
+
+impl<'a> Canary<'a> {
+    pub fn hatch(sandbox_exec: &'a Path, parent: &Path) -> io::Result<Canary<'a>> {
+        let directory = parent.canonicalize()?.join("canary");
+        fs::create_dir(&directory)?;
+        let files: Vec<_> = (0..FILES).map(|n| directory.join(n.to_string())).collect();
+        for file in &files {
+            File::create(file)?;
+        }
+        Ok(Canary {
+            sandbox_exec,
+            directory,
+            files,
+        })
+    }
+
+    /// Its profile is not the run's, under which `cat` might not even start.
+    pub fn call(&self, occasion: &str) -> Result<Call<'_>, LaunchError> {
+        let tag = format!("sbgen-canary-{occasion}-{:016x}", fastrand::u64(..));
+        let profile = format!(
+            "(version 1)\n(allow default)\n\
+             (deny file-read-data (subpath (param \"CANARY\")) (with message \"{tag}\"))\n"
+        );
+        let file = self.directory.with_file_name(format!("{tag}.sb"));
+        let launcher = SandboxExec::new(self.sandbox_exec, file, &profile)
+            .map_err(LaunchError::setup("write the canary's profile"))?;
+        Ok(Call {
+            tag,
+            launcher,
+            canary: self,
+        })
+    }
+}
+
+impl Call<'_> {
+    /// Has the files refused once more.
+    pub fn sing(&self) -> Result<(), LaunchError> {
+        let mut parameter = std::ffi::OsString::from("CANARY=");
+        parameter.push(&self.canary.directory);
+        let mut cat = self.launcher.command();
+        cat.current_dir("/").arg("-D").arg(parameter);
+        cat.arg("/bin/cat").args(&self.canary.files);
+        let finished = sandbox_exec::trial(cat)?;
+        let problem = match finished.exit {
+            Exit::Code(1) => return Ok(()),
+            Exit::Code(0) => "was not enforced".to_owned(),
+            exit => {
+                let said = sandbox_exec::complaint(&finished.stderr);
+                format!("ended with {exit:?} {said}")
+            }
+        };
+        let problem = format!("a test profile {}", problem.trim_end());
+        Err(LaunchError::Unenforceable(problem))
+    }
+}

@@ -1,0 +1,100 @@
+//! Telling a command that never started from one that failed.
+//!
+//! The launcher becomes the command, so both end in one exit status. The command is never run a
+//! second time to find out which it was, and an ordinary status costs nothing here.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::sandbox_exec::{self, BAD_PROFILE, NOT_STARTED, SandboxExec};
+use crate::sandbox::process::{Finished, exec_error};
+use crate::sandbox::{Exit, Io, Launch, LaunchError};
+
+const ABORTED: Exit = Exit::Signal(libc::SIGABRT);
+/// macOS reads no more of a `#!` line.
+const SHEBANG_BYTES: u64 = 512;
+
+/// Refuses a program that no profile would let run.
+pub fn check_program(program: &Path) -> Result<(), LaunchError> {
+    let executable = || {
+        access(program, AccessFlags::X_OK)?;
+        program.metadata()
+    };
+    let found = executable().map_err(|cause: io::Error| exec_error(program, &cause))?;
+    match found.mode() & 0o6000 {
+        _ if found.is_dir() => Err(cannot_execute(program, "it is a directory")),
+        0 => Ok(()),
+        _ => Err(cannot_execute(
+            program,
+            "macOS runs no setuid or setgid program in a sandbox",
+        )),
+    }
+}
+
+/// An error if what `finished` describes is the launcher's end or the loader's.
+pub fn check_started(
+    launcher: &SandboxExec,
+    launch: &Launch,
+    finished: &Finished,
+) -> Result<(), LaunchError> {
+    if ![BAD_PROFILE, NOT_STARTED, ABORTED].contains(&finished.exit) {
+        return Ok(());
+    }
+    let mut control = launcher.command();
+    control.current_dir("/").arg("/usr/bin/true");
+    let control = sandbox_exec::trial(control)?;
+    let reason = match finished.exit {
+        ABORTED if control.exit == ABORTED => Some(
+            "the loader aborts every program under this profile; \
+             it must be able to read `/`, /usr/lib and its cache"
+                .to_owned(),
+        ),
+        NOT_STARTED => refused_by_profile(launch).or_else(|| exec_complaint(launch, finished)),
+        _ => None,
+    };
+    reason.map_or(Ok(()), |reason| {
+        Err(cannot_execute(&launch.program, &reason))
+    })
+}
+
+/// Why the program cannot have been executed. With inherited streams there is no message to read.
+fn refused_by_profile(launch: &Launch) -> Option<String> {
+    let refusal = |operation: &str, path: &Path| match path.canonicalize() {
+        Err(cause) => Some(format!("{}: {cause}", path.display())),
+        Ok(path) => false.then(|| format!("the profile denies {operation} {}", path.display())),
+    };
+    refusal("process-exec", &launch.program)
+        .or_else(|| refusal("process-exec-interpreter", &interpreter(&launch.program)?))
+}
+
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    let mut file = File::open(script).ok()?.take(SHEBANG_BYTES);
+    file.read_to_end(&mut start).ok()?;
+    let start = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    let line = start.split('\n').next()?.trim_start_matches([' ', '\t']);
+    let interpreter = Path::new(line.split([' ', '\t']).next()?);
+    interpreter.is_absolute().then(|| interpreter.to_owned())
+}
+
+/// The reason in the launcher's message about this very program, if that is all the output.
+fn exec_complaint(launch: &Launch, finished: &Finished) -> Option<String> {
+    let output = match launch.io {
+        Io::Terminal { .. } => &finished.stdout,
+        _ => &finished.stderr,
+    };
+    let opening = format!("execvp() of '{}' failed: ", launch.program.display());
+    let said = sandbox_exec::complaint(output);
+    Some(said.strip_prefix(&opening)?.to_owned())
+}
+
+fn cannot_execute(program: &Path, reason: &str) -> LaunchError {
+    LaunchError::CannotExecute {
+        program: program.to_owned(),
+        reason: reason.to_owned(),
+    }
+}

@@ -1,0 +1,122 @@
+//! Reading the log around a run: from a canary before it to a canary after it.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+use std::{io, panic, thread};
+
+use super::attribution::Attribution;
+use super::canary::{Call, Canary};
+use super::{LogStream, Seatbelt};
+use crate::denial::Log;
+use crate::sandbox::{Evidence, LaunchError};
+
+/// Most denials are reported to arrive within 3 ms, and the slowest within about this long.
+const REPEAT_AFTER: Duration = Duration::from_millis(50);
+
+/// Calls `run`, which says what process it started, and collects the denials tagged `tag`.
+///
+/// Trouble with the log never stops a run. It becomes the evidence's gap.
+pub fn observe<T>(
+    driver: &Seatbelt,
+    canary: &Canary,
+    tag: &str,
+    run: impl FnOnce() -> Result<(u32, T), LaunchError>,
+) -> Result<(T, Evidence), LaunchError> {
+    let (before, after) = (canary.call("before")?, canary.call("after")?);
+    let stream = driver
+        .follow()
+        .map_err(LaunchError::setup("start `log stream`"))?;
+    let (heard_before, heard_after) = (mpsc::channel(), mpsc::channel());
+    let listener = Listener {
+        before: (&before.tag, heard_before.0),
+        after: (&after.tag, heard_after.0),
+        attribution: Attribution::new(tag),
+    };
+    thread::scope(|scope| {
+        let stop = StopOnDrop(&stream);
+        let listening = scope.spawn(|| listener.listen(&stream));
+        let unattached = repeat_until_heard(&before, &heard_before.1, driver.patience)?;
+        let (pid, result) = run()?;
+        let (consequence, unheard) = match unattached {
+            Some(_) => ("denials are unavailable", unattached),
+            None => (
+                "later denials may be missing",
+                repeat_until_heard(&after, &heard_after.1, driver.patience)?,
+            ),
+        };
+        drop(stop);
+
+        let (attribution, read) = listening.join().unwrap_or_else(|p| panic::resume_unwind(p));
+        let gaps = match (read, unheard) {
+            (Err(cause), _) => vec![format!("{consequence}: {cause}")],
+            (_, Some(cause)) => vec![format!("{consequence}: {cause}")],
+            (Ok(losses), None) => losses,
+        };
+        Ok((result, attribution.into_evidence(pid, gaps)))
+    })
+}
+
+/// Returns why the log did not show `call`, if it did not.
+fn repeat_until_heard(
+    call: &Call,
+    heard: &Receiver<()>,
+    patience: Duration,
+) -> Result<Option<String>, LaunchError> {
+    let deadline = Instant::now() + patience;
+    while Instant::now() < deadline {
+        match call.sing() {
+            Err(LaunchError::Interrupted) => return Err(LaunchError::Interrupted),
+            Err(error) => return Ok(Some(format!("a test denial failed: {error}"))),
+            Ok(()) => {}
+        }
+        match heard.recv_timeout(REPEAT_AFTER) {
+            Ok(()) => return Ok(None),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    Ok(Some(
+        "the log did not show a test denial in time".to_owned(),
+    ))
+}
+
+/// The thread that reads the log. Each canary has its tag, and a way to say that it was heard.
+struct Listener<'a> {
+    before: (&'a str, Sender<()>),
+    after: (&'a str, Sender<()>),
+    attribution: Attribution<'a>,
+}
+
+impl<'a> Listener<'a> {
+    /// The denials, and what the log is known to have lost or else why it ended.
+    fn listen(mut self, stream: &LogStream) -> (Attribution<'a>, io::Result<Vec<String>>) {
+        let mut log = Log::new(stream);
+        let read = self.read(&mut log);
+        (self.attribution, read.map(|()| log.census().gaps()))
+    }
+
+    fn read(&mut self, log: &mut Log<&LogStream>) -> io::Result<()> {
+        for denial in log {
+            let denial = denial?;
+            // A send fails only when nobody waits for it any more.
+            match denial.tag.as_deref() {
+                Some(tag) if tag == self.before.0 => _ = self.before.1.send(()),
+                Some(tag) if tag == self.after.0 => {
+                    _ = self.after.1.send(());
+                    break;
+                }
+                _ => self.attribution.add(denial),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Ends the listener however the run ends, since the scope waits for it.
+struct StopOnDrop<'a>(&'a LogStream);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
