@@ -1,4 +1,4 @@
-//! The two calls that only macOS has.
+//! The few calls that only macOS has.
 
 use std::path::PathBuf;
 
@@ -30,6 +30,31 @@ fn configured_path(name: libc::c_int) -> Option<PathBuf> {
     unsafe { libc::confstr(name, buffer.as_mut_ptr().cast(), buffer.len()) };
     let path = std::ffi::CStr::from_bytes_until_nul(&buffer).ok()?;
     std::fs::canonicalize(path.to_str().ok()?).ok()
+}
+
+/// The files behind this process's standard streams, which a command may inherit.
+///
+/// Seatbelt checks `fstat` against a descriptor's path, and Node aborts when that call fails.
+#[cfg(target_os = "macos")]
+pub fn stream_paths() -> Vec<PathBuf> {
+    use std::io::{stderr, stdin, stdout};
+    use std::os::fd::AsFd;
+
+    use nix::fcntl::{FcntlArg, fcntl};
+
+    let path_of = |stream: &dyn AsFd| {
+        let mut path = PathBuf::new();
+        // Pipes and sockets have none.
+        fcntl(stream, FcntlArg::F_GETPATH(&mut path)).ok()?;
+        Some(path)
+    };
+    let streams: [&dyn AsFd; 3] = [&stdin(), &stdout(), &stderr()];
+    streams.into_iter().filter_map(path_of).collect()
+}
+
+#[cfg(not(target_os = "macos"))]
+pub fn stream_paths() -> Vec<PathBuf> {
+    Vec::new()
 }
 
 /// Writes to the unified log, where `log show --predicate 'subsystem == "sbgen"'` finds it.

@@ -14,7 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use darwin::{UserDirectories, user_directories};
+pub use darwin::{UserDirectories, stream_paths, user_directories};
 pub use stream::LogStream;
 
 use self::canary::Canary;
