@@ -1,1 +1,28 @@
 //! The sandbox profile language: reading it and deciding operations.
+//!
+//! A profile is a Scheme program. [`scheme`] runs it, and the forms in [`language`] collect its
+//! [`Rule`]s. [`decide`] then answers for one [`Operation`] and [`Target`] as the kernel would.
+
+mod decide;
+mod error;
+mod filter;
+mod language;
+mod operation;
+mod pattern;
+mod place;
+mod profile;
+mod regex;
+mod rule;
+mod scheme;
+mod stems;
+mod target;
+mod token;
+
+pub use decide::{Decision, Verdict};
+pub use error::{ParseError, ProfileError};
+pub use filter::{Endpoint, Filter, Side};
+pub use operation::{Operation, Subject};
+pub use pattern::{PathMatching, Pattern, PatternKind};
+pub use profile::{Loader, Profile};
+pub use rule::{Action, Rule};
+pub use target::{Attribute, Process, Protocol, Target, VnodeType};

@@ -1,0 +1,222 @@
+//! Deciding an access as the kernel does, which is not by "last match wins".
+//!
+//! 1. Of the filtered rules that name exactly the operation, the last that matches decides.
+//! 2. Else the last unfiltered rule that names it, wherever that stands.
+//! 3. Else the operation's built-in verdict, if it has one.
+//! 4. Else its parent is decided: `file-read-data`, `file-read*`, `file*`, `default`.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::filter::{Filter, Missing, Question};
+use super::operation::{BuiltIn, Operation};
+use super::profile::Gap;
+use super::rule::{Action, Rule};
+use super::stems::Stems;
+use super::target::{Attribute, Form, Process};
+
+/// The answer to "may this be done?".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// The profile allows it.
+    Allow,
+    /// The profile denies it.
+    Deny,
+    /// It depends on something that neither the profile nor the target says.
+    Unknown,
+}
+
+impl From<Action> for Verdict {
+    fn from(action: Action) -> Verdict {
+        match action {
+            Action::Allow => Verdict::Allow,
+            Action::Deny => Verdict::Deny,
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Verdict::Allow => "allow",
+            Verdict::Deny => "deny",
+            Verdict::Unknown => "unknown",
+        })
+    }
+}
+
+/// A verdict and its grounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Decision<'p> {
+    /// The answer.
+    pub verdict: Verdict,
+    /// The rule that decides or, if the verdict is unknown, one that may.
+    /// `None` where Seatbelt's own default decides.
+    pub rule: Option<&'p Rule>,
+    /// The part of the rule that matched.
+    pub(crate) filter: Option<&'p Filter>,
+    pub(super) missing: Option<Missing<'p>>,
+    pub(super) gap: Option<&'p Gap>,
+    /// The verdict if nothing that is unknown applies.
+    pub(crate) otherwise: Action,
+}
+
+impl Decision<'_> {
+    /// What an unknown verdict depends on, as a phrase.
+    pub fn depends_on(&self) -> Option<String> {
+        Some(match (self.gap, self.missing) {
+            (Some(gap), _) => gap.to_string(),
+            (None, None) => return None,
+            (None, Some(Missing::Target)) => "the target".to_owned(),
+            (None, Some(Missing::Attribute(attribute))) => attribute.description().to_owned(),
+            (None, Some(Missing::Condition(filter))) if self.rule.is_none() => filter.to_string(),
+            (None, Some(Missing::Condition(filter))) => format!("whether {filter} matches"),
+        })
+    }
+}
+
+/// One alternative of a rule. An unfiltered rule's has no filter.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub action: Action,
+    pub filter: Option<Filter>,
+    /// The operation through which it applies.
+    pub operation: Operation,
+    /// Its index in the profile, unless it is built in.
+    pub rule: Option<usize>,
+}
+
+/// All that can decide one operation, strongest first. The last entry has no filter.
+#[derive(Debug)]
+pub(super) struct Chain {
+    pub entries: Vec<Entry>,
+    /// Indices of `entries`, by the stem of their filter.
+    pub by_stem: Stems<usize>,
+}
+
+/// Where a chain's entries lead for one question, as indices.
+pub(super) struct Outcome<'c> {
+    /// The strongest entry that matches for certain.
+    pub certain: usize,
+    /// The strongest one before it that may match and has the other action.
+    pub doubt: Option<(usize, Missing<'c>)>,
+}
+
+impl Chain {
+    pub fn new(rules: &[Rule], operation: Operation) -> Chain {
+        let mut entries = Vec::new();
+        for level in operation.lineage() {
+            if add_level(rules, level, &mut entries) {
+                break;
+            }
+        }
+        let stems = entries.iter().map(|entry| entry.stem(operation));
+        let by_stem = Stems::new(stems.zip(0..));
+        Chain { entries, by_stem }
+    }
+
+    pub fn follow(&self, question: &Question) -> Outcome<'_> {
+        let mut certain = self.entries.len() - 1;
+        let mut doubts: [Option<(usize, Missing)>; 2] = [None; 2];
+        let scan = |indices: &[usize]| {
+            for &index in indices {
+                let entry = &self.entries[index];
+                let Some(filter) = entry.filter.as_ref().filter(|_| index < certain) else {
+                    break;
+                };
+                let doubt = &mut doubts[entry.action as usize];
+                match filter.matches(question) {
+                    Ok(true) => certain = index,
+                    Err(missing) if doubt.is_none_or(|(other, _)| index < other) => {
+                        *doubt = Some((index, missing));
+                    }
+                    _ => {}
+                }
+            }
+        };
+        match question.target.form {
+            Form::Unsaid => self.by_stem.under("").map(|both| both.1).for_each(scan),
+            _ => self.by_stem.along(question.key).for_each(scan),
+        }
+        let other_action = 1 - self.entries[certain].action as usize;
+        let doubt = doubts[other_action].filter(|&(index, _)| index < certain);
+        Outcome { certain, doubt }
+    }
+}
+
+impl Entry {
+    pub fn stem(&self, operation: Operation) -> &str {
+        let filter = self.filter.as_ref();
+        filter.map_or("", |filter| filter.stem(operation))
+    }
+}
+
+/// Whether a level of a chain holds anything of Seatbelt's own.
+pub(super) fn has_built_in(operation: Operation) -> bool {
+    operation.built_in() != BuiltIn::Inherit || is_allowed_on_self(operation)
+}
+
+/// Apple's `policy.scm` starts every profile with these two allows.
+fn is_allowed_on_self(operation: Operation) -> bool {
+    matches!(operation.name(), "signal" | "mach-task-name")
+}
+
+/// Adds what decides `operation` by its own name, and says whether that always decides.
+fn add_level(rules: &[Rule], operation: Operation, entries: &mut Vec<Entry>) -> bool {
+    let mut add = |action, filter, rule| {
+        entries.push(Entry {
+            action,
+            filter,
+            operation,
+            rule,
+        })
+    };
+    let mut unfiltered = None;
+    let named = rules.iter().enumerate().rev();
+    for (index, rule) in named.filter(|(_, rule)| rule.operations.contains(&operation)) {
+        if rule.filters.is_empty() {
+            unfiltered.get_or_insert((rule.action, Some(index)));
+        }
+        for filter in &rule.filters {
+            each_alternative(filter, &mut |one| add(rule.action, Some(one), Some(index)));
+        }
+    }
+    if is_allowed_on_self(operation) {
+        let itself = Filter::Is(Attribute::Process, Process::Itself as i64);
+        add(Action::Allow, Some(itself), None);
+    }
+    let (action, rule) = match (unfiltered, operation.built_in()) {
+        (Some(rule), _) => rule,
+        (None, BuiltIn::Allow) => (Action::Allow, None),
+        (None, BuiltIn::Deny) => (Action::Deny, None),
+        (None, BuiltIn::Inherit) => return false,
+        (None, BuiltIn::MaybeAllow) => {
+            let doubt = format!("whether macOS allows {operation} by default, as one report says");
+            add(Action::Allow, Some(Filter::Opaque(doubt.into())), None);
+            return false;
+        }
+    };
+    add(action, None, rule);
+    true
+}
+
+/// Splits a filter into alternatives that can each be found by a stem.
+fn each_alternative(filter: &Filter, visit: &mut dyn FnMut(Filter)) {
+    /// The most that is copied into each alternative of a `require-all`.
+    const SMALL: usize = 16;
+    match filter {
+        Filter::Any(any) => any.iter().for_each(|one| each_alternative(one, visit)),
+        Filter::All(all) => match all.iter().enumerate().max_by_key(|(_, one)| one.size()) {
+            Some((at, list @ Filter::Any(any))) if filter.size() - list.size() <= SMALL => {
+                for one in any {
+                    let parts = all[..at].iter().chain([one]).chain(&all[at + 1..]);
+                    visit(Filter::All(parts.cloned().collect()));
+                }
+            }
+            _ => visit(filter.clone()),
+        },
+        _ => visit(filter.clone()),
+    }
+}

@@ -1,0 +1,144 @@
+//! The tests that a filter makes on a path or a name.
+
+use std::borrow::Cow;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::error::{Problem, problem};
+use super::place::Place;
+use super::regex::Regex;
+use crate::Os;
+
+/// How two spellings of a path are compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PathMatching {
+    /// Ignoring case and Unicode normalisation form, as macOS does.
+    #[default]
+    Folded,
+    /// Byte for byte, as Linux does.
+    Exact,
+}
+
+impl PathMatching {
+    /// The one spelling that stands for all that equal `text`.
+    pub(super) fn key(self, text: &str) -> Cow<'_, str> {
+        let settled = |byte: u8| byte.is_ascii() && !byte.is_ascii_uppercase();
+        match self {
+            PathMatching::Exact => text.into(),
+            PathMatching::Folded if text.bytes().all(settled) => text.into(),
+            PathMatching::Folded if text.is_ascii() => text.to_ascii_lowercase().into(),
+            PathMatching::Folded => text.nfd().flat_map(char::to_lowercase).collect(),
+        }
+    }
+}
+
+impl From<Os> for PathMatching {
+    fn from(os: Os) -> PathMatching {
+        match os {
+            Os::Macos => PathMatching::Folded,
+            Os::Linux => PathMatching::Exact,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PatternKind {
+    Literal,
+    /// A path and all below it.
+    Subpath,
+    /// Any text that begins so, whether or not a component ends there.
+    Prefix,
+    Regex,
+}
+
+impl PatternKind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            PatternKind::Literal => "literal",
+            PatternKind::Subpath => "subpath",
+            PatternKind::Prefix => "prefix",
+            PatternKind::Regex => "regex",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Pattern {
+    pub kind: PatternKind,
+    /// As the profile spells it.
+    pub text: String,
+    pub(super) place: Place,
+    /// The key with which every match begins, if it differs from `text`.
+    stem: Option<String>,
+    pub(super) regex: Option<Box<Regex>>,
+}
+
+impl Pattern {
+    pub(super) fn new(
+        kind: PatternKind,
+        text: &str,
+        matching: PathMatching,
+        place: Place,
+    ) -> Result<Pattern, Problem> {
+        if kind == PatternKind::Subpath && text.is_empty() {
+            let fix = "name a directory, or leave the filter out";
+            return Err(problem("invalid-filter", "empty subpath pattern", fix));
+        }
+        let regex = (kind == PatternKind::Regex).then(|| Regex::parse(text, matching));
+        let regex = regex.transpose()?.map(Box::new);
+        let stem = match &regex {
+            Some(regex) => regex.prefix().into(),
+            None => matching.key(text),
+        };
+        Ok(Pattern {
+            kind,
+            text: text.to_owned(),
+            place,
+            stem: (stem != text).then(|| stem.into_owned()),
+            regex,
+        })
+    }
+
+    /// The key with which every match begins. For a regex it may be empty.
+    pub fn stem(&self) -> &str {
+        self.stem.as_deref().unwrap_or(&self.text)
+    }
+
+    /// Whether the pattern matches a key; for a regex of uncertain meaning, whether it might.
+    pub(super) fn matches(&self, key: &str) -> bool {
+        let stem = self.stem();
+        key.strip_prefix(stem).is_some_and(|rest| match self.kind {
+            PatternKind::Literal => rest.is_empty(),
+            PatternKind::Subpath => rest.is_empty() || rest.starts_with('/') || stem == "/",
+            PatternKind::Prefix => true,
+            PatternKind::Regex => self.regex.as_ref().is_some_and(|regex| regex.matches(key)),
+        })
+    }
+
+    /// Whether a match says only that the kernel might match.
+    pub(super) fn is_uncertain(&self) -> bool {
+        self.regex.as_ref().is_some_and(|regex| regex.uncertain)
+    }
+
+    /// What the pattern means, wherever it stands.
+    fn identity(&self) -> (PatternKind, &str) {
+        match self.kind {
+            PatternKind::Regex => (self.kind, &self.text),
+            _ => (self.kind, self.stem()),
+        }
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Pattern {}
+
+impl std::hash::Hash for Pattern {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}

@@ -1,0 +1,227 @@
+//! Evaluation: variables, calls and macros.
+
+use super::forms::Special;
+use super::heap::{Pair, Result, Scope, Value};
+use super::primitives::Primitive;
+use super::{Machine, read};
+use crate::sbpl::error::{Problem, misuse, past_limit, problem};
+use crate::sbpl::language::{self, Builtin};
+use crate::sbpl::operation::Operation;
+
+/// Of calls that are not tail calls. It fits a 2 MiB stack in an unoptimised build.
+const MAX_DEPTH: usize = 500;
+
+/// A result, or the form whose value is the result, so that tail calls need no stack.
+pub enum Step {
+    Done(Value),
+    Tail(Pair, Scope),
+}
+
+impl Machine<'_> {
+    /// Evaluates the first item of a list.
+    pub(super) fn eval_item(&mut self, item: Pair, scope: Scope) -> Result<Value> {
+        self.finish(Step::Tail(item, scope))
+    }
+
+    pub(super) fn finish(&mut self, step: Step) -> Result<Value> {
+        let outer = self.here;
+        let value = self.nested(|machine| machine.follow(step))?;
+        self.here = outer;
+        Ok(value)
+    }
+
+    pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth >= MAX_DEPTH {
+            return Err(past_limit("nested calls", MAX_DEPTH));
+        }
+        self.depth += 1;
+        let result = work(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn follow(&mut self, mut step: Step) -> Result<Value> {
+        loop {
+            let (item, scope) = match step {
+                Step::Done(value) => return Ok(value),
+                Step::Tail(item, scope) => (item, scope),
+            };
+            self.here = item.span.unwrap_or(self.here);
+            self.heap.spend(1)?;
+            step = match (item.car, self.heap.pair(item.car)) {
+                (Value::Symbol(symbol), _) => Step::Done(self.value_of(symbol, scope)?),
+                (form, Some(call)) => self.call(form, call, scope)?,
+                (value, None) => Step::Done(value),
+            };
+        }
+    }
+
+    fn call(&mut self, form: Value, call: Pair, scope: Scope) -> Result<Step> {
+        match self.eval_item(call, scope)? {
+            Value::Special(special) => self.special(special, call.cdr, scope),
+            Value::Macro(code, home) => {
+                let body = self.apply(Value::Lambda(code, home), &[form])?;
+                let expansion = self.finish(body)?;
+                Ok(tail(expansion, scope))
+            }
+            Value::Unknown(_) => Ok(Step::Done(self.skip_unknown())),
+            function => {
+                let arguments = self.arguments(function, call.cdr, scope)?;
+                self.apply(function, &arguments)
+            }
+        }
+    }
+
+    fn arguments(&mut self, function: Value, mut list: Value, scope: Scope) -> Result<Vec<Value>> {
+        let mut values = Vec::new();
+        while let Some(item) = self.heap.pop(&mut list) {
+            values.push(match (function, item.car) {
+                (Value::Builtin(builtin), Value::Symbol(symbol)) => {
+                    self.bare_word(builtin, values.is_empty(), symbol, item, scope)?
+                }
+                _ => self.eval_item(item, scope)?,
+            });
+        }
+        Ok(values)
+    }
+
+    /// A symbol given to a rule, filter or modifier, where an unbound one has a better explanation.
+    fn bare_word(
+        &mut self,
+        builtin: Builtin,
+        is_first: bool,
+        symbol: u32,
+        item: Pair,
+        scope: Scope,
+    ) -> Result<Value> {
+        match (self.lookup(symbol, scope)?, builtin) {
+            (Some(value), _) => Ok(value),
+            (None, Builtin::Rule(_)) if is_first || self.gaps.is_empty() => {
+                self.here = item.span.unwrap_or(self.here);
+                Err(unknown_operation(&self.heap.name(symbol)))
+            }
+            (None, _) if builtin.takes_constants() => Ok(item.car),
+            (None, _) => self.eval_item(item, scope),
+        }
+    }
+
+    pub(super) fn apply(&mut self, function: Value, arguments: &[Value]) -> Result<Step> {
+        match function {
+            Value::Lambda(code, home) => {
+                let mut body = Value::Pair(code);
+                let parameters = self.part(&mut body)?.car;
+                let scope = self.heap.new_scope(home);
+                self.bind(parameters, arguments, scope)?;
+                self.sequence(body, scope)
+            }
+            Value::Primitive(primitive) => self.primitive(primitive, arguments),
+            Value::Builtin(builtin) => self.builtin(builtin, arguments).map(Step::Done),
+            _ => Err(self.expected("a function", function)),
+        }
+    }
+
+    fn bind(&mut self, mut parameters: Value, arguments: &[Value], scope: Scope) -> Result<()> {
+        let mut arguments = arguments.iter();
+        while let Some(parameter) = self.heap.pop(&mut parameters) {
+            let Some(&value) = arguments.next() else {
+                let name = self.show(parameter.car);
+                return Err(misuse(format!("the call has no argument for `{name}`")));
+            };
+            self.define(scope, parameter.car, value)?;
+        }
+        // As in TinyScheme, arguments beyond the parameters are ignored.
+        if parameters != Value::Nil {
+            let rest = self.heap.list(arguments.as_slice(), Value::Nil);
+            self.define(scope, parameters, rest)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn define(&mut self, scope: Scope, name: Value, value: Value) -> Result<()> {
+        let Value::Symbol(symbol) = name else {
+            return Err(self.expected("a name", name));
+        };
+        self.heap.define(scope, symbol, value);
+        Ok(())
+    }
+
+    pub(super) fn sequence(&mut self, mut body: Value, scope: Scope) -> Result<Step> {
+        while let Some(item) = self.heap.pop(&mut body) {
+            if body == Value::Nil {
+                return Ok(Step::Tail(item, scope));
+            }
+            self.eval_item(item, scope)?;
+        }
+        Ok(Step::Done(Value::Nil))
+    }
+
+    fn value_of(&mut self, symbol: u32, scope: Scope) -> Result<Value> {
+        match self.lookup(symbol, scope)? {
+            Some(value) => Ok(value),
+            None if self.gaps.is_empty() => Err(unbound(&self.heap.name(symbol))),
+            None => Ok(Value::Unknown(self.heap.string_id(&self.heap.name(symbol)))),
+        }
+    }
+
+    /// Predefined names are bound on first use, so a small profile pays for few of them.
+    pub(super) fn lookup(&mut self, symbol: u32, scope: Scope) -> Result<Option<Value>> {
+        if let Some(value) = self.heap.variable(scope, symbol) {
+            return Ok(Some(*value));
+        }
+        let name = self.heap.name(symbol);
+        let predefined = (language::predefined(&name, symbol))
+            .or_else(|| Special::named(&name).map(Value::Special))
+            .or_else(|| Primitive::named(&name).map(Value::Primitive));
+        match predefined {
+            Some(value) => self.heap.define(Scope::Global, symbol, value),
+            None if !self.has_library => self.load_library()?,
+            None => {}
+        }
+        Ok(self.heap.variable(scope, symbol).copied())
+    }
+
+    /// Makes each `(define (NAME ...) ...)` of the library, unless the profile has taken the name.
+    fn load_library(&mut self) -> Result<()> {
+        self.has_library = true;
+        let library = read::read(&mut self.heap, include_str!("library.scm"), None);
+        let mut definitions = library.map_err(|(problem, _)| problem)?;
+        while let Some(definition) = self.heap.pop(&mut definitions) {
+            let mut parts = definition.car;
+            self.part(&mut parts)?;
+            let (name, function) = self.function(parts, Scope::Global, Value::Lambda)?;
+            if let Value::Symbol(symbol) = name
+                && self.heap.variable(Scope::Global, symbol).is_none()
+            {
+                self.heap.define(Scope::Global, symbol, function);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Goes on with a form that was computed, not written.
+pub fn tail(form: Value, scope: Scope) -> Step {
+    let item = Pair {
+        car: form,
+        cdr: Value::Nil,
+        span: None,
+    };
+    Step::Tail(item, scope)
+}
+
+pub fn unbound(name: &str) -> Problem {
+    let fix = match language::nearest(name) {
+        Some(near) => format!("define it, or write `{near}` if that was meant"),
+        None => "define it before this line".to_owned(),
+    };
+    problem("unbound-name", format!("unbound variable: {name}"), fix)
+}
+
+fn unknown_operation(name: &str) -> Problem {
+    let message = format!("`{name}` is not an operation, and one unknown name fails the profile");
+    let fix = match Operation::nearest(name) {
+        Some(near) => format!("write `{near}` if that was meant"),
+        None => format!("remove it, or guard the rule with (when (defined? '{name}) ...)"),
+    };
+    problem("unknown-operation", message, fix)
+}

@@ -1,0 +1,268 @@
+//! The forms that do not evaluate all of their arguments.
+
+use super::Machine;
+use super::eval::{Step, unbound};
+use super::heap::{Pair, Result, Scope, Value};
+use crate::sbpl::error::misuse;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Special {
+    Quote,
+    Quasiquote,
+    Define,
+    Set,
+    Lambda,
+    Macro,
+    Begin,
+    If,
+    /// `when`, or with `false` `unless`.
+    When(bool),
+    /// `or`, or with `false` `and`: stops at the first value of this truth.
+    Until(bool),
+    Cond,
+    Case,
+    Let,
+    LetStar,
+    Letrec,
+    /// `with-filter` and its kin, which add to each rule in their body.
+    Within,
+    /// `debug`, which Apple defines as an empty macro.
+    Ignored,
+}
+
+impl Special {
+    pub fn named(name: &str) -> Option<Special> {
+        Some(match name {
+            "quote" => Special::Quote,
+            "quasiquote" => Special::Quasiquote,
+            "define" => Special::Define,
+            "set!" => Special::Set,
+            "lambda" => Special::Lambda,
+            "macro" => Special::Macro,
+            "begin" => Special::Begin,
+            "if" => Special::If,
+            "when" => Special::When(true),
+            "unless" => Special::When(false),
+            "or" => Special::Until(true),
+            "and" => Special::Until(false),
+            "cond" => Special::Cond,
+            "case" => Special::Case,
+            "let" => Special::Let,
+            "let*" => Special::LetStar,
+            "letrec" | "letrec*" => Special::Letrec,
+            "with-filter" | "with-modifier" | "with-operations" => Special::Within,
+            "debug" => Special::Ignored,
+            _ => return None,
+        })
+    }
+}
+
+const NOTHING: Result<Step> = Ok(Step::Done(Value::Nil));
+
+impl Machine<'_> {
+    pub(super) fn special(&mut self, form: Special, mut rest: Value, scope: Scope) -> Result<Step> {
+        match form {
+            Special::Quote => self.part(&mut rest).map(|item| Step::Done(item.car)),
+            Special::Quasiquote => {
+                let template = self.part(&mut rest)?.car;
+                self.quasiquote(template, scope).map(Step::Done)
+            }
+            Special::Define => self.definition(rest, scope, Value::Lambda),
+            Special::Macro => self.definition(rest, scope, Value::Macro),
+            Special::Set => self.assign(rest, scope),
+            Special::Lambda => self.closure(rest, scope, Value::Lambda).map(Step::Done),
+            Special::Begin => self.sequence(rest, scope),
+            Special::If | Special::When(_) => self.conditional(form, rest, scope),
+            Special::Until(truth) => self.until(truth, rest, scope),
+            Special::Cond => self.cond(rest, scope),
+            Special::Case => self.case(rest, scope),
+            Special::Let | Special::LetStar | Special::Letrec => self.bindings(form, rest, scope),
+            Special::Within => self.within(rest, scope),
+            Special::Ignored => NOTHING,
+        }
+    }
+
+    /// Takes the next part off a form that must have one.
+    pub(super) fn part(&self, rest: &mut Value) -> Result<Pair> {
+        let part = self.heap.pop(rest);
+        part.ok_or_else(|| misuse("a part of this form is missing"))
+    }
+
+    fn eval_part(&mut self, rest: &mut Value, scope: Scope) -> Result<Value> {
+        self.eval_item(self.part(rest)?, scope)
+    }
+
+    fn closure(&self, code: Value, scope: Scope, make: fn(u32, Scope) -> Value) -> Result<Value> {
+        match code {
+            Value::Pair(code) => Ok(make(code, scope)),
+            _ => Err(misuse("a function needs a list of parameters")),
+        }
+    }
+
+    /// The name and value that `((NAME PARAMETERS...) BODY...)` defines.
+    pub(super) fn function(
+        &mut self,
+        mut body: Value,
+        scope: Scope,
+        make: fn(u32, Scope) -> Value,
+    ) -> Result<(Value, Value)> {
+        let mut parameters = self.part(&mut body)?.car;
+        let name = self.part(&mut parameters)?.car;
+        let code = self.heap.cons(parameters, body, None);
+        Ok((name, self.closure(code, scope, make)?))
+    }
+
+    fn definition(
+        &mut self,
+        all: Value,
+        scope: Scope,
+        make: fn(u32, Scope) -> Value,
+    ) -> Result<Step> {
+        let mut rest = all;
+        let (name, value) = match self.part(&mut rest)?.car {
+            Value::Pair(_) => self.function(all, scope, make)?,
+            name => match self.eval_part(&mut rest, scope)? {
+                Value::Lambda(code, home) => (name, make(code, home)),
+                value => (name, value),
+            },
+        };
+        self.define(scope, name, value).and(NOTHING)
+    }
+
+    fn assign(&mut self, mut rest: Value, scope: Scope) -> Result<Step> {
+        let name = self.part(&mut rest)?.car;
+        let Value::Symbol(symbol) = name else {
+            return Err(self.expected("a name", name));
+        };
+        let value = self.eval_part(&mut rest, scope)?;
+        self.lookup(symbol, scope)?;
+        match self.heap.variable(scope, symbol) {
+            Some(variable) => *variable = value,
+            None if self.gaps.is_empty() => return Err(unbound(&self.heap.name(symbol))),
+            None => self.heap.define(Scope::Global, symbol, value),
+        }
+        Ok(Step::Done(value))
+    }
+
+    fn conditional(&mut self, form: Special, mut rest: Value, scope: Scope) -> Result<Step> {
+        let test = self.eval_part(&mut rest, scope)?;
+        match (test, form) {
+            (Value::Unknown(_), _) => Ok(Step::Done(self.skip_unknown())),
+            (_, Special::When(truth)) if test.is_true() == truth => self.sequence(rest, scope),
+            (_, Special::When(_)) => NOTHING,
+            _ => {
+                let then = self.part(&mut rest)?;
+                let chosen = test.is_true().then_some(then).or(self.heap.pair(rest));
+                chosen.map_or(NOTHING, |item| Ok(Step::Tail(item, scope)))
+            }
+        }
+    }
+
+    fn until(&mut self, truth: bool, mut rest: Value, scope: Scope) -> Result<Step> {
+        while let Some(item) = self.heap.pop(&mut rest) {
+            if rest == Value::Nil {
+                return Ok(Step::Tail(item, scope));
+            }
+            match self.eval_item(item, scope)? {
+                Value::Unknown(_) => return Ok(Step::Done(self.skip_unknown())),
+                value if value.is_true() == truth => return Ok(Step::Done(value)),
+                _ => {}
+            }
+        }
+        Ok(Step::Done(Value::Bool(!truth)))
+    }
+
+    fn cond(&mut self, mut clauses: Value, scope: Scope) -> Result<Step> {
+        while let Some(Pair { car: mut body, .. }) = self.heap.pop(&mut clauses) {
+            match self.eval_part(&mut body, scope)? {
+                Value::Unknown(_) => return Ok(Step::Done(self.skip_unknown())),
+                test if !test.is_true() => {}
+                test if body == Value::Nil => return Ok(Step::Done(test)),
+                _ => return self.sequence(body, scope),
+            }
+        }
+        NOTHING
+    }
+
+    fn case(&mut self, mut clauses: Value, scope: Scope) -> Result<Step> {
+        let key = self.eval_part(&mut clauses, scope)?;
+        if let Value::Unknown(_) = key {
+            return Ok(Step::Done(self.skip_unknown()));
+        }
+        while let Some(Pair { car: mut body, .. }) = self.heap.pop(&mut clauses) {
+            let keys = self.part(&mut body)?.car;
+            self.heap.spend(1)?;
+            if self.heap.is_symbol(keys, "else") || self.heap.items(keys)?.contains(&key) {
+                return self.sequence(body, scope);
+            }
+        }
+        NOTHING
+    }
+
+    fn bindings(&mut self, form: Special, mut body: Value, outer: Scope) -> Result<Step> {
+        let (label, mut bindings) = match self.part(&mut body)?.car {
+            label @ Value::Symbol(_) => (Some(label), self.part(&mut body)?.car),
+            bindings => (None, bindings),
+        };
+        let mut inner = self.heap.new_scope(outer);
+        let mut names = Vec::new();
+        while let Some(Pair { car: mut parts, .. }) = self.heap.pop(&mut bindings) {
+            let name = self.part(&mut parts)?.car;
+            let scope = if form == Special::Let { outer } else { inner };
+            let value = self.eval_part(&mut parts, scope)?;
+            if form == Special::LetStar {
+                inner = self.heap.new_scope(inner);
+            }
+            self.define(inner, name, value)?;
+            names.push(name);
+        }
+        if let Some(label) = label {
+            let home = self.heap.new_scope(outer);
+            let parameters = self.heap.list(&names, Value::Nil);
+            let code = self.heap.cons(parameters, body, None);
+            let function = self.closure(code, home, Value::Lambda)?;
+            self.define(home, label, function)?;
+            self.define(inner, label, function)?;
+        }
+        self.sequence(body, inner)
+    }
+
+    fn within(&mut self, mut body: Value, scope: Scope) -> Result<Step> {
+        let additions = match self.eval_part(&mut body, scope)? {
+            list @ Value::Pair(_) => self.heap.items(list)?,
+            one => vec![one],
+        };
+        let outer = self.collected.enclosing.len();
+        self.collected.enclosing.extend(additions);
+        let result = self
+            .sequence(body, scope)
+            .and_then(|last| self.finish(last));
+        self.collected.enclosing.truncate(outer);
+        result.and(NOTHING)
+    }
+
+    fn quasiquote(&mut self, mut rest: Value, scope: Scope) -> Result<Value> {
+        let mut items = Vec::new();
+        while let Some(item) = self.heap.pop(&mut rest) {
+            if self.heap.is_symbol(item.car, "unquote") {
+                rest = self.eval_part(&mut rest, scope)?;
+                break;
+            }
+            match self.heap.pair(item.car) {
+                Some(mut inner) if self.heap.is_symbol(inner.car, "unquote-splicing") => {
+                    // Item by item, so that spliced rules keep their places.
+                    let mut list = self.eval_part(&mut inner.cdr, scope)?;
+                    items.extend(std::iter::from_fn(|| self.heap.pop(&mut list)));
+                    self.heap.spend(items.len())?;
+                }
+                _ => {
+                    let car = self.nested(|machine| machine.quasiquote(item.car, scope))?;
+                    items.push(Pair { car, ..item });
+                }
+            }
+        }
+        self.heap.spend(1)?;
+        let items = items.iter().rev();
+        Ok(items.fold(rest, |rest, item| self.heap.cons(item.car, rest, item.span)))
+    }
+}
