@@ -13,6 +13,7 @@ use nix::unistd::{AccessFlags, access};
 use super::sandbox_exec::{self, BAD_PROFILE, NOT_STARTED, SandboxExec};
 use crate::sandbox::process::{Finished, exec_error};
 use crate::sandbox::{Exit, Io, Launch, LaunchError};
+use crate::sbpl::{Profile, Target, Verdict};
 
 const ABORTED: Exit = Exit::Signal(libc::SIGABRT);
 /// macOS reads no more of a `#!` line.
@@ -63,9 +64,15 @@ pub fn check_started(
 
 /// Why the program cannot have been executed. With inherited streams there is no message to read.
 fn refused_by_profile(launch: &Launch) -> Option<String> {
+    let profile = Profile::parse(&launch.profile).ok()?;
     let refusal = |operation: &str, path: &Path| match path.canonicalize() {
         Err(cause) => Some(format!("{}: {cause}", path.display())),
-        Ok(path) => false.then(|| format!("the profile denies {operation} {}", path.display())),
+        Ok(path) => {
+            let path = path.to_str()?;
+            let decision = profile.decide(operation.parse().ok()?, &Target::path(path));
+            let denied = decision.verdict == Verdict::Deny;
+            denied.then(|| format!("the profile denies {operation} {path}"))
+        }
     };
     refusal("process-exec", &launch.program)
         .or_else(|| refusal("process-exec-interpreter", &interpreter(&launch.program)?))

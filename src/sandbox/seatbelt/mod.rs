@@ -24,6 +24,7 @@ use super::{
     Backend, Capability, Coverage, Enforcement, Evidence, Exit, Launch, LaunchError, Outcome,
     Support,
 };
+use crate::sbpl::Profile;
 
 /// The driver for Apple's two programs.
 #[derive(Clone, Debug)]
@@ -124,7 +125,14 @@ impl Backend for Seatbelt {
     }
 
     fn coverage(&self, profile: &str) -> Result<Vec<Coverage>, LaunchError> {
-        Err(LaunchError::Profile(format!("no reader for {profile}")))
+        let profile = Profile::parse(profile).map_err(|e| LaunchError::Profile(e.to_string()))?;
+        let by_kernel = profile.rules().iter().map(|rule| Coverage {
+            line: rule.line(),
+            rule: rule.to_string(),
+            enforcement: Enforcement::Kernel,
+            note: None,
+        });
+        Ok(by_kernel.collect())
     }
 
     fn inspect(&self) -> Vec<Capability> {

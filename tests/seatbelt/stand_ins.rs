@@ -1,0 +1,183 @@
+//! `sandbox-exec` and `log`, as public reports describe them.
+
+#![allow(clippy::print_stdout, clippy::print_stderr)]
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Command, ExitCode};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use sbgen::internals::sbpl::{Loader, Profile, Target, Verdict};
+use serde_json::json;
+
+use crate::mac::Quirks;
+
+/// Among the kernel's events, the line at which `log` dies.
+pub const CRASH: &str = "crash";
+
+/// `message` as an event of the kernel's, which cuts long ones.
+pub fn event(message: &str) -> String {
+    let message = match message.len() {
+        ..=1007 => message.to_owned(),
+        _ => format!("{}<…>", &message[..message.floor_char_boundary(1007)]),
+    };
+    let event = json!({
+        "eventType": "logEvent",
+        "processID": 0,
+        "processImagePath": "/kernel",
+        "senderImagePath": "/System/Library/Extensions/Sandbox.kext/Contents/MacOS/Sandbox",
+        "eventMessage": message,
+    });
+    event.to_string().replace('/', r"\/")
+}
+
+/// Marks this process, and what it starts, as running on the machine.
+fn boot(root: &Path) -> Quirks {
+    let running = File::open(root.join("running")).unwrap();
+    running.lock_shared().unwrap();
+    fcntl(&running, FcntlArg::F_SETFD(FdFlag::empty())).unwrap();
+    std::mem::forget(running);
+    serde_json::from_slice(&fs::read(root.join("quirks")).unwrap()).unwrap()
+}
+
+pub fn log(root: &Path) -> ExitCode {
+    let quirks = boot(root);
+    File::create(root.join("log-was-started")).unwrap();
+    let args: Vec<_> = env::args().skip(1).collect();
+    assert_eq!(args[..4], ["stream", "--style", "ndjson", "--predicate"]);
+    assert_eq!(env::var("LOGRC").unwrap(), "/dev/null");
+    if let Some(refusal) = quirks.log_refusal {
+        eprintln!("log: {refusal}");
+        return ExitCode::from(77);
+    }
+    println!("Filtering the log data using \"{}\"", args[4]);
+
+    let mut events = BufReader::new(File::open(root.join("events")).unwrap());
+    let (started, mut unrelated, mut seen, mut line) = (Instant::now(), 0, 0, String::new());
+    loop {
+        while quirks.busy && unrelated <= started.elapsed().as_millis() * 3 / 10 {
+            let source = ["Sandbox", "System Policy"][unrelated as usize % 2];
+            println!(
+                "{}",
+                event(&format!(
+                    "{source}: mds(1) deny(1) file-read-data /{unrelated}"
+                ))
+            );
+            unrelated += 1;
+        }
+        events.read_line(&mut line).unwrap();
+        match line.strip_suffix('\n') {
+            None => thread::sleep(Duration::from_millis(2)),
+            Some(CRASH) => break,
+            Some(event) => {
+                seen += 1;
+                if seen > quirks.attaches_after {
+                    println!("{event}");
+                }
+                line.clear();
+            }
+        }
+    }
+    println!(r#"{{"count":{seen},"finished":1}}"#);
+    ExitCode::SUCCESS
+}
+
+struct Kernel {
+    profile: Profile,
+    events: File,
+    still_to_omit: usize,
+}
+
+impl Kernel {
+    fn log(&mut self, line: &str) {
+        self.events
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
+    }
+
+    /// Asks the evaluator, and logs a denial with the deciding rule's tag.
+    fn allows(&mut self, process: &str, operation: &str, path: &Path) -> bool {
+        let path = path.canonicalize().unwrap();
+        let path = path.to_str().unwrap();
+        let decision = self
+            .profile
+            .decide(operation.parse().unwrap(), &Target::path(path));
+        let allowed = decision.verdict == Verdict::Allow;
+        let tag = decision.rule.and_then(|rule| rule.message());
+        if !allowed && self.still_to_omit > 0 {
+            self.still_to_omit -= 1;
+        } else if !allowed {
+            let tag = tag.map(|tag| format!("\n{tag}")).unwrap_or_default();
+            let pid = process::id();
+            self.log(&event(&format!(
+                "Sandbox: {process}({pid}) deny(1) {operation} {path}{tag}"
+            )));
+        }
+        allowed
+    }
+}
+
+pub fn sandbox_exec(root: &Path) -> ExitCode {
+    let quirks = boot(root);
+    let args: Vec<_> = env::args().skip(1).collect();
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    let (file, parameter, program, args) = match args[..] {
+        ["-f", file, "-D", parameter, program, ref args @ ..] => {
+            (file, parameter.split_once('='), program, args)
+        }
+        ["-f", file, program, ref args @ ..] => (file, None, program, args),
+        _ => fail(64, "usage"),
+    };
+    let text = fs::read_to_string(file).unwrap();
+    let loader = parameter.map_or_else(Loader::new, |(key, value)| Loader::new().param(key, value));
+    let mut kernel = Kernel {
+        profile: loader
+            .load(file, &text)
+            .unwrap_or_else(|error| fail(65, error)),
+        events: File::options()
+            .append(true)
+            .open(root.join("events"))
+            .unwrap(),
+        still_to_omit: quirks.omits_first,
+    };
+    if quirks.nested {
+        fail(71, "sandbox_apply: Operation not permitted");
+    }
+    if !kernel.allows("sandbox-exec", "process-exec*", Path::new(program)) {
+        fail(
+            71,
+            format!("execvp() of '{program}' failed: Operation not permitted"),
+        );
+    }
+    if !kernel.allows("dyld", "file-read-data", Path::new("/")) {
+        nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_CORE, 0, 0).unwrap();
+        process::abort();
+    }
+    if program != "/bin/cat" {
+        let mut command = Command::new(program);
+        for (name, _) in env::vars().filter(|(name, _)| name.starts_with("DYLD_")) {
+            command.env_remove(name);
+        }
+        let cause = command.args(args).exec();
+        fail(71, format!("execvp() of '{program}' failed: {cause}"));
+    }
+
+    let refused = args
+        .iter()
+        .filter(|file| !kernel.allows("cat", "file-read-data", Path::new(file)));
+    let status = u8::from(refused.count() > 0);
+    let is_canary = parameter.is_some();
+    for line in quirks.also_logged.iter().filter(|_| !is_canary) {
+        kernel.log(&line.replace("PID", &process::id().to_string()));
+    }
+    status.into()
+}
+
+fn fail(status: i32, message: impl std::fmt::Display) -> ! {
+    eprintln!("sandbox-exec: {message}");
+    process::exit(status)
+}
