@@ -1,0 +1,189 @@
+//! From an endpoint to a connection: the only place where the proxy connects to anything.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hyper::header::HeaderValue;
+use tokio::net::TcpStream;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+
+use super::access::Access;
+use super::client::request_tunnel;
+use super::failure::{Cause, Failure, Record, Report};
+use super::upstream::{Hop, Upstream};
+use crate::policy::host::{Endpoint, Host};
+
+/// Lookups block a thread each; more than this many wait their turn.
+pub const MAX_LOOKUPS: usize = 32;
+/// For the lookup, the connection and an upstream proxy's answer together.
+const DIAL_LIMIT: Duration = Duration::from_secs(30);
+/// Behind an upstream proxy, local DNS may never answer for outside names.
+const UPSTREAM_LOOKUP_LIMIT: Duration = Duration::from_secs(1);
+/// The head start that an address gets before the next is tried too (RFC 8305).
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// Looks up a name, blocking. A name that does not exist has no addresses.
+pub type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
+
+/// The system's resolver, except for the names whose meaning RFC 6761 fixes.
+pub fn system_resolver(name: &str) -> io::Result<Vec<IpAddr>> {
+    match name.rsplit('.').next() {
+        Some("localhost") => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        Some("invalid") => Ok(Vec::new()),
+        _ => match (name, 0).to_socket_addrs() {
+            Ok(found) => Ok(found.map(|address| address.ip()).collect()),
+            Err(error) if says_no_such_name(&error) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        },
+    }
+}
+
+/// The standard library keeps only the text of EAI_NONAME and EAI_NODATA.
+fn says_no_such_name(error: &io::Error) -> bool {
+    let text = error.to_string();
+    ["not known", "No address", "does not resolve"]
+        .iter()
+        .any(|words| text.contains(words))
+}
+
+/// What a connection will carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    Http,
+    Opaque,
+}
+
+/// An open connection on behalf of a client.
+pub struct Link {
+    pub stream: TcpStream,
+    pub peer: Peer,
+}
+
+/// Who reads what is written to a [`Link`].
+pub enum Peer {
+    Endpoint,
+    /// An upstream proxy, with the credentials that each request needs. Only for plain HTTP.
+    Proxy(Option<HeaderValue>),
+}
+
+pub struct Dialer {
+    upstream: Upstream,
+    resolver: Resolver,
+    record: Mutex<Record>,
+}
+
+impl Dialer {
+    pub fn new(upstream: Upstream, resolver: Resolver) -> Dialer {
+        Dialer {
+            upstream,
+            resolver,
+            record: Mutex::default(),
+        }
+    }
+
+    /// Connects to `endpoint` if `access` permits it. A failure is recorded.
+    pub async fn dial(
+        &self,
+        access: &Access,
+        endpoint: &Endpoint,
+        traffic: Traffic,
+    ) -> Result<Link, Failure> {
+        let silent = || format!("no answer within {} s", DIAL_LIMIT.as_secs());
+        timeout(DIAL_LIMIT, self.connect(access, endpoint, traffic))
+            .await
+            .unwrap_or_else(|_| Err(Cause::Unreachable(silent())))
+            .map_err(|cause| self.fail(endpoint, cause))
+    }
+
+    /// Records a failure, and hands it back for the client.
+    pub fn fail(&self, endpoint: &Endpoint, cause: Cause) -> Failure {
+        let endpoint = endpoint.clone();
+        let failure = Failure { endpoint, cause };
+        self.record.lock().unwrap().add(&failure);
+        failure
+    }
+
+    pub fn report(&self) -> Report {
+        self.record.lock().unwrap().report()
+    }
+
+    async fn connect(
+        &self,
+        access: &Access,
+        endpoint: &Endpoint,
+        traffic: Traffic,
+    ) -> Result<Link, Cause> {
+        access.admit(endpoint)?;
+        let lookup = self.lookup(&endpoint.host);
+        let Some(hop) = self.upstream.hop(&endpoint.host, traffic) else {
+            let found = lookup.await.map_err(unreachable)?;
+            // The very addresses that were checked are used: a second lookup could differ.
+            let usable = access.screen(&found, endpoint.port)?;
+            let stream = race(usable, endpoint.port).await.map_err(unreachable)?;
+            let peer = Peer::Endpoint;
+            return Ok(Link { stream, peer });
+        };
+        // The upstream proxy is given the name, so this check is as good as the local answer.
+        if let Ok(Ok(found)) = timeout(UPSTREAM_LOOKUP_LIMIT, lookup).await
+            && !found.is_empty()
+        {
+            access.screen(&found, endpoint.port)?;
+        }
+        let link = self.connect_through(&hop, endpoint, traffic).await;
+        link.map_err(|error| unreachable(format_args!("upstream proxy {}: {error}", hop.at)))
+    }
+
+    async fn connect_through(
+        &self,
+        hop: &Hop,
+        endpoint: &Endpoint,
+        traffic: Traffic,
+    ) -> io::Result<Link> {
+        let mut stream = race(self.lookup(&hop.at.host).await?, hop.at.port).await?;
+        let peer = match traffic {
+            Traffic::Http => Peer::Proxy(hop.credentials.clone()),
+            Traffic::Opaque => {
+                request_tunnel(&mut stream, endpoint, hop.credentials.as_ref()).await?;
+                Peer::Endpoint
+            }
+        };
+        Ok(Link { stream, peer })
+    }
+
+    async fn lookup(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+        match host {
+            Host::Address(address) => Ok(vec![*address]),
+            Host::Name(name) => {
+                let (resolver, name) = (self.resolver.clone(), name.clone());
+                spawn_blocking(move || resolver(&name)).await?
+            }
+        }
+    }
+}
+
+pub fn unreachable(error: impl ToString) -> Cause {
+    Cause::Unreachable(error.to_string())
+}
+
+/// The first of `addresses` to accept, so that one that swallows packets costs little time.
+async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    let mut waiting = addresses.into_iter();
+    let mut attempts = JoinSet::new();
+    let mut error = io::Error::other("the name has no address");
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts.spawn(TcpStream::connect((address, port)));
+        }
+        tokio::select! {
+            finished = attempts.join_next() => match finished.transpose()? {
+                Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
+                Some(Err(failed)) => error = failed,
+                None => return Err(error),
+            },
+            () = sleep(HEAD_START), if waiting.len() > 0 => {}
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The proxy's side of HTTP: reading a client's requests, and answering those that fail.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode, Uri};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+
+use super::dial::{Traffic, unreachable};
+use super::failure::Failure;
+use super::origin::Origin;
+use super::relay::relay;
+use super::server::Server;
+use crate::policy::host::Endpoint;
+
+/// How long a client may take to send the head of a request, or stay idle between two.
+pub const HEAD_LIMIT: Duration = Duration::from_secs(10);
+pub const MAX_HEAD: usize = 32 << 10;
+
+type Answer = Response<Either<Incoming, Full<Bytes>>>;
+
+/// One client's connection.
+struct Conversation {
+    server: Arc<Server>,
+    /// The connection that served the last plain request.
+    origin: Mutex<Option<Origin>>,
+    /// Set once a CONNECT is granted.
+    tunnel: Mutex<Option<(OnUpgrade, TcpStream)>>,
+}
+
+/// Serves one client until it leaves or its tunnel closes.
+pub async fn serve(server: Arc<Server>, client: TcpStream) {
+    let conversation = Conversation {
+        server,
+        origin: Mutex::default(),
+        tunnel: Mutex::default(),
+    };
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_LIMIT)
+        .max_header_size(MAX_HEAD)
+        .max_buf_size(MAX_HEAD)
+        .half_close(true)
+        .preserve_header_case(true)
+        .auto_date_header(false)
+        .serve_connection(
+            TokioIo::new(client),
+            service_fn(|request| conversation.answer(request)),
+        );
+    // Boxed, so that a tunnel does not carry the parser's state around. hyper has already
+    // answered a malformed request, and nobody else needs to hear of it.
+    let _ = Box::pin(connection.with_upgrades()).await;
+    conversation.run_tunnel().await;
+}
+
+impl Conversation {
+    async fn answer(&self, request: Request<Incoming>) -> hyper::Result<Answer> {
+        let is_tunnel = request.method() == Method::CONNECT;
+        let endpoint = match request.uri().authority() {
+            Some(authority) if is_tunnel => (authority.as_str().parse())
+                .map_err(|error| format!("cannot connect to {authority}: {error}")),
+            _ => url_endpoint(request.uri()),
+        };
+        match endpoint {
+            Err(problem) => Ok(complaint(StatusCode::BAD_REQUEST, &problem)),
+            Ok(endpoint) if is_tunnel => Ok(self.grant_tunnel(&endpoint, request).await),
+            Ok(endpoint) => self.pass_on(&endpoint, request).await,
+        }
+    }
+
+    async fn grant_tunnel(&self, endpoint: &Endpoint, request: Request<Incoming>) -> Answer {
+        let Server { access, dialer, .. } = &*self.server;
+        match dialer.dial(access, endpoint, Traffic::Opaque).await {
+            Ok(link) => {
+                *self.tunnel.lock().await = Some((hyper::upgrade::on(request), link.stream));
+                Response::new(Either::Right(Full::default()))
+            }
+            Err(failure) => failed(&failure),
+        }
+    }
+
+    async fn run_tunnel(self) {
+        drop(self.origin);
+        if let Some((upgrade, remote)) = self.tunnel.into_inner()
+            && let Ok(upgraded) = upgrade.await
+            && let Ok(parts) = upgraded.downcast::<TokioIo<TcpStream>>()
+        {
+            // Copied, which lets go of the parser's whole buffer.
+            let early = parts.read_buf.to_vec();
+            drop(parts.read_buf);
+            let (lanes, sending) = (&self.server.lanes, self.server.sending());
+            relay(parts.io.into_inner(), &early, remote, lanes, sending).await;
+        }
+    }
+
+    async fn pass_on(&self, to: &Endpoint, request: Request<Incoming>) -> hyper::Result<Answer> {
+        let mut kept = self.origin.lock().await;
+        if let Some(origin) = kept.as_mut()
+            && origin.can_serve(to).await
+        {
+            // If the server has just closed this connection, the error closes the client's too,
+            // and the client decides whether to retry as it would without a proxy.
+            return Ok(origin.send(request).await?.map(Either::Left));
+        }
+        let origin = match Origin::open(&self.server, to).await {
+            Ok(origin) => kept.insert(origin),
+            Err(failure) => return Ok(failed(&failure)),
+        };
+        Ok(match origin.send(request).await {
+            Ok(response) => response.map(Either::Left),
+            Err(error) if error.is_user() => complaint(
+                StatusCode::BAD_REQUEST,
+                "the body of the request stalled or broke off",
+            ),
+            Err(error) => failed(&self.server.dialer.fail(to, unreachable(error))),
+        })
+    }
+}
+
+/// Where an `http://` URL leads.
+pub fn url_endpoint(url: &Uri) -> Result<Endpoint, String> {
+    let (Some("http"), Some(host)) = (url.scheme_str(), host_and_port(url)) else {
+        return Err("this is a proxy: ask it for an http:// URL, or use CONNECT".to_owned());
+    };
+    let endpoint = match Some(host) == url.host() {
+        true => format!("{host}:80").parse(),
+        false => host.parse(),
+    };
+    endpoint.map_err(|error| format!("cannot connect to {host}: {error}"))
+}
+
+/// A URL's authority without its user name.
+pub fn host_and_port(url: &Uri) -> Option<&str> {
+    url.authority()?.as_str().rsplit('@').next()
+}
+
+fn failed(failure: &Failure) -> Answer {
+    let status = match failure.refused() {
+        Some(_) => StatusCode::FORBIDDEN,
+        None => StatusCode::BAD_GATEWAY,
+    };
+    complaint(status, &failure.to_string())
+}
+
+/// Says `message` in the status line too: of a failed CONNECT, clients show at most that.
+fn complaint(status: StatusCode, message: &str) -> Answer {
+    let message = format!("sbgen: {}", crate::text::printable(message));
+    let mut response = Response::new(Either::Right(format!("{message}\n").into()));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    if let Ok(reason) = ReasonPhrase::try_from(message) {
+        response.extensions_mut().insert(reason);
+    }
+    response
+}

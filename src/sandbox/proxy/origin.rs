@@ -1,0 +1,142 @@
+//! Passing plain HTTP requests on to a server.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Request, Response, Uri, Version};
+use hyper_util::rt::TokioIo;
+use tokio::time::{Sleep, sleep};
+
+use super::dial::{Peer, Traffic, unreachable};
+use super::failure::Failure;
+use super::http::{MAX_HEAD, host_and_port};
+use super::server::Server;
+use crate::policy::host::Endpoint;
+
+/// How long a client may pause in the middle of a request's body.
+pub const BODY_PAUSE_LIMIT: Duration = Duration::from_secs(60);
+
+/// Headers about one connection, which end at a proxy. hyper redoes `Transfer-Encoding` itself.
+const HOP_BY_HOP: [&str; 6] = [
+    "connection",
+    "keep-alive",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "upgrade",
+];
+
+/// A connection that carries one client's requests to one endpoint.
+pub struct Origin {
+    endpoint: Endpoint,
+    peer: Peer,
+    sender: SendRequest<Upload>,
+}
+
+impl Origin {
+    pub async fn open(server: &Server, endpoint: &Endpoint) -> Result<Origin, Failure> {
+        let Server { access, dialer, .. } = server;
+        let link = dialer.dial(access, endpoint, Traffic::Http).await?;
+        let lane = server.lanes.take();
+        let (sender, connection) = Builder::new()
+            .preserve_header_case(true)
+            .max_buf_size(lane.size().max(MAX_HEAD))
+            .handshake(TokioIo::new(link.stream))
+            .await
+            .map_err(|error| dialer.fail(endpoint, unreachable(error)))?;
+        tokio::spawn(async move {
+            // An error also reaches whoever waits for the response or reads its body.
+            let _ = connection.await;
+            drop(lane);
+        });
+        Ok(Origin {
+            endpoint: endpoint.clone(),
+            peer: link.peer,
+            sender,
+        })
+    }
+
+    pub async fn can_serve(&mut self, endpoint: &Endpoint) -> bool {
+        self.endpoint == *endpoint && self.sender.ready().await.is_ok()
+    }
+
+    pub async fn send(&mut self, request: Request<Incoming>) -> hyper::Result<Response<Incoming>> {
+        let (mut head, body) = request.into_parts();
+        head.version = Version::HTTP_11;
+        strip_hop_by_hop(&mut head.headers);
+        // A server shared by many sites must see the host that was checked, and no other.
+        if let Some(Ok(host)) = host_and_port(&head.uri).map(HeaderValue::from_str) {
+            head.headers.insert(header::HOST, host);
+        }
+        match &self.peer {
+            Peer::Endpoint => head.uri = origin_form(&head.uri),
+            Peer::Proxy(None) => {}
+            Peer::Proxy(Some(credentials)) => {
+                (head.headers).insert(header::PROXY_AUTHORIZATION, credentials.clone());
+            }
+        }
+        let request = Request::from_parts(head, Upload { body, pause: None });
+        let mut response = self.sender.send_request(request).await?;
+        *response.version_mut() = Version::HTTP_11;
+        strip_hop_by_hop(response.headers_mut());
+        Ok(response)
+    }
+}
+
+fn origin_form(url: &Uri) -> Uri {
+    url.path_and_query()
+        .cloned()
+        .map_or_else(Uri::default, Uri::from)
+}
+
+fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    let named: Vec<HeaderName> = (headers.get_all(header::CONNECTION).iter())
+        .flat_map(|value| value.to_str().unwrap_or_default().split(','))
+        .filter_map(|name| name.trim().parse().ok())
+        .collect();
+    // With both, the next server might see a different end of the body than this one did.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    for name in named.iter().map(HeaderName::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+/// A request's body, which fails if the client stalls.
+struct Upload {
+    body: Incoming,
+    pause: Option<Pin<Box<Sleep>>>,
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = Box<dyn Error + Send + Sync>;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
+            self.pause = None;
+            return Poll::Ready(frame).map_err(Into::into);
+        }
+        let pause = (self.pause).get_or_insert_with(|| Box::pin(sleep(BODY_PAUSE_LIMIT)));
+        ready!(pause.as_mut().poll(context));
+        Poll::Ready(Some(Err("the client stalled".into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
