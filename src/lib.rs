@@ -19,6 +19,10 @@ mod sbpl;
 mod text;
 
 pub use os::Os;
+pub use sbpl::{
+    Action, Decision, Loader, Operation, ParseError, PathMatching, Process, Profile, ProfileError,
+    Protocol, Rule, Target, Verdict, VnodeType,
+};
 
 /// Private items that this package's own tests and fuzz targets drive. Not an API.
 #[cfg(feature = "internals")]
@@ -26,6 +30,12 @@ pub use os::Os;
 pub mod internals {
     pub mod denial {
         pub use crate::denial::*;
+    }
+    pub mod policy {
+        pub use crate::policy::*;
+    }
+    pub mod render {
+        pub use crate::render::*;
     }
     pub mod sandbox {
         pub use crate::sandbox::*;

@@ -11,6 +11,7 @@ mod learn;
 mod lint;
 mod measure;
 mod output;
+mod policy_flags;
 mod profile_flags;
 mod render;
 mod run;
@@ -53,7 +54,11 @@ enum Verb {
 
 /// Runs the command line and returns its exit status.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().verb {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage(&error),
+    };
+    let result = match cli.verb {
         Verb::Render(args) => args.run(),
         Verb::Templates(args) => args.run(),
         Verb::Measure(args) => args.run(),
@@ -72,5 +77,18 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));
         ExitCode::from(USAGE_ERROR)
+    })
+}
+
+/// Prints help, the version or a usage error.
+fn usage(error: &clap::Error) -> ExitCode {
+    // With the stream gone there is nowhere left to complain.
+    let _ = error.print();
+    // Under `run`, 2 could be the command's own status.
+    let is_run = std::env::args_os().nth(1).is_some_and(|verb| verb == "run");
+    ExitCode::from(match error.use_stderr() {
+        false => 0,
+        true if is_run => run::FAILED,
+        true => USAGE_ERROR,
     })
 }

@@ -1,14 +1,51 @@
 //! `sbgen render`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::output;
+use super::policy_flags::{PolicyFlags, os_parser};
+use crate::os::Os;
+use crate::render::{Options, render};
+
+/// Print a commented, deny-default profile
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  sbgen render --template claude-code -o claude.sb")]
+pub struct Args {
+    /// Write the profile to a file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The system that will load the profile
+    #[arg(long, default_value = "macos", value_parser = os_parser())]
+    os: Os,
+    /// Reach listed hosts only through a proxy of your own on this loopback port
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    proxy_port: Option<u16>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen render` is not built yet")
+        let resolved = self.policy.resolve(self.os)?;
+        let network = &resolved.network;
+        if self.proxy_port.is_none()
+            && !(network.deny_domains.is_empty() && network.forward.is_empty())
+        {
+            output::warning(
+                "denied domains and forwards need the proxy of `sbgen run`, and are not in this profile",
+            );
+        }
+        let profile = render(
+            &resolved,
+            Options {
+                tag: None,
+                proxy_port: self.proxy_port,
+            },
+        )?;
+        output::print_or_save(&profile, self.output.as_deref())?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,14 +1,148 @@
 //! `sbgen run`
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
+use super::output;
+use super::policy_flags::PolicyFlags;
+use crate::denial;
+use crate::os::Os;
+use crate::sandbox::session::{Job, Run, Session, SessionError};
+use crate::sandbox::{self, Backend, Enforcement, Evidence, Exit, LaunchError};
+use crate::text::Table;
+
+/// sbgen itself failed. As with env(1), the three highest ordinary statuses are the launcher's.
+pub const FAILED: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// How many refused hosts or changed paths are named before the rest are counted.
+const SHOWN: usize = 10;
+
+/// Run a command in the sandbox
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(
+    after_help = "Exit status: the command's; 125 if sbgen failed, 126 if the command cannot run, 127 if it was not found.\n\n\
+    Example:\n  sbgen run --template claude-code -- claude"
+)]
+pub struct Args {
+    /// Print a summary of what was denied, even if the command succeeds
+    #[arg(long)]
+    log_denials: bool,
+    /// Refuse to run where this host would enforce the policy more weakly than usual
+    #[arg(long)]
+    strict: bool,
+    /// Say how each rule is enforced and which variables were dropped
+    #[arg(long)]
+    verbose: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen run` is not built yet")
+        Ok(ExitCode::from(match self.launch() {
+            Ok(Exit::Code(code)) => code,
+            Ok(Exit::Signal(signal)) => die_of(signal),
+            Ok(Exit::TimedOut) => FAILED,
+            Err(error) => {
+                output::error(format_args!("{error:#}"));
+                match error.downcast_ref() {
+                    Some(SessionError::Launch(LaunchError::NotFound { .. })) => NOT_FOUND,
+                    Some(SessionError::Launch(LaunchError::CannotExecute { .. })) => CANNOT_RUN,
+                    _ => FAILED,
+                }
+            }
+        }))
     }
+
+    fn launch(&self) -> Result<Exit> {
+        let backend = sandbox::host_backend();
+        let job = Job {
+            cwd: std::env::current_dir().ok(),
+            observe: self.log_denials,
+            strict: self.strict,
+            ..Job::new(&self.command)
+        };
+        let session = Session::prepare(self.policy.resolve(Os::HOST)?, job)?;
+        session.warnings.iter().for_each(output::warning);
+        if self.verbose {
+            describe(&session, backend.as_ref())?;
+        }
+        let run = session
+            .launch(backend.as_ref())
+            .map_err(SessionError::from)?;
+        self.report(&run);
+        Ok(run.outcome.exit)
+    }
+
+    fn report(&self, run: &Run) {
+        run.outcome.warnings.iter().for_each(output::warning);
+        warn_of_some(&run.changes);
+        // curl and git hide the body of a refusal, which is where the way out is named.
+        if self.log_denials || run.outcome.exit != Exit::Code(0) {
+            warn_of_some(&run.failures);
+        }
+        if self.log_denials {
+            summarise(&run.outcome.evidence);
+        }
+    }
+}
+
+fn describe(session: &Session, backend: &dyn Backend) -> Result<()> {
+    let mut table = Table::new(["enforced", "rule", "note"]);
+    for rule in backend.coverage(session.profile())? {
+        let how = match rule.enforcement {
+            Enforcement::Kernel => "kernel",
+            Enforcement::Supervised => "supervised",
+            Enforcement::NotEnforced => "not enforced",
+        };
+        table.row([how, &rule.rule, rule.note.as_deref().unwrap_or_default()]);
+    }
+    output::note(format_args!(
+        "the {} back end:\n{}",
+        backend.name(),
+        table.to_text(Some(120))
+    ));
+    if !session.dropped_env.is_empty() {
+        output::note(format_args!(
+            "dropped from the environment (--env NAME passes one): {}",
+            session.dropped_env.join(", ")
+        ));
+    }
+    Ok(())
+}
+
+fn summarise(evidence: &Evidence) {
+    if !evidence.denials.is_empty() {
+        let table = denial::table(&denial::group(&evidence.denials));
+        output::note(format_args!("denials:\n{}", table.to_text(None).trim_end()));
+    }
+    match &evidence.gap {
+        Some(gap) => output::warning(format_args!("denials are missing: {gap}")),
+        None if evidence.denials.is_empty() => output::note("no denials were recorded"),
+        None => {}
+    }
+}
+
+fn warn_of_some(items: &[impl std::fmt::Display]) {
+    items.iter().take(SHOWN).for_each(output::warning);
+    if items.len() > SHOWN {
+        output::warning(format_args!("and {} more like these", items.len() - SHOWN));
+    }
+}
+
+/// Ends as the command did, so that a calling shell sees the signal and stops its loop.
+fn die_of(signal: i32) -> u8 {
+    use nix::sys::resource::{Resource, setrlimit};
+
+    // The command has left its core dump already, if it was to leave one.
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    128u8.wrapping_add(signal as u8)
 }

@@ -1,3 +1,75 @@
-//! Policies.
+//! Policies: templates, policy files and flags, composed and resolved for a target.
 
+pub mod builtin;
+mod document;
+mod error;
+pub mod git;
 pub mod host;
+mod install;
+mod network;
+mod path;
+mod protect;
+mod region;
+mod resolve;
+mod resolved;
+pub mod sensitive;
+mod system;
+mod target;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use document::{
+    Ancestors, Document, Entry, EnvSection, Evidence, FirstCopy, NetworkMode, NetworkSection,
+};
+pub use error::PolicyError;
+pub use network::{Network, Port};
+pub use path::AbsPath;
+pub use region::{Reach, Region, Scope};
+pub use resolved::{Access, Deny, EnvValue, Exception, Grant, Origin, Resolved};
+pub use system::{Condition, Filter, SystemRule};
+pub use target::{Environment, Route, Target, absolute};
+
+use crate::text::{Source, read_file};
+
+/// Templates, policy files and single settings, not yet tied to a machine.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub files: Vec<PolicyFile>,
+    /// What flags say. It applies last, and its `extends` names the templates.
+    pub flags: Document,
+    /// `--env NAME=VALUE`, whose values are never expanded.
+    pub exact_env: BTreeMap<String, String>,
+}
+
+/// A user's policy and where it is stored.
+#[derive(Clone, Debug)]
+pub struct PolicyFile {
+    /// Absolute. The file is protected from the sandbox that it describes.
+    pub path: String,
+    pub document: Document,
+}
+
+impl Policy {
+    pub fn from_templates(names: impl IntoIterator<Item = impl Into<String>>) -> Policy {
+        let mut policy = Policy::default();
+        policy
+            .flags
+            .extends
+            .extend(names.into_iter().map(Into::into));
+        policy
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> Result<(), PolicyError> {
+        let source = Source {
+            name: &path.display().to_string(),
+            text: &read_file(path)?,
+        };
+        self.files.push(PolicyFile {
+            path: absolute(path)?,
+            document: Document::parse(source)?,
+        });
+        Ok(())
+    }
+}

@@ -1,6 +1,5 @@
 //! What every back end is given, and what it reports.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::net::TcpListener;
@@ -8,9 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::denial::Denial;
-
-/// Environment variables, sorted by name.
-pub type Environment = BTreeMap<OsString, OsString>;
+pub use crate::policy::Environment;
 
 /// A kernel mechanism that enforces SBPL text. Runs may overlap, from several threads.
 pub trait Backend: Sync {

@@ -5,5 +5,11 @@ pub mod linux;
 pub mod process;
 pub mod proxy;
 pub mod seatbelt;
+pub mod session;
 
 pub use backend::*;
+
+/// The back end of the system that this program runs on.
+pub fn host_backend() -> Box<dyn Backend> {
+    Box::new(seatbelt::Seatbelt::system())
+}

@@ -3,12 +3,14 @@
 mod file;
 mod source;
 mod table;
+mod toml;
 
 use std::borrow::Cow;
 
 pub use file::{FileError, read_file, write_file};
 pub use source::Source;
 pub use table::{Table, markdown};
+pub use toml::{TomlError, TomlFormat};
 
 /// `text` on one line, with whatever could steer a terminal spelled out as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -28,7 +30,7 @@ pub fn printable_json(json: &str) -> String {
 }
 
 /// Control characters, line separators and the marks that reorder text.
-fn steers_terminal(c: char) -> bool {
+pub fn steers_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -61,6 +63,21 @@ pub fn shell_word(word: &str) -> Cow<'_, str> {
     shlex::try_quote(word).unwrap_or(word.into())
 }
 
+/// Whether `text` is `pattern`, in which `*` stands for any text.
+pub fn wildcard_match(pattern: &str, text: &str) -> bool {
+    let Some((head, pattern)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    let (middle, tail) = pattern.rsplit_once('*').unwrap_or(("", pattern));
+    let between = text.strip_prefix(head).and_then(|t| t.strip_suffix(tail));
+    between.is_some_and(|between| {
+        let mut parts = middle.split('*');
+        parts
+            .try_fold(between, |rest, part| Some(rest.split_once(part)?.1))
+            .is_some()
+    })
+}
+
 /// The candidate that `typed` is most likely a misspelling of.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
@@ -80,6 +97,14 @@ mod tests {
     fn control_characters_are_spelled_out() {
         assert_eq!(printable("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
         assert_eq!(printable_lines("a\n\tb\r"), "a\n\tb\\r");
+    }
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        assert!(wildcard_match("/proc/*/task/*/stat", "/proc/1/task/2/stat"));
+        assert!(!wildcard_match("/proc/*/task/*/stat", "/proc/1/stat"));
+        assert!(!wildcard_match("/a*a", "/a"));
+        assert!(!wildcard_match("/dev/tty", "/dev/ttys001"));
     }
 
     #[test]

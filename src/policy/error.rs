@@ -1,0 +1,46 @@
+//! Why a policy could not be loaded or resolved.
+
+use crate::text::{FileError, TomlError, nearest};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Toml(#[from] TomlError),
+    #[error("{file}: {problem}")]
+    Invalid { file: String, problem: String },
+    #[error("unknown {kind} {name:?}; {hint}")]
+    Unknown {
+        kind: &'static str,
+        name: String,
+        hint: String,
+    },
+    #[error("cannot use the path {path:?}: {problem}")]
+    BadPath { path: String, problem: String },
+    #[error(
+        "an open network has no proxy, so it cannot filter or forward by host name; \
+         drop either the open mode or the domains, denied domains and forwards"
+    )]
+    OpenNetworkWithDomains,
+}
+
+impl PolicyError {
+    pub(super) fn unknown<'a>(
+        kind: &'static str,
+        name: &str,
+        known: impl Iterator<Item = &'a str>,
+    ) -> PolicyError {
+        let known: Vec<&str> = known.collect();
+        let choices = format!("choose from {}", known.join(", "));
+        let hint = match nearest(name, known) {
+            Some(meant) => format!("did you mean {meant:?}? Or {choices}"),
+            None => choices,
+        };
+        PolicyError::Unknown {
+            kind,
+            name: name.to_owned(),
+            hint,
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Finding repositories and their git directories. This runs outside the sandbox on files that
+//! the sandbox may have written, so it never starts git, which would obey their configuration.
+
+mod config;
+mod index;
+
+use std::fs;
+use std::path::Path;
+
+pub use config::Config;
+
+use super::AbsPath;
+use crate::text::read_file;
+
+/// How many levels below a writable directory repositories are looked for.
+const SEARCH_DEPTH: usize = 3;
+
+/// A checkout, or a bare repository. Paths are the host's own, with symlinks resolved.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Repository {
+    /// The top of the checkout; none if the repository is bare.
+    pub top: Option<AbsPath>,
+    /// Holds `HEAD` and the index.
+    pub git_dir: AbsPath,
+    /// Holds objects, refs, hooks and configuration. It differs only in a linked worktree.
+    pub common_dir: AbsPath,
+    /// False if `.git` leads to a git directory that does not name this checkout as its own.
+    pub verified: bool,
+}
+
+impl Repository {
+    /// A plain clone at `top`, whether or not it is there.
+    pub fn plain(top: &AbsPath) -> Repository {
+        let git_dir = top.join(".git");
+        Repository {
+            top: Some(top.clone()),
+            common_dir: git_dir.clone(),
+            git_dir,
+            verified: true,
+        }
+    }
+
+    /// The repository whose top, or whose bare git directory, is `directory`.
+    pub fn at(directory: &AbsPath) -> Option<Repository> {
+        let dot_git = directory.join(".git");
+        let Ok(found) = fs::symlink_metadata(&dot_git) else {
+            let bare = || Repository {
+                top: None,
+                git_dir: directory.clone(),
+                common_dir: directory.clone(),
+                verified: true,
+            };
+            return is_git_dir(directory).then(bare);
+        };
+        if found.is_dir() {
+            return Some(Repository::plain(directory));
+        }
+        let git_dir = if dot_git.as_path().is_dir() {
+            real(dot_git.as_path())?
+        } else {
+            follow(&dot_git, "gitdir:")?
+        };
+        let common_dir = owner_of_worktree(&git_dir, &dot_git);
+        let verified = common_dir.is_some() || is_submodule_of(&git_dir, directory);
+        Some(Repository {
+            top: Some(directory.clone()),
+            common_dir: common_dir.unwrap_or(git_dir.clone()),
+            git_dir,
+            verified,
+        })
+    }
+
+    /// Its own git directories and those of its submodules.
+    pub fn git_dirs(&self) -> Vec<AbsPath> {
+        let mut found = vec![self.common_dir.clone(), self.git_dir.clone()];
+        found.dedup();
+        let mut pending: Vec<_> = found.iter().map(|own| own.join("modules")).collect();
+        while let Some(directory) = pending.pop() {
+            for child in subdirectories(&directory) {
+                if is_git_dir(&child) {
+                    pending.push(child.join("modules"));
+                    found.push(child);
+                } else {
+                    pending.push(child);
+                }
+            }
+        }
+        found
+    }
+
+    /// Those of `paths`, relative to the top, that are or hold a tracked file.
+    pub fn tracked<'a>(&self, paths: Vec<&'a str>) -> Vec<&'a str> {
+        if paths.is_empty() {
+            return paths;
+        }
+        let config = Config::read(&self.common_dir.join("config"));
+        let hash_length = if config
+            .values("extensions", "objectformat")
+            .any(|name| name == "sha256")
+        {
+            32
+        } else {
+            20
+        };
+        let index = self.git_dir.join("index");
+        let bytes = index
+            .as_path()
+            .is_file()
+            .then(|| fs::read(&index).ok())
+            .flatten();
+        index::tracked(&bytes.unwrap_or_default(), hash_length, paths)
+    }
+}
+
+/// The tops of the plain clones a few levels below `directory`.
+pub fn nested_clones(directory: &AbsPath) -> Vec<AbsPath> {
+    let mut clones = Vec::new();
+    let mut level = vec![directory.clone()];
+    for _ in 0..SEARCH_DEPTH {
+        let searched = level
+            .iter()
+            .filter(|directory| !directory.join("CACHEDIR.TAG").as_path().exists());
+        let children = searched
+            .flat_map(subdirectories)
+            .filter(|child| !matches!(child.name(), ".git" | "node_modules"));
+        level = children
+            .filter(|child| match fs::symlink_metadata(child.join(".git")) {
+                Ok(found) if found.is_dir() => {
+                    clones.push(child.clone());
+                    true
+                }
+                // A worktree or submodule, of which there may be hundreds: patterns cover them.
+                found => found.is_err(),
+            })
+            .collect();
+    }
+    clones
+}
+
+/// The host's own name for an existing path.
+pub fn real(path: &Path) -> Option<AbsPath> {
+    Some(AbsPath::from_text(path.canonicalize().ok()?.to_str()?))
+}
+
+/// The common directory, if `git_dir` is the administrative directory of the worktree at `dot_git`.
+/// The pointer back lies in the repository, where a stranger's checkout cannot have put it.
+fn owner_of_worktree(git_dir: &AbsPath, dot_git: &AbsPath) -> Option<AbsPath> {
+    let worktrees = git_dir
+        .parent()
+        .filter(|parent| parent.name() == "worktrees")?;
+    let common_dir = worktrees.parent().filter(is_git_dir)?;
+    let agree = follow(&git_dir.join("gitdir"), "")? == *dot_git
+        && follow(&git_dir.join("commondir"), "")? == common_dir;
+    agree.then_some(common_dir)
+}
+
+fn is_submodule_of(git_dir: &AbsPath, top: &AbsPath) -> bool {
+    let config = Config::read(&git_dir.join("config"));
+    let worktree = config.values("core", "worktree").last();
+    is_git_dir(git_dir)
+        && worktree
+            .and_then(|path| real(&git_dir.as_path().join(path)))
+            .as_ref()
+            == Some(top)
+}
+
+fn is_git_dir(directory: &AbsPath) -> bool {
+    ["HEAD", "objects", "refs"]
+        .iter()
+        .all(|name| directory.join(name).as_path().exists())
+}
+
+/// The path that a one-line file names after `label`.
+fn follow(file: &AbsPath, label: &str) -> Option<AbsPath> {
+    let text = read_regular(file)?;
+    real(
+        &file
+            .parent()?
+            .as_path()
+            .join(text.strip_prefix(label)?.trim()),
+    )
+}
+
+/// Opening a planted FIFO would wait forever.
+fn read_regular(file: &AbsPath) -> Option<String> {
+    file.as_path()
+        .is_file()
+        .then(|| read_file(file.as_path()).ok())?
+}
+
+/// Sorted, and without symlinks.
+fn subdirectories(directory: &AbsPath) -> Vec<AbsPath> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let mut found: Vec<_> = directories
+        .filter_map(|entry| Some(directory.join(entry.file_name().to_str()?)))
+        .collect();
+    found.sort();
+    found
+}

@@ -1,0 +1,181 @@
+//! Finding where a program is installed, so that it can be read and nothing around it.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
+
+use super::{AbsPath, Access, Grant, Origin, Reach, Region, Resolved, Route, Scope, Target};
+
+/// Interpreters of interpreters: the kernel itself stops at four.
+const MAX_INTERPRETERS: usize = 4;
+
+/// Directories that many programs and much data share. None is ever one program's root.
+const SHARED_PREFIXES: [&str; 6] = ["/usr", "/usr/local", "/opt", "/tmp", "/private/tmp", "/var"];
+
+impl Resolved {
+    /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.
+    /// For another OS than the host's there is nothing to look at.
+    pub fn grant_installs<'a>(&mut self, programs: impl IntoIterator<Item = &'a str>) {
+        if !self.target.is_host() {
+            return;
+        }
+        let mut finder = Finder {
+            home: self.target.route(self.target.home.as_str()).path,
+            readable: self.reach(Access::Read),
+            writable: self.reach(Access::Write),
+            target: &self.target,
+            grants: Vec::new(),
+        };
+        for program in programs {
+            finder.follow(program, program.rsplit('/').next().unwrap_or(program), 0);
+        }
+        self.grants.extend(finder.grants);
+    }
+
+    /// libc's search for a command ends at the first directory that answers EPERM.
+    pub(super) fn grant_search_path(&mut self) {
+        let readable = self.reach(Access::Read);
+        let mut seen = BTreeSet::new();
+        for directory in self.target.search_path() {
+            let Route { path, links } = self.target.route(directory);
+            if path.as_path().is_dir()
+                && (!readable.holds(&path) || !links.is_empty())
+                && seen.insert(directory)
+            {
+                let why =
+                    "the search for a command ends at a directory of PATH that it may not look at";
+                let regions = [
+                    Region::new(path.clone(), Scope::Literal),
+                    Region::glob(path, "*", Scope::Literal),
+                ];
+                let grant = |region| Grant {
+                    links: links.clone(),
+                    ..Grant::new(region, Access::Metadata, Origin::Runtime, why)
+                };
+                self.grants.extend(regions.map(grant));
+            }
+        }
+    }
+}
+
+struct Finder<'a> {
+    target: &'a Target,
+    home: AbsPath,
+    readable: Reach,
+    writable: Reach,
+    grants: Vec<Grant>,
+}
+
+impl Finder<'_> {
+    /// Grants the install of `program`, then that of its interpreter.
+    fn follow(&mut self, program: &str, wanted_by: &str, depth: usize) {
+        let Some(Route { path, links }) = self.find(program) else {
+            return;
+        };
+        // A link or script that the sandbox can write must not choose what the next run may read.
+        if links.iter().any(|link| self.writable.holds(link)) {
+            return;
+        }
+        let origin = Origin::Install(wanted_by.to_owned());
+        let region = Region::subpath(self.root_of(&path));
+        if !self.readable.holds(&path) {
+            self.readable.insert(&region);
+            let grant = Grant::new(
+                region,
+                Access::Read,
+                origin,
+                format!("where {} is installed", path.name()),
+            );
+            self.grants.push(Grant { links, ..grant });
+        } else if !links.iter().all(|link| self.readable.holds(link)) {
+            let grant = Grant::new(
+                Region::new(path.clone(), Scope::Literal),
+                Access::Metadata,
+                origin,
+                "reached through symlinks",
+            );
+            self.grants.push(Grant { links, ..grant });
+        }
+        let trusted = !self.writable.holds(&path);
+        for interpreter in interpreters(&path)
+            .iter()
+            .filter(|_| depth < MAX_INTERPRETERS)
+        {
+            if trusted || !interpreter.contains('/') {
+                self.follow(interpreter, wanted_by, depth + 1);
+            }
+        }
+    }
+
+    fn find(&self, program: &str) -> Option<Route> {
+        let search_path = self.target.search_path().collect::<Vec<_>>().join(":");
+        let found = which::which_in(program, Some(search_path), &self.target.workspace).ok()?;
+        Some(self.target.route(found.to_str()?))
+    }
+
+    /// The directory that holds a program and what it loads, or else the program alone.
+    fn root_of(&self, program: &AbsPath) -> AbsPath {
+        let is_bundle = |path: &AbsPath| {
+            path.name() == "node_modules"
+                || path.name().ends_with(".app")
+                || path.name().ends_with(".framework")
+        };
+        let in_opt = |path: &AbsPath| path.depth() == 2 && path.as_str().starts_with("/opt/");
+        let prefix = || {
+            let directory = program.parent()?;
+            let prefix = directory.parent()?;
+            match directory.name() {
+                "shims" => Some(prefix),
+                // A checkout with a bin folder is someone's project, not an install.
+                "bin" | "sbin" => {
+                    Some(prefix).filter(|prefix| !prefix.join(".git").as_path().exists())
+                }
+                _ => program.ancestors().find(in_opt),
+            }
+        };
+        let root = program.ancestors().filter(is_bundle).last().or_else(prefix);
+        root.filter(|root| !self.is_shared(root))
+            .unwrap_or_else(|| program.clone())
+    }
+
+    fn is_shared(&self, directory: &AbsPath) -> bool {
+        // The target's home may be a scratch one, with the tools still in the real one.
+        let is_home = |path: &AbsPath| {
+            path.contains(&self.home)
+                || path.as_str() == "/root"
+                || ["/Users", "/home"].contains(&path.join("..").as_str())
+        };
+        let in_home = matches!(
+            directory.name(),
+            ".local" | ".config" | "Library" | "Desktop" | "Documents" | "Downloads"
+        );
+        is_home(directory)
+            || (in_home && is_home(&directory.join("..")))
+            || SHARED_PREFIXES.contains(&directory.as_str())
+    }
+}
+
+/// What a script's `#!` line starts: the interpreter, and for `env` the command that it looks up.
+fn interpreters(script: &AbsPath) -> Vec<String> {
+    let mut head = Vec::new();
+    // A file that cannot be read is no script; starting it will say what is wrong.
+    let _ = File::open(script).and_then(|file| file.take(512).read_to_end(&mut head));
+    let Some(line) = head
+        .strip_prefix(b"#!")
+        .and_then(|rest| rest.split(|&byte| byte == b'\n').next())
+    else {
+        return Vec::new();
+    };
+    let line = String::from_utf8_lossy(line);
+    let mut words = line.split_whitespace();
+    let first = words.next();
+    let is_env = first.is_some_and(|program| program.ends_with("/env"));
+    let command = words
+        .find(|word| !word.starts_with('-') && !word.contains('='))
+        .filter(|_| is_env);
+    first
+        .into_iter()
+        .chain(command)
+        .map(str::to_owned)
+        .collect()
+}

@@ -1,0 +1,110 @@
+//! What a sandbox may reach over sockets.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::host::{Forward, HostPattern};
+use super::{NetworkMode, NetworkSection, PolicyError, Route};
+
+/// A loopback TCP port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(try_from = "toml::Value", into = "toml::Value")]
+pub enum Port {
+    Number(u16),
+    Any,
+}
+
+/// The network part of a resolved policy.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    /// Every host and port, directly.
+    pub open: bool,
+    /// Reached through the proxy.
+    pub domains: BTreeSet<HostPattern>,
+    pub deny_domains: BTreeSet<HostPattern>,
+    pub forward: BTreeSet<Forward>,
+    pub listen: BTreeSet<Port>,
+    pub connect: BTreeSet<Port>,
+    /// Unix sockets, or directories of them, to bind and connect to.
+    pub sockets: Vec<Route>,
+}
+
+impl Network {
+    /// Whether a launch starts the proxy.
+    pub fn is_proxied(&self) -> bool {
+        !self.domains.is_empty() || !self.forward.is_empty()
+    }
+
+    /// Adds a section to those before it. Its mode overrides their domains, but never their denies.
+    pub(super) fn merge(&mut self, section: &NetworkSection) {
+        if let Some(mode) = section.mode {
+            self.open = mode == NetworkMode::Open;
+            self.domains.clear();
+        }
+        if section.mode == Some(NetworkMode::None) {
+            self.forward.clear();
+        }
+        self.domains.extend(section.domains.iter().cloned());
+        self.deny_domains
+            .extend(section.deny_domains.iter().cloned());
+        self.forward.extend(section.forward.iter().cloned());
+        self.listen.extend(&section.listen);
+        self.connect.extend(&section.connect);
+    }
+
+    /// An open network has no proxy to filter by name, so a list would be dropped unseen.
+    pub(super) fn check(&self) -> Result<(), PolicyError> {
+        let filters = !self.deny_domains.is_empty() || self.is_proxied();
+        if self.open && filters {
+            Err(PolicyError::OpenNetworkWithDomains)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl FromStr for Port {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Port, String> {
+        match (text, text.parse()) {
+            ("any" | "*", _) => Ok(Port::Any),
+            (_, Ok(number @ 1..)) => Ok(Port::Number(number)),
+            _ => Err(format!(
+                "{text} is not a port; give a number from 1 to 65535, or \"any\""
+            )),
+        }
+    }
+}
+
+/// As SBPL spells it.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Port::Number(number) => number.fmt(f),
+            Port::Any => f.write_str("*"),
+        }
+    }
+}
+
+impl TryFrom<toml::Value> for Port {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Port, String> {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+impl From<Port> for toml::Value {
+    fn from(port: Port) -> toml::Value {
+        match port {
+            Port::Number(number) => i64::from(number).into(),
+            Port::Any => "any".into(),
+        }
+    }
+}

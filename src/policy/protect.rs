@@ -1,0 +1,293 @@
+//! The denies that hold inside any grant: credential stores, and files that run later outside.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::git::{self, Config, Repository};
+use super::sensitive::{self, Group};
+use super::{
+    AbsPath, Access, Deny, Exception, Grant, Origin, PolicyFile, Reach, Region, Resolved, Route,
+    Scope, Target,
+};
+
+/// Finds the writable repositories, grants their git directories, and adds the built-in denies.
+pub fn apply(resolved: &mut Resolved, unprotected: &BTreeSet<&str>, files: &[PolicyFile]) {
+    let projects = find_projects(resolved);
+    hide_credentials(resolved);
+    let mut protector = Protector {
+        writable: resolved.reach(Access::Write),
+        target: &resolved.target,
+        denies: Vec::new(),
+        seen: HashSet::new(),
+    };
+    for group in sensitive::groups()
+        .iter()
+        .filter(|group| !unprotected.contains(group.name.as_str()))
+    {
+        for path in group
+            .home
+            .iter()
+            .filter_map(|path| resolved.target.place(path).ok())
+        {
+            protector.path(group, &path);
+        }
+        for top in &projects {
+            protector.project(group, top);
+        }
+        for repository in &resolved.repositories {
+            protector.repository(group, repository);
+        }
+        for file in files.iter().filter(|_| group.name == "policy") {
+            protector.path(group, &file.path);
+        }
+    }
+    resolved.denies.extend(protector.denies);
+}
+
+/// Fills in `repositories`, and returns the top of the workspace and of each checkout.
+fn find_projects(resolved: &mut Resolved) -> BTreeSet<AbsPath> {
+    let target = resolved.target.clone();
+    let mut projects = BTreeSet::from([target.workspace.clone()]);
+    let given = |grant: &&Grant| grant.access == Access::Write && grant.region.is_tree();
+    let roots = resolved
+        .grants
+        .iter()
+        .filter(given)
+        .filter_map(|grant| match grant.origin {
+            Origin::Workspace => Some(target.workspace.to_string()),
+            Origin::Flag | Origin::PolicyFile(_) => target.place(&grant.written).ok(),
+            _ => None,
+        });
+    for root in roots.collect::<BTreeSet<_>>() {
+        let Some(root) = git::real(root.as_ref()) else {
+            // On the other machine it may well be a repository.
+            let assumed = Repository::plain(&AbsPath::from_text(&root));
+            resolved
+                .repositories
+                .extend((!target.is_host()).then_some(assumed));
+            continue;
+        };
+        let nested = git::nested_clones(&root);
+        for repository in Repository::at(&root)
+            .into_iter()
+            .chain(nested.iter().map(Repository::plain))
+        {
+            grant_git_dir(resolved, &root, &repository);
+            projects.extend(repository.top.clone());
+            resolved.repositories.push(repository);
+        }
+    }
+    projects
+}
+
+/// Git in a linked worktree or a submodule writes outside the checkout.
+fn grant_git_dir(resolved: &mut Resolved, root: &AbsPath, repository: &Repository) {
+    if root.contains(&repository.common_dir) {
+        return;
+    }
+    let Route { path, links } = resolved.target.route(repository.common_dir.as_str());
+    if repository.verified {
+        let grant = Grant::new(
+            Region::subpath(path),
+            Access::Write,
+            Origin::Workspace,
+            format!("the git directory of {root}"),
+        );
+        resolved.grants.push(Grant { links, ..grant });
+    } else if !resolved.reach(Access::Write).holds(&path) {
+        resolved.warnings.push(format!(
+            "{root}/.git points at {path}, which does not point back, so it is not granted; if it is this checkout's git directory, pass it to --write"
+        ));
+    }
+}
+
+/// Denies each credential store as far as no grant names it. Naming goes by the written path,
+/// so that a symlink elsewhere cannot stand in for the name.
+fn hide_credentials(resolved: &mut Resolved) {
+    let Resolved {
+        target,
+        grants,
+        denies,
+        ..
+    } = resolved;
+    let home = target.route(target.home.as_str()).path;
+    // Symlinks above the home directory, as in /tmp, do not make it another place.
+    let by_text = |written: &str| {
+        let path = AbsPath::from_text(&target.place(written).ok()?);
+        Some(
+            target
+                .home
+                .way_to(&path)
+                .map_or_else(|| path.clone(), |way| home.join(way)),
+        )
+    };
+    let chosen = grants.iter_mut().filter(|grant| {
+        grant.origin.is_user() || matches!(grant.origin, Origin::Template(_) | Origin::Workspace)
+    });
+    let mut chosen: Vec<_> = chosen
+        .filter_map(|grant| Some((by_text(&grant.written)?, grant)))
+        .collect();
+    for store in sensitive::credential_stores() {
+        for name in store.paths.iter().filter_map(|path| by_text(path)) {
+            let Route { path, links } = target.route(name.as_str());
+            let mut opened = None;
+            for (written, grant) in chosen
+                .iter_mut()
+                .filter(|(written, _)| name.contains(written) || path.contains(written))
+            {
+                grant.names_credential = true;
+                if grant.region.is_tree() && (*written == name || *written == path) {
+                    opened = opened.max(Some(grant.access));
+                }
+            }
+            if opened != Some(Access::Write) {
+                let deny = Deny::new(Region::subpath(path), Origin::Credential, &store.why);
+                denies.push(Deny {
+                    hides: opened != Some(Access::Read),
+                    links,
+                    ..deny
+                });
+            }
+        }
+    }
+}
+
+struct Protector<'a> {
+    target: &'a Target,
+    writable: Reach,
+    denies: Vec<Deny>,
+    seen: HashSet<Region>,
+}
+
+impl Protector<'_> {
+    fn project(&mut self, group: &'static Group, top: &AbsPath) {
+        for name in &group.project {
+            self.path(group, top.join(name).as_str());
+        }
+        let top = self.target.route(top.as_str()).path;
+        match group.name.as_str() {
+            // In any repository, even a new one; `git init` only writes samples there.
+            "git-hooks" => {
+                let samples = Region::glob(top.clone(), "**/.git/hooks/*.sample", Scope::Literal);
+                self.pattern(
+                    group,
+                    Region::glob(top, "**/.git/hooks/*", Scope::Subpath),
+                    Some(Exception::Region(samples)),
+                );
+            }
+            "git-worktrees" => self.pattern(
+                group,
+                Region::glob(top, "**/.git", Scope::Literal),
+                Some(Exception::Directories),
+            ),
+            _ => {}
+        }
+    }
+
+    fn repository(&mut self, group: &'static Group, repository: &Repository) {
+        if group.name == "git-worktrees" {
+            return self.worktrees(group, &repository.common_dir);
+        }
+        for git_dir in if group.git.is_empty() {
+            Vec::new()
+        } else {
+            repository.git_dirs()
+        } {
+            for name in &group.git {
+                self.path(group, git_dir.join(name).as_str());
+            }
+        }
+        let config = || Config::read(&repository.common_dir.join("config"));
+        let top = repository.top.as_ref().unwrap_or(&repository.git_dir);
+        match group.name.as_str() {
+            "git-hooks" => {
+                for config in [config(), Config::read(&self.target.home.join(".gitconfig"))] {
+                    self.named_by_git(group, top, config.values("core", "hookspath"));
+                }
+            }
+            "git-config" => {
+                self.named_by_git(group, &repository.common_dir, config().includes());
+                let pointer = top.join(".git");
+                if repository.top.is_some() && pointer != repository.git_dir {
+                    let route = self.target.route_to_link(pointer.as_str());
+                    self.deny(
+                        group,
+                        Region::new(route.path, Scope::Literal),
+                        route.links,
+                        None,
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Patterns, so that the profile's size does not depend on how many worktrees there are.
+    fn worktrees(&mut self, group: &'static Group, common_dir: &AbsPath) {
+        let common_dir = self.target.route(common_dir.as_str()).path;
+        let entries = [
+            "worktrees",
+            "worktrees/*",
+            "worktrees/*/modules",
+            "worktrees/*/modules/*",
+        ]
+        .map(|glob| (glob, Scope::Literal));
+        let files = [
+            "worktrees/*/commondir",
+            "worktrees/*/gitdir",
+            "worktrees/*/config.worktree",
+            "worktrees/*/modules/*/config",
+            "worktrees/*/modules/*/hooks",
+        ];
+        for (glob, scope) in entries
+            .into_iter()
+            .chain(files.map(|glob| (glob, Scope::Subpath)))
+        {
+            self.pattern(group, Region::glob(common_dir.clone(), glob, scope), None);
+        }
+    }
+
+    fn named_by_git<'a>(
+        &mut self,
+        group: &'static Group,
+        base: &AbsPath,
+        paths: impl Iterator<Item = &'a str>,
+    ) {
+        for path in paths
+            .filter_map(|path| self.target.expand(path).ok())
+            .map(|path| base.join(&path))
+        {
+            // `hooksPath = /dev/null` and the like switch hooks off, and name nothing to protect.
+            if !path.contains(base) && !path.as_str().starts_with("/dev/") {
+                self.path(group, path.as_str());
+            }
+        }
+    }
+
+    fn path(&mut self, group: &'static Group, path: &str) {
+        let route = self.target.route(path);
+        self.deny(group, Region::subpath(route.path), route.links, None);
+    }
+
+    fn pattern(&mut self, group: &'static Group, region: Region, exception: Option<Exception>) {
+        self.deny(group, region, Vec::new(), exception);
+    }
+
+    /// Only what the sandbox could otherwise change gets a rule.
+    fn deny(
+        &mut self,
+        group: &'static Group,
+        region: Region,
+        links: Vec<AbsPath>,
+        exception: Option<Exception>,
+    ) {
+        let exposed = self.writable.touches(&region.path)
+            || links.iter().any(|link| self.writable.holds(link));
+        if exposed && (self.seen.insert(region.clone()) || !links.is_empty()) {
+            self.denies.push(Deny {
+                links,
+                exception,
+                ..Deny::new(region, Origin::Protected(&group.name), &group.why)
+            });
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The machine that a policy is resolved for, and how paths are spelled there.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::Path;
+
+use super::{AbsPath, PolicyError};
+use crate::os::Os;
+
+/// Environment variables, sorted by name.
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// As many symlinks as Linux follows in one path; macOS stops sooner.
+const MAX_LINKS: usize = 40;
+
+/// The system, home directory and workspace that a profile is for.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub(crate) os: Os,
+    /// As given, symlinks and all.
+    pub(crate) home: AbsPath,
+    /// As given, symlinks and all.
+    pub(crate) workspace: AbsPath,
+    /// Supplies `PATH` and the variables that paths in policies name. Empty for another OS.
+    pub(crate) env: Environment,
+}
+
+/// Where a path leads, and the symlinks that it crosses on the way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub path: AbsPath,
+    pub links: Vec<AbsPath>,
+}
+
+impl Target {
+    /// A target with this process's environment. Relative paths start at the current directory.
+    pub fn new(
+        os: Os,
+        home: impl AsRef<Path>,
+        workspace: impl AsRef<Path>,
+    ) -> Result<Target, PolicyError> {
+        Target::with_env(
+            os,
+            home.as_ref(),
+            workspace.as_ref(),
+            std::env::vars_os().collect(),
+        )
+    }
+
+    pub(crate) fn with_env(
+        os: Os,
+        home: &Path,
+        workspace: &Path,
+        env: Environment,
+    ) -> Result<Target, PolicyError> {
+        Ok(Target {
+            os,
+            home: AbsPath::from_text(&absolute(home)?),
+            workspace: AbsPath::from_text(&absolute(workspace)?),
+            env: if os == Os::HOST {
+                env
+            } else {
+                Environment::new()
+            },
+        })
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        self.os == Os::HOST
+    }
+
+    /// The absolute directories of `PATH`, in order.
+    pub(crate) fn search_path(&self) -> impl Iterator<Item = &str> {
+        let path = self.variable("PATH").unwrap_or_default();
+        path.split(':')
+            .filter(|directory| directory.starts_with('/'))
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.env
+            .get(OsStr::new(name))?
+            .to_str()
+            .filter(|value| !value.is_empty())
+    }
+
+    /// `text` with a leading `~`, `${NAME}` or `${NAME:-DEFAULT}` replaced. The error is the
+    /// name of a variable that has no value.
+    pub(crate) fn expand<'a>(&self, text: &'a str) -> Result<String, &'a str> {
+        if let Some(rest) = text
+            .strip_prefix('~')
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        {
+            return Ok(format!("{}{rest}", self.home));
+        }
+        let Some((reference, rest)) = text
+            .strip_prefix("${")
+            .and_then(|text| text.split_once('}'))
+        else {
+            return Ok(text.to_owned());
+        };
+        let (name, default) = reference
+            .split_once(":-")
+            .map_or((reference, None), |(name, default)| (name, Some(default)));
+        match self.variable(name) {
+            Some(value) => Ok(format!("{value}{rest}")),
+            None => Ok(self.expand(default.ok_or(name)?)? + rest),
+        }
+    }
+
+    /// A path of a policy file as an absolute one: relative paths start at the workspace.
+    pub(crate) fn place<'a>(&self, written: &'a str) -> Result<String, &'a str> {
+        let path = self.expand(written)?;
+        Ok(if path.starts_with('/') {
+            path
+        } else {
+            format!("{}/{path}", self.workspace)
+        })
+    }
+
+    /// Follows an absolute path as the target's kernel would. It need not exist.
+    pub(crate) fn route(&self, path: &str) -> Route {
+        let mut route = Route {
+            path: AbsPath::root(),
+            links: Vec::new(),
+        };
+        self.walk(path, &mut route);
+        route
+    }
+
+    /// Like [`Target::route`], but a symlink at the very end is the destination.
+    pub(crate) fn route_to_link(&self, path: &str) -> Route {
+        let (directory, name) = path
+            .trim_end_matches('/')
+            .rsplit_once('/')
+            .unwrap_or_default();
+        let mut route = self.route(directory);
+        route.path.push(name);
+        route
+    }
+
+    fn walk(&self, path: &str, route: &mut Route) {
+        if path.starts_with('/') {
+            route.path = AbsPath::root();
+        }
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            route.path.push(name);
+            // The kernel sees firmlinked directories by their short names.
+            if self.os == Os::Macos && route.path.as_str() == "/System/Volumes/Data" {
+                route.path = AbsPath::root();
+            }
+            if let Some(destination) = self
+                .link_at(&route.path)
+                .filter(|_| route.links.len() < MAX_LINKS)
+            {
+                route.links.push(route.path.clone());
+                route.path.push("..");
+                self.walk(&destination, route);
+            }
+        }
+    }
+
+    fn link_at(&self, path: &AbsPath) -> Option<String> {
+        match (self.is_host(), self.os, path.as_str()) {
+            // Links in /proc mean something else to each process.
+            (true, Os::Linux, path) if path.starts_with("/proc/") => None,
+            (true, _, path) => fs::read_link(path)
+                .ok()?
+                .into_os_string()
+                .into_string()
+                .ok(),
+            (false, Os::Macos, path @ ("/tmp" | "/var" | "/etc")) => {
+                Some(format!("/private{path}"))
+            }
+            (false, ..) => None,
+        }
+    }
+}
+
+/// `path` from the current directory, as text.
+pub fn absolute(path: &Path) -> Result<String, PolicyError> {
+    let bad = |problem: String| PolicyError::BadPath {
+        path: path.display().to_string(),
+        problem,
+    };
+    let absolute = std::path::absolute(path).map_err(|error| bad(error.to_string()))?;
+    let text = absolute.into_os_string().into_string();
+    text.map_err(|_| {
+        bad("a profile can only name UTF-8 paths; name a parent directory, or rename it".to_owned())
+    })
+}

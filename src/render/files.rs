@@ -1,0 +1,228 @@
+//! Rules on paths: grants, denies, and what follows from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::section::{Action, Section};
+use super::{RenderError, quote};
+use crate::os::Os;
+use crate::policy::{AbsPath, Access, Ancestors, Deny, Grant, Origin, Reach, Resolved};
+
+type Rendered = Result<Section, RenderError>;
+
+/// `file-link` and `file-clone` are allowed by default and belong to no wildcard.
+const DENY_WRITING: &str = "file-write* file-link";
+const DENY_ALL: &str =
+    "file-read* file-read-data file-read-metadata file-write* file-link file-clone";
+/// Without the specific reads, so that a later grant can open a part.
+const DENY_CREDENTIAL: &str = "file-read* file-write* file-link file-clone";
+
+/// The grants that `belongs` picks.
+pub fn grants(
+    title: &'static str,
+    resolved: &Resolved,
+    belongs: impl Fn(&Grant) -> bool,
+) -> Rendered {
+    let mut section = Section::new(title);
+    for grant in resolved.grants.iter().filter(|grant| belongs(grant)) {
+        let operations = match grant.access {
+            Access::Metadata => "file-read-metadata",
+            Access::Read => "file-read*",
+            Access::Write => "file-read* file-write*",
+        };
+        let mut comment = format!("{}: {}", grant.origin, grant.why);
+        if !grant.tools.is_empty() {
+            comment += &format!(" (needed by {})", grant.tools.join(", "));
+        }
+        section.add(
+            &comment,
+            Action::Allow,
+            operations,
+            quote::region(&grant.region)?,
+        );
+    }
+    Ok(section)
+}
+
+/// The denies that `belongs` picks.
+pub fn denies(
+    title: &'static str,
+    resolved: &Resolved,
+    belongs: impl Fn(&Deny) -> bool,
+) -> Rendered {
+    let mut section = Section::new(title);
+    for deny in resolved.denies.iter().filter(|deny| belongs(deny)) {
+        let overlaps =
+            |path: &AbsPath| path.contains(&deny.region.path) || deny.region.path.contains(path);
+        // File rules do not govern a connection to a socket.
+        let hides_socket = resolved
+            .network
+            .sockets
+            .iter()
+            .any(|socket| overlaps(&socket.path));
+        let operations = match deny.origin {
+            _ if !deny.hides => DENY_WRITING,
+            Origin::Credential => DENY_CREDENTIAL,
+            _ if hides_socket => &format!("{DENY_ALL} network-outbound"),
+            _ => DENY_ALL,
+        };
+        let mut filter = quote::region(&deny.region)?;
+        if let Some(exception) = &deny.exception {
+            filter = quote::except(&filter, exception)?;
+        }
+        section.add(
+            &format!("{}: {}", deny.origin, deny.why),
+            Action::Deny,
+            operations,
+            filter,
+        );
+    }
+    Ok(section)
+}
+
+/// What it takes to walk to each grant: the directories above it and the symlinks on the way.
+pub fn ancestors(resolved: &Resolved) -> Rendered {
+    let mut section = Section::new("The way to each grant");
+    if resolved.ancestors == Ancestors::None {
+        return Ok(section);
+    }
+    let mut steps = Steps::default();
+    for grant in &resolved.grants {
+        steps.add(
+            &grant.region.path,
+            grant.region.glob.is_some(),
+            &grant.links,
+        );
+    }
+    for socket in &resolved.network.sockets {
+        steps.add(&socket.path, true, &socket.links);
+    }
+    let readable = resolved.reach(Access::Read);
+    let stores = resolved
+        .denies
+        .iter()
+        .filter(|deny| deny.origin == Origin::Credential);
+    let stores = Reach::new(resolved.target.os, stores.map(|deny| &deny.region));
+    let leads_to_credential = |step: &AbsPath| {
+        resolved
+            .grants
+            .iter()
+            .any(|grant| grant.names_credential && step.contains(&grant.region.path))
+    };
+    for step in &steps.0 {
+        let is_needed = if stores.holds(step) {
+            leads_to_credential(step)
+        } else {
+            !readable.holds(step)
+        };
+        if is_needed {
+            let comment =
+                "ancestors and symlinks: getcwd and realpath work, and listing them does not";
+            section.add(
+                comment,
+                Action::Allow,
+                "file-read-metadata",
+                quote::literal(step)?,
+            );
+        }
+    }
+    // Landlock could only grant a directory with all that is below it.
+    if resolved.ancestors == Ancestors::List && resolved.target.os == Os::Macos {
+        let given = resolved
+            .grants
+            .iter()
+            .filter(|grant| grant.origin.is_user() || grant.origin == Origin::Workspace);
+        let directories: BTreeSet<_> = given
+            .flat_map(|grant| grant.region.path.ancestors())
+            .collect();
+        for directory in directories
+            .iter()
+            .filter(|directory| !stores.holds(directory))
+        {
+            let comment =
+                "--ancestors list: runtimes that open each directory above the one they work in";
+            section.add(
+                comment,
+                Action::Allow,
+                "file-read-data",
+                quote::literal(directory)?,
+            );
+        }
+    }
+    Ok(section)
+}
+
+/// Rules match paths, so whatever can be moved or replaced can be taken out from under one.
+pub fn pins(resolved: &Resolved) -> Rendered {
+    let mut section = Section::new("Paths that stay where they are");
+    let writable = resolved.reach(Access::Write);
+    let mut pinned = BTreeMap::new();
+    for deny in &resolved.denies {
+        let mut steps = Steps::default();
+        steps.add(&deny.region.path, deny.region.glob.is_some(), &deny.links);
+        for step in steps.0.into_iter().filter(|step| writable.holds(step)) {
+            pinned.entry(step).or_insert(&deny.origin);
+        }
+    }
+    let mut by_origin: Vec<_> = pinned
+        .iter()
+        .map(|(path, origin)| (origin.to_string(), path))
+        .collect();
+    by_origin.sort();
+    for (origin, path) in by_origin {
+        let comment =
+            format!("{origin}: moving or replacing this would get around a deny beneath it");
+        section.add(
+            &comment,
+            Action::Deny,
+            "file-write-create file-write-unlink",
+            quote::literal(path)?,
+        );
+    }
+
+    let is_root = |path: &&AbsPath| path.parent().is_some_and(|parent| !writable.holds(&parent));
+    let trees = resolved.grants.iter().filter(|grant| {
+        grant.access == Access::Write && grant.region.is_tree() && grant.origin != Origin::Runtime
+    });
+    let roots: BTreeSet<_> = trees
+        .map(|grant| &grant.region.path)
+        .filter(is_root)
+        .filter(|root| !pinned.contains_key(root))
+        .collect();
+    let comment = "writable grants: a symlink in place of one would redirect the next launch";
+    for root in &roots {
+        section.add(
+            comment,
+            Action::Deny,
+            "file-write-unlink",
+            quote::literal(root)?,
+        );
+    }
+    for root in &roots {
+        let filter = format!(
+            "(require-all {} (vnode-type SYMLINK))",
+            quote::literal(root)?
+        );
+        section.add(comment, Action::Deny, "file-write-create", filter);
+    }
+    Ok(section)
+}
+
+/// Directories and symlinks that lie on the way to something.
+#[derive(Default)]
+struct Steps(BTreeSet<AbsPath>);
+
+impl Steps {
+    fn add(&mut self, path: &AbsPath, itself: bool, links: &[AbsPath]) {
+        let first = if itself {
+            Some(path.clone())
+        } else {
+            path.parent()
+        };
+        for mut step in first.into_iter().chain(links.iter().cloned()) {
+            // A step that is known brought its ancestors along.
+            while self.0.insert(step.clone()) {
+                step.push("..");
+            }
+        }
+    }
+}

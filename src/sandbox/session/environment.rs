@@ -1,0 +1,128 @@
+//! The variables that a sandboxed command starts with.
+
+use std::ffi::OsStr;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::policy::builtin::embedded;
+use crate::policy::{AbsPath, EnvValue, Environment, PolicyError, Resolved, Target};
+use crate::text::wildcard_match;
+
+#[derive(Deserialize)]
+struct Names {
+    drop: Vec<String>,
+    keep: Vec<String>,
+}
+
+static NAMES: LazyLock<Names> = LazyLock::new(|| {
+    embedded(
+        "environment",
+        include_str!("../../../baselines/environment.toml"),
+    )
+});
+
+/// The command's environment, and the names that were kept out of it.
+pub fn build(
+    resolved: &Resolved,
+    parent: &Environment,
+    temp_dir: &AbsPath,
+) -> Result<(Environment, Vec<String>), PolicyError> {
+    let mut env = Environment::new();
+    let mut dropped = Vec::new();
+    for (name, value) in parent {
+        let text = name.to_string_lossy();
+        if is_secret(&text, value) && !resolved.pass_env.contains(text.as_ref()) {
+            dropped.push(text.into_owned());
+        } else {
+            env.insert(name.clone(), value.clone());
+        }
+    }
+    env.insert("HOME".into(), resolved.target.home.as_str().into());
+    env.insert("TMPDIR".into(), temp_dir.as_str().into());
+    // zsh makes here-documents in /tmp whatever TMPDIR says.
+    env.insert("TMPPREFIX".into(), temp_dir.join("zsh").as_str().into());
+    for alias in ["TMP", "TEMP"] {
+        env.entry(alias.into())
+            .and_modify(|value| *value = temp_dir.as_str().into());
+    }
+
+    let inside = Target {
+        env: env.clone(),
+        ..resolved.target.clone()
+    };
+    for (name, value) in &resolved.set_env {
+        let value = match value {
+            EnvValue::Exact(value) => value.clone(),
+            EnvValue::Expandable(value) => inside.expand(value).map_err(|unset| PolicyError::Invalid {
+                file: format!("the variable {name}"),
+                problem: format!("{unset} has no value in the sandbox; pass it, or give a default as in ${{{unset}:-text}}"),
+            })?,
+        };
+        env.insert(name.into(), value.into());
+    }
+    dropped.retain(|name| !resolved.set_env.contains_key(name));
+    Ok((env, dropped))
+}
+
+fn is_secret(name: &str, value: &OsStr) -> bool {
+    let name = name.to_uppercase();
+    let listed = |patterns: &[String]| {
+        patterns
+            .iter()
+            .any(|pattern| wildcard_match(pattern, &name))
+    };
+    !listed(&NAMES.keep)
+        && (listed(&NAMES.drop) || holds_url_with_password(&value.to_string_lossy()))
+}
+
+fn holds_url_with_password(value: &str) -> bool {
+    let authorities = value
+        .split("://")
+        .skip(1)
+        .filter_map(|rest| rest.split(['/', ' ']).next());
+    authorities
+        .filter_map(|authority| authority.rsplit_once('@'))
+        .any(|(user, _)| user.contains(':'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_and_agent_sockets_are_told_from_settings() {
+        let secret = |name: &&str| is_secret(name, OsStr::new("x"));
+        let secrets = [
+            "GITHUB_TOKEN",
+            "AWS_ACCESS_KEY_ID",
+            "AWS_SECRET_ACCESS_KEY",
+            "PGPASSWORD",
+            "npm_config__authToken",
+            "SSH_AUTH_SOCK",
+        ];
+        assert_eq!(secrets.iter().find(|name| !secret(name)), None);
+        let settings = [
+            "PATH",
+            "PWD",
+            "OLDPWD",
+            "GIT_AUTHOR_NAME",
+            "GIT_CONFIG_KEY_0",
+            "MAX_THINKING_TOKENS",
+            "KEYTIMEOUT",
+        ];
+        assert_eq!(settings.into_iter().find(secret), None);
+    }
+
+    #[test]
+    fn a_url_is_secret_if_it_holds_a_password() {
+        assert!(is_secret(
+            "DATABASE_URL",
+            OsStr::new("postgres://app:decoy@db/app")
+        ));
+        assert!(!is_secret(
+            "REMOTE",
+            OsStr::new("ssh://git@example.com:22/a:b@c")
+        ));
+    }
+}

@@ -1,0 +1,101 @@
+//! What a launch needs of the host's file system before it starts.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::policy::{AbsPath, Environment, FirstCopy, Resolved, git};
+use crate::sandbox::LaunchError;
+
+/// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
+const LONGEST_TEMP_ROOT: usize = 40;
+
+/// A directory that only its owner can enter, removed when this is dropped.
+pub struct PrivateDir {
+    pub path: AbsPath,
+    _guard: TempDir,
+}
+
+impl PrivateDir {
+    pub fn new(prefix: &str) -> Result<PrivateDir, LaunchError> {
+        let root = Some(std::env::temp_dir())
+            .filter(|root| root.as_os_str().len() <= LONGEST_TEMP_ROOT && root.is_dir());
+        let root = root.unwrap_or_else(|| "/tmp".into());
+        let action = format!("make a temporary directory in {}", root.display());
+        let made = tempfile::Builder::new()
+            .prefix(prefix)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(&root);
+        let guard = made.map_err(LaunchError::setup(&action))?;
+        let path = git::real(guard.path())
+            .ok_or(ErrorKind::InvalidFilename)
+            .map_err(LaunchError::setup(&action))?;
+        Ok(PrivateDir {
+            path,
+            _guard: guard,
+        })
+    }
+}
+
+/// Makes the caches and copies that templates ask for. Returns what the user should hear of.
+pub fn provide(resolved: &Resolved) -> Vec<String> {
+    let mut notices = Vec::new();
+    for grant in resolved.grants.iter().filter(|grant| grant.create) {
+        if let Err(error) = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&grant.region.path)
+        {
+            notices.push(format!(
+                "cannot make {}, for {}: {error}",
+                grant.region.path, grant.origin
+            ));
+        }
+    }
+    for copy @ FirstCopy { from, to, why } in &resolved.copies {
+        match copy_once(copy) {
+            Ok(()) => notices.push(format!("copied {from} to {to}: {why}")),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => {}
+            Err(error) => notices.push(format!("cannot copy {from} to {to}: {error}")),
+        }
+    }
+    notices
+}
+
+/// `create_new` follows no symlink that an earlier run may have left at the destination.
+fn copy_once(copy: &FirstCopy) -> io::Result<()> {
+    let mut from = File::open(&copy.from)?;
+    let mut to = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&copy.to)?;
+    io::copy(&mut from, &mut to)
+        .map(drop)
+        .inspect_err(|_| _ = fs::remove_file(&copy.to))
+}
+
+/// Finds a command as a shell would, on the `PATH` that it will run with.
+pub fn find_program(name: &Path, env: &Environment, cwd: &Path) -> Result<PathBuf, LaunchError> {
+    let search_path = env
+        .get("PATH".as_ref() as &std::ffi::OsStr)
+        .cloned()
+        .unwrap_or_else(|| "/usr/bin:/bin".into());
+    which::which_in(name, Some(search_path), cwd)
+        .map(|found| cwd.join(found))
+        .map_err(|_| {
+            let program = name.to_owned();
+            if name.components().count() > 1 && cwd.join(name).exists() {
+                LaunchError::CannotExecute {
+                    program,
+                    reason: "it is not an executable file".to_owned(),
+                }
+            } else {
+                LaunchError::NotFound { program }
+            }
+        })
+}
