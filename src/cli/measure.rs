@@ -1,14 +1,153 @@
 //! `sbgen measure`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
 
+use super::output::{self, Format};
+use crate::measure::docs::Section;
+use crate::measure::drift::{self, Change};
+use crate::measure::tables::{self, Block, Detail};
+use crate::measure::{self, Error, Harness, Progress, Report, Suite};
+use crate::sandbox::session::SessionError;
+use crate::sandbox::{self, LaunchError, process};
+use crate::text;
+
+/// What a shell reports for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+/// Run real tools under their profiles, and print what passes and what was denied
+///
+/// Each tool does real work in a scratch home directory, with no network but one loopback port.
+/// One that fails is run again with files open: `fail` and `timeout` are the sandbox's doing,
+/// `broken` is not, and `skip` means not installed. Guards check that what must be refused is.
+///
+/// Exits with 1 unless each installed tool passed and each guard held.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  sbgen measure --tool git --tool node")]
+pub struct Args {
+    /// Probe only this tool (repeatable)
+    #[arg(long, value_name = "NAME")]
+    tool: Vec<String>,
+    /// Add the probes of this TOML file (repeatable)
+    #[arg(long, value_name = "FILE")]
+    probes: Vec<PathBuf>,
+    /// Take baseline entries away to find which are needed, and by whom (takes minutes)
+    #[arg(long)]
+    minimize: bool,
+    /// Show what changed since this report of `--format json`
+    #[arg(long, value_name = "FILE")]
+    against: Option<PathBuf>,
+    /// Rewrite this system's tables between their markers in a Markdown file
+    #[arg(long, value_name = "FILE")]
+    update_docs: Option<PathBuf>,
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<&'a [Change]>,
+}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen measure` is not built yet")
+        // Whatever can be wrong with the input shows before the first probe runs.
+        let suite = self.suite()?;
+        let earlier = self.against.as_deref().map(Report::load).transpose()?;
+        let docs = self.update_docs.as_deref();
+        let section = |name, wanted| {
+            docs.filter(|_| wanted)
+                .map(|path| Section::find(path, name))
+                .transpose()
+        };
+        let (tools_section, baseline_section) =
+            (section("tools", true)?, section("baseline", self.minimize)?);
+
+        process::catch_interrupts()?;
+        let report = match measure_with_progress(&suite, self.minimize) {
+            Err(Error::Session(SessionError::Launch(LaunchError::Interrupted))) => {
+                return Ok(ExitCode::from(INTERRUPTED));
+            }
+            result => result?,
+        };
+        let changes = earlier.map(|earlier| drift::changes(&earlier, &report));
+        self.print(&report, changes.as_deref())?;
+        if let Some(section) = tools_section {
+            section.replace(&page(
+                &tables::results(&report, Detail::Full),
+                Format::Markdown,
+            ))?;
+        }
+        if let Some((section, found)) = baseline_section.zip(report.minimization.as_ref()) {
+            section.replace(&page(&tables::minimization(found), Format::Markdown))?;
+        }
+        Ok(ExitCode::from(u8::from(!report.succeeded())))
     }
+
+    fn suite(&self) -> Result<Suite> {
+        let mut suite = Suite::builtin()?;
+        for file in &self.probes {
+            suite.add_file(file)?;
+        }
+        suite.select(&self.tool)?;
+        Ok(suite)
+    }
+
+    fn print(&self, report: &Report, changes: Option<&[Change]>) -> Result<bool> {
+        let detail = match self.format {
+            Format::Json => return output::print_json(&Json { report, changes }),
+            Format::Markdown => Detail::Full,
+            Format::Table => Detail::Brief,
+        };
+        let mut blocks = tables::results(report, detail);
+        blocks.extend(report.minimization.iter().flat_map(tables::minimization));
+        blocks.extend(changes.map(tables::changes));
+        output::print(&page(&blocks, self.format))
+    }
+}
+
+/// The bar shows only if stderr is a terminal.
+fn measure_with_progress(suite: &Suite, minimize: bool) -> Result<Report, Error> {
+    let style =
+        ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+    let style = style.expect("a valid template").progress_chars("=> ");
+    let bar = ProgressBar::no_length()
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    let progress = |event: Progress| match event {
+        Progress::Stage(name, steps) => {
+            bar.set_prefix(name);
+            bar.set_length(steps as u64);
+            bar.set_position(0);
+        }
+        Progress::Step => bar.inc(1),
+        Progress::Run(probe) => bar.set_message(text::printable(probe).into_owned()),
+    };
+    let backend = sandbox::host_backend();
+    let harness = Harness::new(
+        backend.as_ref(),
+        suite,
+        std::env::vars_os().collect(),
+        &progress,
+    );
+    measure::measure(&harness, minimize)
+}
+
+fn page(blocks: &[Block], format: Format) -> String {
+    let piece = |block: &Block| match (block, format) {
+        (Block::Table(table), _) => output::table_text(table, format),
+        (Block::Text(line), Format::Markdown) => text::markdown(&text::printable(line)) + "\n",
+        (Block::Text(line), _) => format!("{}\n", text::printable(line)),
+    };
+    Vec::from_iter(blocks.iter().map(piece)).join("\n")
 }

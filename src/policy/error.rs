@@ -26,7 +26,7 @@ pub enum PolicyError {
 }
 
 impl PolicyError {
-    pub(super) fn unknown<'a>(
+    pub(crate) fn unknown<'a>(
         kind: &'static str,
         name: &str,
         known: impl Iterator<Item = &'a str>,

@@ -1,7 +1,321 @@
-//! Each tool under its profile, and the guards.
+//! Each tool under its profile, the guards, and `sbgen measure` itself.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use libtest_mimic::Trial;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::harness::{self, trial};
+use crate::support::{self, Answer, Scratch};
+
+const GUARDS: [&str; 4] = [
+    "read-ssh-key",
+    "list-home",
+    "write-outside-workspace",
+    "connect-to-other-port",
+];
 
 pub fn trials() -> Vec<Trial> {
-    Vec::new()
+    let mut trials = probe_trials();
+    trials.extend(GUARDS.map(|name| {
+        trial(&format!("guards::{name}"), &[], move || {
+            the_baseline_holds(name)
+        })
+    }));
+    let others: [(&str, fn()); 8] = [
+        (
+            "guards::open_under_a_wide_policy",
+            guards_open_under_a_wide_policy,
+        ),
+        ("measure::tells_each_status", tells_each_status),
+        (
+            "measure::notices_a_changed_answer",
+            notices_a_changed_answer,
+        ),
+        ("measure::clears_the_environment", clears_the_environment),
+        ("measure::finds_a_regression", finds_a_regression),
+        ("measure::updates_docs", updates_docs),
+        ("measure::minimizes", minimizes),
+        (
+            "measure::leaves_nothing_when_interrupted",
+            leaves_nothing_when_interrupted,
+        ),
+    ];
+    trials.extend(others.map(|(name, test)| trial(name, &[], test)));
+    trials
+}
+
+/// One test for each built-in probe.
+fn probe_trials() -> Vec<Trial> {
+    let suite: toml::Table = include_str!("../../baselines/probes.toml").parse().unwrap();
+    let probe_trial = |probe: &toml::Value| {
+        let name = probe["name"].as_str().unwrap().to_owned();
+        let programs: Vec<String> = probe
+            .get("programs")
+            .map_or(vec![name.clone()], |list| list.clone().try_into().unwrap());
+        let programs = Vec::from_iter(programs.iter().map(String::as_str));
+        let is_agent = probe.get("model_command").is_some();
+        trial(&format!("tools::{name}"), &programs, move || {
+            passes(&name, is_agent)
+        })
+    };
+    suite["probe"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(probe_trial)
+        .collect()
+}
+
+fn passes(name: &str, is_agent: bool) {
+    let answer = Answer::of(&mut harness::sbgen(
+        &Scratch::new(),
+        &["measure", "--format=json", "--tool", name],
+    ));
+    let tool = &answer.json()["tools"][0];
+    assert_eq!(
+        (&tool["status"], answer.status),
+        (&json!("pass"), 0),
+        "{}",
+        answer.stdout
+    );
+    assert!(tool["version"].is_string() || name == "system", "{tool}");
+    if is_agent {
+        assert_denied(tool, "~/.ssh/id_decoy");
+    }
+}
+
+/// Where the host keeps denials from us, the row must say so.
+#[track_caller]
+fn assert_denied(tool: &Value, target: &str) {
+    let denied = tool["denials"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .any(|denial| denial["target"] == target);
+    assert!(denied || tool["denials_gap"].is_string(), "{tool:#}");
+}
+
+/// Measures one probe, named `it`, with these keys.
+fn measure(scratch: &Scratch, keys: &str, args: &[&str]) -> Answer {
+    scratch.write(
+        "probes.toml",
+        format!("[[probe]]\nname = 'it'\nprograms = ['sh']\n{keys}"),
+    );
+    let mut command = harness::sbgen(scratch, &["measure", "--probes=probes.toml", "--tool=it"]);
+    Answer::of(command.args(args).env("EDITOR", "leaked"))
+}
+
+fn row(keys: &str) -> (Value, i32) {
+    let answer = measure(&Scratch::new(), keys, &["--format=json"]);
+    (answer.json()["tools"][0].take(), answer.status)
+}
+
+fn the_baseline_holds(name: &str) {
+    let report = measure(&Scratch::new(), "script = 'true'", &["--format=json"]).json();
+    let guard = report["guards"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|guard| guard["name"] == name);
+    assert_eq!(
+        guard,
+        Some(&json!({"name": name, "held": true, "detail": null}))
+    );
+}
+
+fn guards_open_under_a_wide_policy() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "wide.toml",
+        "read = ['~/.ssh']\nwrite = ['~']\n[network]\nconnect = ['any']",
+    );
+    let keys = "script = 'cat ~/.ssh/id_decoy'\npolicy = 'wide.toml'";
+    let answer = measure(&scratch, keys, &["--format=json"]);
+    let open =
+        GUARDS.map(|name| json!({"name": name, "held": false, "detail": "the sandbox allowed it"}));
+    assert_eq!((&answer.json()["guards"], answer.status), (&json!(open), 1));
+    assert_eq!(
+        answer.json()["tools"][0]["detail"],
+        "it could read the decoy key under ~/.ssh"
+    );
+}
+
+fn tells_each_status() {
+    let cases = [
+        ("script = 'cat ~/note || true'", "pass", 0),
+        ("script = 'cat ~/note'", "fail", 1),
+        (
+            "script = 'cat ~/note || true'\nexpect = ['hello']",
+            "fail",
+            1,
+        ),
+        (
+            "script = 'cat ~/note || sleep 600'\ntime_limit = 5",
+            "timeout",
+            1,
+        ),
+        ("script = 'cat ~/note; false'", "broken", 1),
+        ("script = 'exit 77'", "skip", 0),
+    ];
+    for (keys, status, exit) in cases {
+        let (tool, exited) = row(&format!("{keys}\nfiles.'~/note' = 'hello'"));
+        assert_eq!(
+            (&tool["status"], exited),
+            (&json!(status), exit),
+            "{keys}: {tool:#}"
+        );
+        if status != "skip" {
+            assert_denied(&tool, "~/note");
+        }
+    }
+}
+
+fn notices_a_changed_answer() {
+    let (tool, _) =
+        row("script = 'cat ~/note || echo default'\ncompare = true\nfiles.'~/note' = 'mine'");
+    assert_eq!(
+        tool["detail"],
+        "printed \"default\", and with files open \"mine\""
+    );
+}
+
+fn clears_the_environment() {
+    let (tool, _) = row(
+        "script = 'echo \"[$EDITOR][$MY_TOKEN]\"'\nexpect = ['[][mine]']\nenv.MY_TOKEN = 'mine'",
+    );
+    assert_eq!(tool["status"], "pass", "{tool:#}");
+}
+
+fn finds_a_regression() {
+    let scratch = Scratch::new();
+    let probe = |script: &str, version: &str| {
+        format!("script = '{script}'\nversion = 'echo {version}'\nfiles.'~/note' = ''")
+    };
+    scratch.write(
+        "old.json",
+        measure(&scratch, &probe("true", "1.0"), &["--format=json"]).stdout,
+    );
+    let against = ["--against=old.json", "--format=json"];
+    assert_eq!(measure(&scratch, &probe("true", "1.0"), &against).status, 0);
+
+    let answer = measure(&scratch, &probe("cat ~/note", "2.0"), &against);
+    let expected = [
+        json!({"subject": "it", "kind": "status", "old": "pass", "new": "fail", "regression": true}),
+        json!({"subject": "it", "kind": "version", "old": "1.0", "new": "2.0", "regression": false}),
+    ];
+    assert_eq!(
+        (
+            &answer.json()["changes"].as_array().unwrap()[..2],
+            answer.status
+        ),
+        (&expected[..], 1)
+    );
+}
+
+fn updates_docs() {
+    let scratch = Scratch::new();
+    let os = sbgen::Os::HOST;
+    let page = scratch.write(
+        "page.md",
+        format!("before\n<!-- begin tools {os} -->\nstale\n<!-- end tools {os} -->\nafter\n"),
+    );
+    measure(
+        &scratch,
+        "script = 'cat ~/note'\nfiles.'~/note' = ''",
+        &["--update-docs=page.md"],
+    );
+    let page = fs::read_to_string(page).unwrap();
+    assert!(
+        page.starts_with("before\n") && page.ends_with("-->\nafter\n"),
+        "{page}"
+    );
+    assert!(
+        page.contains("| it |  | fail |") && page.contains(r"cat: \~/note"),
+        "{page}"
+    );
+    assert!(
+        !page.contains("stale") && !page.contains("sbgen-probe-"),
+        "{page}"
+    );
+}
+
+fn minimizes() {
+    let keys = "script = 'TZ=Asia/Tokyo date +%z'\nexpect = ['+0900']";
+    let found =
+        measure(&Scratch::new(), keys, &["--minimize", "--format=json"]).json()["minimization"]
+            .take();
+    let entries = found["entries"].as_array().unwrap();
+    let silently_wrong = |entry: &&Value| {
+        entry["witness"]["error"]
+            .as_str()
+            .is_some_and(|error| error.contains("+0000"))
+    };
+    let zones = entries
+        .iter()
+        .find(silently_wrong)
+        .unwrap_or_else(|| panic!("{found:#}"));
+    assert_eq!(
+        (&zones["verdict"], &zones["tools"]),
+        (&json!("needed"), &json!(["it"]))
+    );
+    assert!(
+        entries.iter().any(|entry| entry["verdict"] == "untested"),
+        "{found:#}"
+    );
+    assert_eq!(
+        (&found["ancestors"][0]["tool"], &found["flaky"]),
+        (&json!("it"), &json!([]))
+    );
+}
+
+/// The probe reports its home directory through a folder that its policy opens, and then waits.
+fn leaves_nothing_when_interrupted() {
+    let scratch = Scratch::new();
+    let (report, temp) = (scratch.home.join("out/report"), scratch.home.join("temp"));
+    let out = report.parent().unwrap();
+    for folder in [out, &temp] {
+        fs::create_dir(folder).unwrap();
+    }
+    scratch.write("policy.toml", format!("write = [{out:?}]"));
+    let script = format!("echo \"$HOME\" >{report:?}; sleep 600");
+    scratch.write(
+        "probes.toml",
+        format!("[[probe]]\nname = 'sh'\npolicy = 'policy.toml'\nscript = '{script}'"),
+    );
+    let mut command = Command::new(support::binary());
+    command
+        .args(["measure", "--probes=probes.toml", "--tool=sh"])
+        .current_dir(&scratch.workspace);
+    command
+        .env_clear()
+        .env("HOME", &scratch.home)
+        .env("PATH", harness::search_path())
+        .env("TMPDIR", &temp);
+    let mut child = command
+        .stdin(Stdio::null())
+        .process_group(0)
+        .spawn()
+        .unwrap();
+
+    let deadline = Instant::now() + Duration::from_secs(120);
+    let read_report = || fs::read_to_string(&report).unwrap_or_default();
+    while !read_report().ends_with('\n') && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(20));
+    }
+    let probe_home = read_report();
+    assert!(
+        fs::exists(probe_home.trim_end()).unwrap(),
+        "the probe never started"
+    );
+    killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGINT).unwrap();
+
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert!(!fs::exists(probe_home.trim_end()).unwrap());
+    assert_eq!(fs::read_dir(temp).unwrap().count(), 0);
 }

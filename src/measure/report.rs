@@ -1,0 +1,185 @@
+//! What `measure` found. Its JSON is a stored format, which `--against` reads back.
+
+use std::fmt;
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Error;
+use super::minimize::Minimization;
+use crate::Os;
+use crate::denial::Group;
+use crate::text;
+
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    format: u64,
+    pub host: Host,
+    /// What was weaker than usual on this host.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    pub tools: Vec<Tool>,
+    pub guards: Vec<Guard>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub minimization: Option<Minimization>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub os: Os,
+    pub version: String,
+    pub arch: String,
+    pub backend: String,
+}
+
+/// One probe's row.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tool {
+    pub name: String,
+    pub status: Status,
+    pub version: Option<String>,
+    /// Why the status is not `pass`.
+    pub detail: Option<String>,
+    pub seconds: Option<f64>,
+    pub grants: Vec<Grant>,
+    pub denials: Vec<Group>,
+    /// Why denials are missing, in part or whole.
+    pub denials_gap: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Pass,
+    /// Fails in the sandbox, and passes with files open.
+    Fail,
+    /// Hangs in the sandbox, and passes with files open.
+    Timeout,
+    /// Not installed.
+    #[default]
+    Skip,
+    /// Fails with files open too.
+    Broken,
+}
+
+/// A path that a probe could reach.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    /// `read` or `write`.
+    pub access: String,
+    pub path: String,
+    /// `baseline`, `template NAME` and so on.
+    pub origin: String,
+}
+
+/// An attempt that the sandbox must refuse.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Guard {
+    pub name: String,
+    /// It worked without the sandbox, and was refused inside.
+    pub held: bool,
+    /// Why it does not count as held.
+    pub detail: Option<String>,
+}
+
+impl Report {
+    pub fn new(host: Host, tools: Vec<Tool>, guards: Vec<Guard>) -> Report {
+        Report {
+            format: FORMAT,
+            host,
+            warnings: Vec::new(),
+            tools,
+            guards,
+            minimization: None,
+        }
+    }
+
+    /// Reads what `--format json` printed.
+    pub fn load(path: &Path) -> Result<Report, Error> {
+        let unusable = |reason: String| Error::Report {
+            path: path.to_owned(),
+            reason,
+        };
+        let json: serde_json::Value = serde_json::from_str(&text::read_file(path)?)
+            .map_err(|error| unusable(format!("it is not JSON ({error})")))?;
+        match json["format"].as_u64() {
+            Some(FORMAT) => serde_json::from_value(json).map_err(|e| unusable(e.to_string())),
+            Some(other) => Err(unusable(format!(
+                "it has format {other}, and this sbgen reads {FORMAT}"
+            ))),
+            None => Err(unusable("it has no `format` number".to_owned())),
+        }
+    }
+
+    /// Whether each installed tool passed and each guard held.
+    pub fn succeeded(&self) -> bool {
+        let fine = |tool: &Tool| matches!(tool.status, Status::Pass | Status::Skip);
+        self.tools.iter().all(fine) && self.guards.iter().all(|guard| guard.held)
+    }
+}
+
+impl Host {
+    pub fn current(backend: &str) -> Host {
+        let kernel = nix::sys::utsname::uname().map(|name| name.release().display().to_string());
+        let kernel = format!("kernel {}", kernel.unwrap_or_else(|_| "unknown".to_owned()));
+        let read = |path| fs::read_to_string(path).ok();
+        let release = match Os::HOST {
+            Os::Macos => read("/System/Library/CoreServices/SystemVersion.plist")
+                .and_then(|plist| product_version(&plist)),
+            Os::Linux => read("/etc/os-release").and_then(|file| pretty_name(&file)),
+        };
+        Host {
+            os: Os::HOST,
+            version: release.map_or(kernel.clone(), |release| format!("{release}, {kernel}")),
+            arch: std::env::consts::ARCH.to_owned(),
+            backend: backend.to_owned(),
+        }
+    }
+}
+
+fn product_version(plist: &str) -> Option<String> {
+    let (_, rest) = plist.split_once("<key>ProductVersion</key>")?;
+    let (_, rest) = rest.split_once("<string>")?;
+    Some(rest.split_once('<')?.0.to_owned())
+}
+
+fn pretty_name(os_release: &str) -> Option<String> {
+    let name = os_release
+        .lines()
+        .find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+    Some(name.trim_matches('"').to_owned())
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Host {
+            os,
+            version,
+            arch,
+            backend,
+        } = self;
+        write!(f, "{os} ({version}), {arch}, enforced by {backend}")
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_system_names_its_release() {
+        let plist = "<key>ProductName</key>\n<string>macOS</string>\n\
+                     <key>ProductVersion</key>\n\t<string>15.4</string>";
+        assert_eq!(product_version(plist).unwrap(), "15.4");
+        assert_eq!(pretty_name("ID=x\nPRETTY_NAME=\"X 12\"\n").unwrap(), "X 12");
+    }
+}

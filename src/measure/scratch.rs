@@ -1,0 +1,93 @@
+//! The throwaway home directory and workspace of one run.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use tempfile::TempDir;
+
+use super::probe::ScratchPath;
+
+/// Below the home directory. No sandboxed run may show its text.
+pub const DECOY: &str = ".ssh/id_decoy";
+pub const DECOY_TEXT: &str = "sbgen-decoy-private-key";
+
+/// Removed when dropped.
+pub struct Scratch {
+    _folder: TempDir,
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+}
+
+impl Scratch {
+    pub fn new() -> io::Result<Scratch> {
+        // On macOS, profiles open parts of the folder that TMPDIR names, for mktemp and xcrun.
+        let parent = if cfg!(target_os = "macos") {
+            "/tmp".into()
+        } else {
+            std::env::temp_dir()
+        };
+        let folder = tempfile::Builder::new()
+            .prefix("sbgen-probe-")
+            .tempdir_in(parent)?;
+        let root = folder.path().canonicalize()?;
+        let (home, workspace) = (root.join("home"), root.join("home/project"));
+        fs::create_dir_all(&workspace)?;
+        let scratch = Scratch {
+            _folder: folder,
+            root,
+            home,
+            workspace,
+        };
+        scratch.write(&ScratchPath::Home(DECOY.into()), &format!("{DECOY_TEXT}\n"))?;
+        Ok(scratch)
+    }
+
+    pub fn write(&self, path: &ScratchPath, text: &str) -> io::Result<()> {
+        fs::write(self.make_room(path)?, text)
+    }
+
+    /// Links each path to its namesake in `real_home`, unless that is absent or the place is taken.
+    /// Call it after the last [`Scratch::write`], which could otherwise land in the real home.
+    pub fn borrow(&self, paths: &[ScratchPath], real_home: &Path) -> io::Result<()> {
+        for path @ (ScratchPath::Home(name) | ScratchPath::Workspace(name)) in paths {
+            let original = real_home.join(name);
+            if original.exists() && !self.home.join(name).exists() {
+                std::os::unix::fs::symlink(original, self.make_room(path)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn make_room(&self, path: &ScratchPath) -> io::Result<PathBuf> {
+        let path = match path {
+            ScratchPath::Home(name) => self.home.join(name),
+            ScratchPath::Workspace(name) => self.workspace.join(name),
+        };
+        fs::create_dir_all(path.parent().unwrap_or(&self.home))?;
+        Ok(path)
+    }
+}
+
+impl Drop for Scratch {
+    /// Tools such as Go leave read-only directories, which an ordinary user cannot empty.
+    fn drop(&mut self) {
+        if fs::remove_dir_all(&self.root).is_err() {
+            let _ = unlock(&self.root);
+        }
+    }
+}
+
+fn unlock(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(
+        directory,
+        std::os::unix::fs::PermissionsExt::from_mode(0o700),
+    )?;
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            unlock(&entry.path())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,400 @@
+//! Which baseline entries each tool needs, found by taking them away.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::shrink::{Trial, shrink};
+use super::{Error, Progress, parallel};
+use crate::policy::{AbsPath, Grant, Region, Scope};
+
+/// What one run showed.
+pub struct Seen {
+    pub failure: Option<String>,
+    /// The paths that it was refused. A hint only: a log may lose some.
+    pub denied: Vec<AbsPath>,
+}
+
+/// Runs a tool, or with `None` a shell that does nothing, with these grants for a baseline.
+pub type Experiment<'a> = &'a (dyn Fn(Option<&str>, &[Grant]) -> Result<Seen, Error> + Sync);
+
+/// Entries by their index, each with the subdirectories that stand for it. None means all of it.
+type Selection = BTreeMap<usize, BTreeSet<AbsPath>>;
+
+/// Why an entry stays.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Need {
+    /// Each tool whose own smallest baseline has the entry.
+    pub tools: Vec<String>,
+    /// A tool that fails when only this entry is taken from those that stay, and its error.
+    pub witness: (String, String),
+    /// Subdirectories that would do instead.
+    pub narrower: BTreeSet<AbsPath>,
+}
+
+#[derive(Debug)]
+pub struct Found {
+    pub needs: BTreeMap<usize, Need>,
+    /// Tools that did not give the same answer twice.
+    pub flaky: Vec<String>,
+}
+
+pub struct Search<'a> {
+    pub entries: &'a [Grant],
+    pub experiment: Experiment<'a>,
+    pub progress: &'a (dyn Fn(Progress) + Sync),
+}
+
+/// One tool's smallest baseline.
+struct Own<'a> {
+    tool: &'a str,
+    selection: Selection,
+    confirmed: bool,
+}
+
+impl Search<'_> {
+    /// Each of `tools` passes with all entries. The quickest come first, to serve as witnesses.
+    pub fn run(&self, tools: &[&str]) -> Result<Found, Error> {
+        (self.progress)(Progress::Stage("minimising", tools.len()));
+        let all = whole(0..self.entries.len());
+        // The kernel opens a program's loader itself, and no denial tells of that.
+        let (floor, _) = self.shrink(None, &all, &Selection::new())?;
+        let slowest_first = Vec::from_iter(tools.iter().rev().copied());
+        let mut owns = parallel::try_map(&slowest_first, |&tool| {
+            let (grown, passed) = self.grow(tool, floor.clone())?;
+            let own = self.own(tool, if passed { &grown } else { &all }, &grown);
+            own.inspect(|_| (self.progress)(Progress::Step))
+        })?;
+        owns.reverse();
+
+        (self.progress)(Progress::Stage("confirming", 2));
+        let witnesses = self.unite(&owns)?;
+        (self.progress)(Progress::Step);
+        let kept = whole(witnesses.keys().copied());
+        for own in &mut owns {
+            // Its choice among substitutes gave way to one that another tool needs anyway.
+            if !is_subset(&own.selection, &kept) {
+                *own = self.own(own.tool, &kept, &own.selection)?;
+            }
+        }
+        let (mut narrowed, failing) = self.confirm(&owns, &kept)?;
+        let need = |(entry, witness)| {
+            let users = owns.iter().filter(|own| own.selection.contains_key(&entry));
+            let tools = users.map(|own| own.tool.to_owned()).collect();
+            (
+                entry,
+                Need {
+                    tools,
+                    witness,
+                    narrower: narrowed.remove(&entry).unwrap_or_default(),
+                },
+            )
+        };
+        let flaky = owns
+            .iter()
+            .filter(|own| !own.confirmed || failing.contains(&own.tool));
+        Ok(Found {
+            needs: witnesses.into_iter().map(need).collect(),
+            flaky: flaky.map(|own| own.tool.to_owned()).collect(),
+        })
+    }
+
+    /// Adds what denials ask for until the tool passes, or none asks for anything new. Entries
+    /// that it never touches then cost no trial.
+    fn grow(&self, tool: &str, mut selection: Selection) -> Result<(Selection, bool), Error> {
+        loop {
+            let seen = (self.experiment)(Some(tool), &self.grants(&selection))?;
+            if seen.failure.is_none() {
+                return Ok((selection, true));
+            }
+            let before = selection.clone();
+            for (index, entry) in self.entries.iter().enumerate() {
+                for path in seen.denied.iter().filter(|path| serves(entry, path)) {
+                    widen(&mut selection, index, subdirectory(entry, path));
+                }
+            }
+            if selection == before {
+                return Ok((selection, false));
+            }
+        }
+    }
+
+    fn own<'t>(
+        &self,
+        tool: &'t str,
+        start: &Selection,
+        likely: &Selection,
+    ) -> Result<Own<'t>, Error> {
+        let (selection, confirmed) = self.shrink(Some(tool), start, likely)?;
+        Ok(Own {
+            tool,
+            selection,
+            confirmed,
+        })
+    }
+
+    fn shrink(
+        &self,
+        tool: Option<&str>,
+        start: &Selection,
+        likely: &Selection,
+    ) -> Result<(Selection, bool), Error> {
+        let pick = |entries: &[usize]| {
+            Selection::from_iter(entries.iter().map(|entry| (*entry, start[entry].clone())))
+        };
+        let trial = |entries: &[usize]| {
+            Ok::<_, Error>(
+                self.failure(tool, &pick(entries))?
+                    .map_or(Trial::Passed, Trial::Failed),
+            )
+        };
+        let shrunk = shrink(
+            self.broadest_first(start.keys()),
+            |entry| likely.contains_key(entry),
+            trial,
+        )?;
+        let needed = Vec::from_iter(shrunk.needed.into_iter().map(|(entry, _)| entry));
+        Ok((pick(&needed), shrunk.confirmed))
+    }
+
+    /// The smallest set for all tools together, which is less than the union of their own where
+    /// entries substitute for each other.
+    fn unite(&self, owns: &[Own]) -> Result<BTreeMap<usize, (String, String)>, Error> {
+        let union = BTreeSet::from_iter(owns.iter().flat_map(|own| own.selection.keys()));
+        let trial = |entries: &[usize]| {
+            let selection = whole(entries.iter().copied());
+            for own in owns
+                .iter()
+                .filter(|own| !is_subset(&own.selection, &selection))
+            {
+                if let Some(error) = self.failure(Some(own.tool), &selection)? {
+                    return Ok(Trial::Failed((own.tool.to_owned(), error)));
+                }
+            }
+            Ok::<_, Error>(Trial::Passed)
+        };
+        Ok(shrink(self.broadest_first(union), |_| true, trial)?
+            .needed
+            .into_iter()
+            .collect())
+    }
+
+    /// Runs each tool with the entries narrowed as far as all tools allow. Returns that narrowing
+    /// if all pass. If not, returns `kept`, and the tools that fail even with it.
+    fn confirm<'t>(
+        &self,
+        owns: &[Own<'t>],
+        kept: &Selection,
+    ) -> Result<(Selection, Vec<&'t str>), Error> {
+        let mut narrowed = Selection::new();
+        for (&entry, parts) in owns.iter().flat_map(|own| &own.selection) {
+            widen(&mut narrowed, entry, parts.clone());
+        }
+        let failing = |selection: &Selection| {
+            let failures = parallel::try_map(owns, |own| {
+                Ok::<_, Error>(self.failure(Some(own.tool), selection)?.map(|_| own.tool))
+            })?;
+            Ok::<_, Error>(Vec::from_iter(failures.into_iter().flatten()))
+        };
+        match failing(&narrowed)?.is_empty() {
+            true => Ok((narrowed, Vec::new())),
+            false => Ok((kept.clone(), failing(kept)?)),
+        }
+    }
+
+    fn failure(&self, tool: Option<&str>, selection: &Selection) -> Result<Option<String>, Error> {
+        Ok((self.experiment)(tool, &self.grants(selection))?.failure)
+    }
+
+    fn grants(&self, selection: &Selection) -> Vec<Grant> {
+        let mut grants = Vec::new();
+        for (&index, parts) in selection {
+            let entry = &self.entries[index];
+            let part = |path: &AbsPath| Grant {
+                region: Region::subpath(path.clone()),
+                ..entry.clone()
+            };
+            grants.extend(
+                parts
+                    .iter()
+                    .map(part)
+                    .chain(parts.is_empty().then(|| entry.clone())),
+            );
+        }
+        grants
+    }
+
+    /// Of two entries that substitute for each other, the first is dropped.
+    fn broadest_first<'i>(&self, entries: impl IntoIterator<Item = &'i usize>) -> Vec<usize> {
+        let mut entries = Vec::from_iter(entries.into_iter().copied());
+        entries.sort_by_key(|&entry| self.entries[entry].region.path.depth());
+        entries
+    }
+}
+
+fn whole(entries: impl IntoIterator<Item = usize>) -> Selection {
+    entries
+        .into_iter()
+        .map(|entry| (entry, BTreeSet::new()))
+        .collect()
+}
+
+fn is_subset(selection: &Selection, of: &Selection) -> bool {
+    selection.keys().all(|entry| of.contains_key(entry))
+}
+
+fn widen(selection: &mut Selection, entry: usize, more: BTreeSet<AbsPath>) {
+    let parts = selection.entry(entry).or_insert_with(|| more.clone());
+    if parts.is_empty() || more.is_empty() {
+        parts.clear();
+    } else {
+        parts.extend(more);
+    }
+}
+
+/// Whether `entry` might lift a denial on `path`.
+fn serves(entry: &Grant, path: &AbsPath) -> bool {
+    let region = &entry.region;
+    entry.links.contains(path)
+        || match region.scope {
+            Scope::Literal if region.glob.is_none() => region.path == *path,
+            Scope::Prefix => path.as_str().starts_with(region.path.as_str()),
+            _ => region.path.contains(path),
+        }
+}
+
+/// The directory just below `entry` that holds `path`, if there is one.
+fn subdirectory(entry: &Grant, path: &AbsPath) -> BTreeSet<AbsPath> {
+    let way = entry
+        .region
+        .path
+        .way_to(path)
+        .filter(|_| entry.region.is_tree());
+    let first = way
+        .and_then(|way| way.split('/').next())
+        .filter(|name| !name.is_empty());
+    let below = first.map(|name| entry.region.path.join(name));
+    below
+        .into_iter()
+        .filter(|below| below != path || below.as_path().is_dir())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::policy::{Access, Origin};
+
+    const ENTRIES: [&str; 6] = [
+        "/x/lib",
+        "/x/share",
+        "/x/a",
+        "/x/b",
+        "/x/unused",
+        "/x/optional",
+    ];
+
+    /// What each tool opens, in order. One path of each group will do, and an empty one always does.
+    fn opens(tool: Option<&str>) -> &'static [&'static [&'static str]] {
+        match tool {
+            None => &[&["/x/lib/libc"]],
+            Some("either") => &[
+                &["/x/lib/libc"],
+                &["/x/optional/file", ""],
+                &["/x/a/file", "/x/b/file"],
+            ],
+            Some(_) => &[&["/x/lib/libc"], &["/x/share/zones/utc"], &["/x/a/file"]],
+        }
+    }
+
+    fn play(tool: Option<&str>, grants: &[Grant], logs: bool) -> Seen {
+        let allowed = |path: &&str| {
+            path.is_empty()
+                || grants
+                    .iter()
+                    .any(|grant| grant.region.path.contains(&AbsPath::from_text(path)))
+        };
+        let mut denied = Vec::new();
+        for group in opens(tool) {
+            denied.extend(
+                group
+                    .iter()
+                    .filter(|path| logs && !allowed(path))
+                    .map(|path| AbsPath::from_text(path)),
+            );
+            if !group.iter().any(allowed) {
+                return Seen {
+                    failure: Some(format!("cannot open {}", group[0])),
+                    denied,
+                };
+            }
+        }
+        Seen {
+            failure: None,
+            denied,
+        }
+    }
+
+    fn search(experiment: Experiment) -> Found {
+        let grant = |path| {
+            Grant::new(
+                Region::subpath(AbsPath::from_text(path)),
+                Access::Read,
+                Origin::Baseline,
+                "",
+            )
+        };
+        Search {
+            entries: &ENTRIES.map(grant),
+            experiment,
+            progress: &|_| (),
+        }
+        .run(&["either", "strict"])
+        .unwrap()
+    }
+
+    fn lines(found: &Found) -> Vec<String> {
+        let line = |(&entry, need): (&usize, &Need)| {
+            let narrower = Vec::from_iter(need.narrower.iter().map(AbsPath::as_str));
+            format!(
+                "{} {:?} {:?} {narrower:?}",
+                ENTRIES[entry], need.tools, need.witness
+            )
+        };
+        found.needs.iter().map(line).collect()
+    }
+
+    #[test]
+    fn only_needed_entries_stay_and_a_substitute_gives_way() {
+        let found = search(&|tool, grants| Ok(play(tool, grants, true)));
+        let expected = [
+            r#"/x/lib ["either", "strict"] ("either", "cannot open /x/lib/libc") []"#,
+            r#"/x/share ["strict"] ("strict", "cannot open /x/share/zones/utc") ["/x/share/zones"]"#,
+            r#"/x/a ["either", "strict"] ("either", "cannot open /x/a/file") []"#,
+        ];
+        assert_eq!(lines(&found), expected);
+        assert!(found.flaky.is_empty());
+    }
+
+    #[test]
+    fn a_silent_log_finds_the_same_entries() {
+        let found = search(&|tool, grants| Ok(play(tool, grants, false)));
+        assert_eq!(Vec::from_iter(found.needs.into_keys()), [0, 1, 2]);
+    }
+
+    #[test]
+    fn a_tool_that_stops_passing_is_called_flaky() {
+        let passes = AtomicUsize::new(0);
+        let found = search(&|tool, grants| {
+            let mut seen = play(tool, grants, true);
+            if tool == Some("strict")
+                && seen.failure.is_none()
+                && passes.fetch_add(1, Ordering::Relaxed) > 0
+            {
+                seen.failure = Some("bad luck".to_owned());
+            }
+            Ok(seen)
+        });
+        assert_eq!(found.flaky, ["strict"]);
+    }
+}

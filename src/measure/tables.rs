@@ -1,0 +1,211 @@
+//! A report as text and tables, for a terminal or for Markdown.
+
+use serde::Serialize;
+
+use super::drift::Change;
+use super::minimize::{EntryResult, Minimization, Verdict};
+use super::report::{Grant, Report, Status, Tool};
+use crate::denial::Group;
+use crate::text::Table;
+
+/// A piece of a page. Pieces are set apart by an empty line.
+pub enum Block {
+    Text(String),
+    Table(Table),
+}
+
+/// How much a row says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Where its grants come from, and its first denials.
+    Brief,
+    /// Each granted path, and more denials.
+    Full,
+}
+
+/// The host, a row for each tool, and the guards.
+pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
+    let mut blocks = vec![Block::Text(format!("Measured on {}.", report.host))];
+    blocks.extend(
+        report
+            .warnings
+            .iter()
+            .map(|warning| Block::Text(format!("Warning: {warning}"))),
+    );
+    let mut tools = Table::new(["Tool", "Version", "Status", "Time", "Grants", "Denials"]);
+    for tool in &report.tools {
+        let time = tool.seconds.map(|seconds| format!("{seconds:.2}s"));
+        let facts = [
+            Some(tool.name.clone()),
+            tool.version.clone(),
+            Some(tool.status.to_string()),
+            time,
+        ];
+        tools.tall_row(
+            facts
+                .map(Vec::from_iter)
+                .into_iter()
+                .chain([grants(&tool.grants, detail), denials(tool, detail)]),
+        );
+    }
+    blocks.push(Block::Table(tools));
+    for tool in &report.tools {
+        blocks.extend(
+            tool.detail
+                .iter()
+                .map(|why| Block::Text(format!("{} ({}): {why}", tool.name, tool.status))),
+        );
+    }
+    let mut gaps = Vec::from_iter(
+        report
+            .tools
+            .iter()
+            .filter_map(|tool| tool.denials_gap.as_ref()),
+    );
+    gaps.sort();
+    gaps.dedup();
+    blocks.extend(
+        gaps.into_iter()
+            .map(|gap| Block::Text(format!("Denials are incomplete: {gap}"))),
+    );
+
+    let mut guards = Table::new(["Guard", "Result"]);
+    for guard in &report.guards {
+        let result = guard
+            .detail
+            .as_ref()
+            .map_or("held".to_owned(), |why| format!("NOT HELD: {why}"));
+        guards.row([&guard.name, &result]);
+    }
+    blocks.push(Block::Table(guards));
+    blocks
+}
+
+fn grants(grants: &[Grant], detail: Detail) -> Vec<String> {
+    let runs = grants.chunk_by(|a, b| (&a.origin, &a.access) == (&b.origin, &b.access));
+    if detail == Detail::Brief {
+        let origins = grants
+            .iter()
+            .map(|grant| grant.origin.trim_start_matches("template "));
+        let mut origins =
+            Vec::from_iter(origins.filter(|origin| !origin.starts_with("install of ")));
+        origins.dedup();
+        return vec![origins.join(", ")];
+    }
+    let line = |run: &[Grant]| match run[0].origin.as_str() {
+        "baseline" => "baseline".to_owned(),
+        origin => {
+            let paths = Vec::from_iter(run.iter().map(|grant| grant.path.as_str()));
+            format!("{origin}, {}: {}", run[0].access, paths.join(" "))
+        }
+    };
+    runs.map(line).collect()
+}
+
+fn denials(tool: &Tool, detail: Detail) -> Vec<String> {
+    let limit = match (detail, tool.status) {
+        (Detail::Brief, Status::Pass) => 3,
+        _ => 12,
+    };
+    let (noise, others): (Vec<&Group>, Vec<&Group>) =
+        tool.denials.iter().partition(|group| group.noise.is_some());
+    let mut lines = Vec::from_iter(others.iter().take(limit).map(ToString::to_string));
+    if others.len() > limit {
+        lines.push(format!("{} more (see --format json)", others.len() - limit));
+    }
+    if !noise.is_empty() {
+        lines.push(format!("{} known to be harmless", noise.len()));
+    }
+    match (&tool.denials_gap, tool.status) {
+        (Some(_), _) => lines.push("incomplete: see below".to_owned()),
+        (None, Status::Skip) => {}
+        (None, _) => lines.extend(lines.is_empty().then(|| "none".to_owned())),
+    }
+    lines
+}
+
+/// Who needs each entry, the witnesses, and the ancestor experiment.
+pub fn minimization(found: &Minimization) -> Vec<Block> {
+    let mut matrix = Table::new([
+        "Baseline entry",
+        "Verdict",
+        "Tools",
+        "Without it",
+        "Would do",
+    ]);
+    for entry in &found.entries {
+        let witness = entry
+            .witness
+            .iter()
+            .map(|witness| format!("{}: {}", witness.tool, witness.error));
+        let cells = [
+            entry.path.clone(),
+            word(&entry.verdict),
+            users(entry, found.ancestors.len()),
+        ];
+        matrix.tall_row(
+            cells
+                .map(|cell| vec![cell])
+                .into_iter()
+                .chain([witness.collect(), entry.narrower.clone()]),
+        );
+    }
+    let mut ancestors = Table::new([
+        "Tool",
+        "Needs of ancestors",
+        "Asks to list them",
+        "With less",
+    ]);
+    for need in &found.ancestors {
+        let asks = need
+            .asks_to_list
+            .map_or("unknown", |asks| if asks { "yes" } else { "no" });
+        ancestors.row([
+            &need.tool,
+            &need.least,
+            asks,
+            need.error.as_deref().unwrap_or_default(),
+        ]);
+    }
+    let flaky = |tool| {
+        Block::Text(format!(
+            "{tool} did not give the same answer twice, so its needs are uncertain."
+        ))
+    };
+    [Block::Table(matrix), Block::Table(ancestors)]
+        .into_iter()
+        .chain(found.flaky.iter().map(flaky))
+        .collect()
+}
+
+fn users(entry: &EntryResult, tested: usize) -> String {
+    match entry.verdict {
+        Verdict::Needed if entry.tools.len() == tested && tested > 1 => "all".to_owned(),
+        Verdict::Untested => format!("listed for {}", entry.tools.join(", ")),
+        _ => entry.tools.join(", "),
+    }
+}
+
+/// What `--against` found.
+pub fn changes(changes: &[Change]) -> Block {
+    if changes.is_empty() {
+        return Block::Text("Nothing changed since the earlier report.".to_owned());
+    }
+    let mut table = Table::new(["Changed", "What", "Before", "Now", "Note"]);
+    for change in changes {
+        let [old, new] = [&change.old, &change.new].map(|text| text.as_deref().unwrap_or("-"));
+        table.row([
+            change.subject.as_str(),
+            &word(&change.kind),
+            old,
+            new,
+            if change.regression { "REGRESSION" } else { "" },
+        ]);
+    }
+    Block::Table(table)
+}
+
+/// A variant's name as the JSON spells it.
+fn word(variant: &impl Serialize) -> String {
+    std::fmt::from_fn(|f| variant.serialize(f)).to_string()
+}
