@@ -31,6 +31,7 @@ pub enum Condition {
 #[serde(rename_all = "kebab-case")]
 pub enum Filter {
     Extension,
+    FcntlCommand,
     GlobalName,
     GlobalNamePrefix,
     InfoType,
@@ -57,7 +58,11 @@ impl Filter {
     pub fn takes_words(self) -> bool {
         matches!(
             self,
-            Filter::IoctlCommand | Filter::SocketDomain | Filter::SocketProtocol | Filter::Target
+            Filter::FcntlCommand
+                | Filter::IoctlCommand
+                | Filter::SocketDomain
+                | Filter::SocketProtocol
+                | Filter::Target
         )
     }
 }
@@ -110,7 +115,9 @@ impl SystemRule {
             return Some(format!("{text:?} is not a single name or number"));
         }
         // Any other rule on files could outrank a deny, or be outranked by a grant.
-        let harmless: &[&str] = if self.only.contains_key(&Filter::Extension) {
+        let harmless: &[&str] = if self.allow.is_empty() {
+            &["file-ioctl", "file-read-data"]
+        } else if self.only.contains_key(&Filter::Extension) {
             &["file-ioctl", "file-read*", "file-write*"]
         } else {
             &["file-ioctl"]

@@ -2,34 +2,23 @@
 
 use std::path::PathBuf;
 
-/// The folders under `/private/var/folders` that Apple's tools use whatever `TMPDIR` says.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct UserDirectories {
-    /// `getconf DARWIN_USER_TEMP_DIR`, resolved.
-    pub temp: PathBuf,
-    /// `getconf DARWIN_USER_CACHE_DIR`, resolved.
-    pub cache: PathBuf,
-}
-
-/// `None` on other systems, and for an account that has none.
-pub fn user_directories() -> Option<UserDirectories> {
-    cfg_select! {
-        target_os = "macos" => Some(UserDirectories {
-            temp: configured_path(libc::_CS_DARWIN_USER_TEMP_DIR)?,
-            cache: configured_path(libc::_CS_DARWIN_USER_CACHE_DIR)?,
-        }),
-        _ => None,
-    }
-}
-
+/// `getconf DARWIN_USER_TEMP_DIR`, which Apple's tools use whatever `TMPDIR` says.
 #[cfg(target_os = "macos")]
 #[allow(unsafe_code)]
-fn configured_path(name: libc::c_int) -> Option<PathBuf> {
-    let mut buffer = [0_u8; libc::PATH_MAX as usize];
-    // SAFETY: the buffer is valid for its length. On failure it keeps its zeroes.
-    unsafe { libc::confstr(name, buffer.as_mut_ptr().cast(), buffer.len()) };
-    let path = std::ffi::CStr::from_bytes_until_nul(&buffer).ok()?;
-    std::fs::canonicalize(path.to_str().ok()?).ok()
+pub fn user_temp_dir() -> Option<PathBuf> {
+    let (name, mut buffer) = (
+        libc::_CS_DARWIN_USER_TEMP_DIR,
+        [0_u8; libc::PATH_MAX as usize],
+    );
+    // SAFETY: the buffer is valid for its length.
+    let length = unsafe { libc::confstr(name, buffer.as_mut_ptr().cast(), buffer.len()) };
+    let path = buffer.get(..length.checked_sub(1)?)?;
+    Some(str::from_utf8(path).ok()?.into())
+}
+
+#[cfg(not(target_os = "macos"))]
+pub fn user_temp_dir() -> Option<PathBuf> {
+    None
 }
 
 /// The files behind this process's standard streams, which a command may inherit.

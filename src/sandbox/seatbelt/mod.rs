@@ -9,12 +9,13 @@ mod failure;
 mod sandbox_exec;
 mod stream;
 mod watch;
+mod xcrun;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use darwin::{UserDirectories, stream_paths, user_directories};
+pub use darwin::stream_paths;
 pub use stream::LogStream;
 
 use self::canary::Canary;
@@ -101,6 +102,7 @@ impl Backend for Seatbelt {
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
         failure::check_program(&launch.program)?;
+        xcrun::seed_cache(&launch.env, darwin::user_temp_dir());
         for service in launch.services.drain(..) {
             (service.start)(service.listener).map_err(LaunchError::setup("start a service"))?;
         }
