@@ -11,5 +11,9 @@ pub use backend::*;
 
 /// The back end of the system that this program runs on.
 pub fn host_backend() -> Box<dyn Backend> {
-    Box::new(seatbelt::Seatbelt::system())
+    #[cfg(target_os = "linux")]
+    let backend = linux::Landlock;
+    #[cfg(not(target_os = "linux"))]
+    let backend = seatbelt::Seatbelt::system();
+    Box::new(backend)
 }

@@ -1,1 +1,22 @@
-//! The Linux back end.
+//! Linux: the same profile, enforced by a second kernel.
+//!
+//! [`plan`] reads the profile and decides what each of three layers is to do, on any host:
+//!
+//! 1. Landlock is the boundary, built from the allow rules.
+//! 2. Private namespaces add denies inside an allow, and a loopback-only network.
+//! 3. A seccomp observer asks the [`judge`] about what neither can express, and records denials.
+//!
+//! `kernel` carries the plan out.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+mod bpf;
+mod host;
+mod judge;
+#[cfg(target_os = "linux")]
+mod kernel;
+mod ledger;
+mod plan;
+
+#[cfg(target_os = "linux")]
+pub use kernel::Landlock;

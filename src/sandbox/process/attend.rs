@@ -20,8 +20,8 @@ pub trait Running {
     /// `None` when what arrived concerns only the implementation.
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError>;
 
-    /// Signals the command itself.
-    fn signal(&mut self, signal: Signal);
+    /// Passes a signal on, with [`deliver`](super::deliver).
+    fn signal(&mut self, signal: Signal, typed: bool);
 
     /// Kills the command and all that it started.
     fn kill_all(&mut self);

@@ -10,10 +10,10 @@ use std::process::{Command, ExitStatus};
 use std::{fs, thread};
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, getpgrp};
 
-use super::{Event, Running, Wiring, exec_error, tree};
+use super::{Event, Running, Wiring, deliver, exec_error, tree};
 use crate::sandbox::{Exit, LaunchError};
 
 pub struct Child {
@@ -28,7 +28,8 @@ impl Child {
         let (statuses, report) = io::pipe().map_err(LaunchError::setup("open a pipe"))?;
         let bound = descriptor_bound();
         let prepare = move || {
-            wiring.attach()?;
+            wiring.redirect()?;
+            wiring.enter_session()?;
             for fd in 3..bound {
                 // SAFETY: sets a flag; a descriptor that is not open gives EBADF.
                 unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
@@ -72,8 +73,8 @@ impl Running for Child {
         Ok(event)
     }
 
-    fn signal(&mut self, signal: Signal) {
-        let _ = kill(self.pid, signal);
+    fn signal(&mut self, signal: Signal, typed: bool) {
+        deliver(self.pid, getpgrp(), signal, typed);
     }
 
     fn kill_all(&mut self) {

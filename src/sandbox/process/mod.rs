@@ -15,6 +15,7 @@ use std::process::Command;
 use std::time::Duration;
 
 pub(super) use attend::{Attendant, Event, Running};
+pub(super) use signals::deliver;
 pub use signals::{catch_interrupts, interrupted};
 pub(super) use streams::Wiring;
 pub(super) use tree::kill_descendants;

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use nix::errno::Errno;
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow};
-use nix::sys::signal::{killpg, raise, sigaction};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp, write};
+use nix::sys::signal::{kill, killpg, raise, sigaction};
+use nix::unistd::{Pid, getpgid, getpgrp, tcgetpgrp, tcsetpgrp, write};
 
 use super::Running;
 
@@ -52,6 +52,21 @@ pub fn interruptions() -> Option<BorrowedFd<'static>> {
     Some(INTERRUPTIONS.get()?.receiver.as_fd())
 }
 
+/// Signals a command that started in the launcher's process group, `job`.
+///
+/// What was `typed` on the terminal has reached it already, unless it has made a group of its own
+/// as `timeout` does. Started by a shell, it would have led the terminal's group and stayed there.
+pub fn deliver(command: Pid, job: Pid, signal: Signal, typed: bool) {
+    let own_group = getpgid(Some(command))
+        .ok()
+        .filter(|&group| group != job && group == command);
+    let _ = match own_group {
+        Some(group) if typed || signal == SIGCONT => killpg(group, signal),
+        None if typed => Ok(()),
+        _ => kill(command, signal),
+    };
+}
+
 /// Makes the launcher stand in for a command that shares its job and its terminal.
 pub struct Forwarder {
     arrivals: &'static UnixStream,
@@ -87,9 +102,7 @@ impl Forwarder {
         for (signal, from_kernel) in self.take_arrivals() {
             // macOS does not say that a terminal was the sender; in the foreground it likely was.
             let typed = from_kernel || (cfg!(target_os = "macos") && self.in_foreground());
-            if !(typed && TERMINAL_SIGNALS.contains(&signal)) {
-                command.signal(signal);
-            }
+            command.signal(signal, typed && TERMINAL_SIGNALS.contains(&signal));
             resumed |= signal == SIGCONT;
         }
         resumed
@@ -117,7 +130,7 @@ impl Forwarder {
         }
         // Nothing stops an orphaned job, and then no SIGCONT arrives to be forwarded.
         if !self.forward(command) {
-            command.signal(SIGCONT);
+            command.signal(SIGCONT, false);
         }
     }
 

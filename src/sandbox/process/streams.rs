@@ -32,19 +32,23 @@ pub enum Wiring {
 
 impl Wiring {
     /// Makes these the standard streams of this process, which has just been forked.
-    ///
-    /// With streams of its own it also gets a session, out of reach of the user's terminal.
-    #[allow(unsafe_code)]
-    pub fn attach(&self) -> io::Result<()> {
+    pub fn redirect(&self) -> nix::Result<()> {
         let [stdin, stdout, stderr] = match self {
             Wiring::Inherit => return Ok(()),
             Wiring::Pipes(pipes) => pipes.each_ref(),
             Wiring::Terminal(terminal) => [terminal; 3],
         };
-        setsid()?;
         dup2_stdin(stdin)?;
         dup2_stdout(stdout)?;
-        dup2_stderr(stderr)?;
+        dup2_stderr(stderr)
+    }
+
+    /// After that, gives a command with streams of its own a session, away from the user's terminal.
+    #[allow(unsafe_code)]
+    pub fn enter_session(&self) -> nix::Result<()> {
+        if !matches!(self, Wiring::Inherit) {
+            setsid()?;
+        }
         if matches!(self, Wiring::Terminal(_)) {
             // SAFETY: TIOCSCTTY takes an integer and touches no memory.
             nix::errno::Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) })?;

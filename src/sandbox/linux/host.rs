@@ -1,0 +1,113 @@
+//! What a Linux host offers, and what is weaker for what it lacks.
+
+use crate::sandbox::{Capability, Support};
+
+/// Landlock ABI versions, by what each one added.
+pub mod abi {
+    pub const REFER: u32 = 2;
+    pub const TRUNCATE: u32 = 3;
+    pub const TCP: u32 = 4;
+    pub const SCOPES: u32 = 6;
+    pub const UNIX_SOCKETS: u32 = 9;
+    pub const UDP: u32 = 10;
+}
+
+pub const NO_LANDLOCK: &str = "this kernel does not offer Landlock. It takes Linux 5.13 or later \
+    with `landlock` in /sys/kernel/security/lsm (boot with lsm=landlock,…); in a container, the \
+    runtime's seccomp profile must allow the landlock_* calls";
+
+const WITHOUT_NAMESPACES: &str = "denies inside an allow and the loopback-only network are \
+    supervised, which a hostile program can race, and other processes' command lines, other \
+    terminals and /dev/shm are in reach";
+
+const ENABLE_NAMESPACES: &str = "Allow them with `sysctl user.max_user_namespaces=10000`, on \
+    Ubuntu with an AppArmor profile that gives sbgen `userns`, or in a container's options";
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    /// The Landlock ABI version; 0 without Landlock.
+    pub abi: u32,
+    /// Why private namespaces cannot be made here.
+    pub no_namespaces: Option<String>,
+}
+
+impl Host {
+    pub fn has_namespaces(&self) -> bool {
+        self.no_namespaces.is_none()
+    }
+
+    /// What is weaker than usual for a run, a sentence each.
+    pub fn weaknesses(&self, private_network: bool) -> Vec<String> {
+        let landlock = self.landlock_weakness(private_network);
+        landlock
+            .into_iter()
+            .chain(self.namespace_weakness())
+            .collect()
+    }
+
+    pub fn capabilities(&self) -> Vec<Capability> {
+        let capability = |name, weakness: Option<String>, found| Capability {
+            name,
+            support: weakness.as_ref().map_or(Support::Full, |_| Support::Weaker),
+            detail: weakness.unwrap_or(found),
+        };
+        let version = format!("ABI {}", self.abi);
+        let mut landlock = capability("Landlock", self.landlock_weakness(false), version);
+        if self.abi == 0 {
+            (landlock.support, landlock.detail) = (Support::Missing, NO_LANDLOCK.to_owned());
+        }
+        let kinds = "user, mount, PID, IPC and network".to_owned();
+        let namespaces = capability("namespaces", self.namespace_weakness(), kinds);
+        vec![landlock, namespaces]
+    }
+
+    fn namespace_weakness(&self) -> Option<String> {
+        let reason = self.no_namespaces.as_ref()?;
+        Some(format!(
+            "user namespaces are unavailable ({reason}), so {WITHOUT_NAMESPACES}. {ENABLE_NAMESPACES}"
+        ))
+    }
+
+    fn landlock_weakness(&self, private_network: bool) -> Option<String> {
+        let effects = [
+            (abi::REFER, true, "files cannot move between directories"),
+            (abi::TRUNCATE, true, "truncation is only supervised"),
+            (abi::TCP, !private_network, "TCP is only supervised"),
+            (abi::SCOPES, true, "outside processes can be signalled"),
+            (abi::UNIX_SOCKETS, true, "Unix sockets are only supervised"),
+            (abi::UDP, !private_network, "UDP is only supervised"),
+        ];
+        let effects: Vec<_> = effects
+            .into_iter()
+            .filter(|&(since, matters, _)| matters && self.abi < since)
+            .map(|(_, _, effect)| effect)
+            .collect();
+        let (abi, effects) = (self.abi, effects.join("; "));
+        (!effects.is_empty())
+            .then(|| format!("with Landlock ABI {abi}, {effects}. A newer kernel mends this"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(abi: u32) -> Host {
+        let no_namespaces = None;
+        Host { abi, no_namespaces }
+    }
+
+    #[test]
+    fn a_private_network_makes_up_for_missing_port_rules() {
+        assert_eq!(host(9).weaknesses(true), [""; 0]);
+        assert!(host(9).weaknesses(false)[0].contains("UDP is only supervised"));
+        assert_eq!(host(10).weaknesses(false), [""; 0]);
+    }
+
+    #[test]
+    fn support_follows_the_abi() {
+        let support = |abi| host(abi).capabilities()[0].support;
+        let expected = [Support::Missing, Support::Weaker, Support::Full];
+        assert_eq!([0, 6, 11].map(support), expected);
+    }
+}

@@ -1,0 +1,88 @@
+//! The profile's answers to what Linux programs ask.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use crate::Os;
+use crate::sandbox::LaunchError;
+use crate::sbpl::{
+    Decision, Loader, Operation, Profile, Protocol, Rule, Target, Verdict, VnodeType,
+};
+
+pub struct Judge(Profile);
+
+/// An operation that the profile does not allow.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub operation: Operation,
+    pub target: String,
+    pub is_directory: bool,
+    pub tag: Option<String>,
+    /// The rule asks for no report.
+    pub is_silent: bool,
+}
+
+impl Judge {
+    pub fn new(profile: &str) -> Result<Judge, LaunchError> {
+        let loaded = Loader::new()
+            .path_matching(Os::Linux)
+            .load("profile", profile);
+        loaded
+            .map(Judge)
+            .map_err(|error| LaunchError::Profile(error.to_string()))
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        self.0.rules()
+    }
+
+    pub fn decide(&self, operation: Operation, path: &Path, kind: VnodeType) -> Decision<'_> {
+        let target = Target::path(path.to_string_lossy()).with_vnode_type(kind);
+        self.0.decide(operation, &target)
+    }
+
+    pub fn file(&self, operation: Operation, path: &Path, kind: VnodeType) -> Result<(), Refusal> {
+        let decision = self.decide(operation, path, kind);
+        rule_on(decision, operation, || path.to_string_lossy().into_owned()).map_err(|refusal| {
+            Refusal {
+                is_directory: kind == VnodeType::Directory,
+                ..refusal
+            }
+        })
+    }
+
+    pub fn address(
+        &self,
+        operation: Operation,
+        protocol: Protocol,
+        address: SocketAddr,
+    ) -> Result<(), Refusal> {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        let decision = self
+            .0
+            .decide(operation, &Target::address(protocol, address));
+        let side = match operation {
+            Operation::NETWORK_OUTBOUND => "remote",
+            _ => "local",
+        };
+        rule_on(decision, operation, || format!("{side}:{address}"))
+    }
+}
+
+/// What the evaluator cannot tell is refused.
+fn rule_on(
+    decision: Decision,
+    operation: Operation,
+    target: impl FnOnce() -> String,
+) -> Result<(), Refusal> {
+    if decision.verdict == Verdict::Allow {
+        return Ok(());
+    }
+    Err(Refusal {
+        operation,
+        target: target(),
+        is_directory: false,
+        tag: decision.rule.and_then(Rule::message).map(str::to_owned),
+        is_silent: decision.rule.is_some_and(Rule::is_silent),
+    })
+}

@@ -1,0 +1,172 @@
+//! The seccomp filter: which calls are refused outright, and which wait for the observer.
+
+use std::ffi::c_long;
+
+use libc::*;
+
+use super::calls::{self, Call, LastLink, OpenFlags};
+use crate::sandbox::linux::bpf::{Instruction, Tree, Word};
+use crate::sandbox::linux::plan::Watch;
+
+/// `AUDIT_ARCH_*`. Any other system-call ABI has other numbers, and is fatal.
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_00b7;
+
+/// Calls from here on, x32's among them, are newer than this filter and could go around it.
+const FIRST_UNKNOWN: u32 = calls::SYS_FILE_SETATTR as u32 + 1;
+
+const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
+
+const ALLOW: Tree = Tree::Return(SECCOMP_RET_ALLOW);
+const ASK: Tree = Tree::Return(SECCOMP_RET_USER_NOTIF);
+
+/// Answered as by a kernel built without them, which programs are ready for.
+const ABSENT: [c_long; 11] = [
+    // Requests on a ring pass no filter.
+    SYS_io_uring_setup,
+    SYS_io_uring_enter,
+    SYS_io_uring_register,
+    // The user's key rings hold secrets.
+    SYS_add_key,
+    SYS_keyctl,
+    SYS_request_key,
+    // These look into the kernel and other processes, or stall the observer.
+    SYS_bpf,
+    SYS_perf_event_open,
+    SYS_syslog,
+    SYS_userfaultfd,
+    // Its flags are out of a filter's sight; the C library falls back to `clone`.
+    SYS_clone3,
+];
+
+const SYSTEM_V_IPC: [c_long; 11] = [
+    SYS_shmget,
+    SYS_shmat,
+    SYS_shmctl,
+    SYS_msgget,
+    SYS_msgsnd,
+    SYS_msgrcv,
+    SYS_msgctl,
+    SYS_semget,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_semctl,
+];
+
+pub fn build(watch: Watch, private_ipc: bool) -> Vec<Instruction> {
+    // In a user namespace of its own, a process could change what paths mean.
+    let no_user_namespace = Word::argument(0)
+        .masked(CLONE_NEWUSER)
+        .if_zero(ALLOW, fail(EPERM));
+    let mut cases = vec![
+        (SYS_clone, no_user_namespace.clone()),
+        (SYS_unshare, no_user_namespace),
+        (SYS_socket, socket()),
+        (
+            SYS_socketpair,
+            one_of(Word::argument(0), &[AF_UNIX], EAFNOSUPPORT),
+        ),
+    ];
+    cases.extend(ABSENT.map(|number| (number, fail(ENOSYS))));
+    if !private_ipc {
+        let ipc = SYSTEM_V_IPC.into_iter().chain([SYS_mq_open, SYS_mq_unlink]);
+        cases.extend(ipc.map(|number| (number, fail(ENOSYS))));
+    }
+    cases.extend(calls::all().filter_map(|&(number, call)| Some((number, watched(call, watch)?))));
+
+    let known = cases
+        .into_iter()
+        .map(|(number, tree)| (number as u32, tree));
+    let known = Word::NUMBER.select(known, &ALLOW);
+    let native = Word::NUMBER.if_at_least(FIRST_UNKNOWN, fail(ENOSYS), known);
+    let kill = Tree::Return(SECCOMP_RET_KILL_PROCESS);
+    Word::ARCHITECTURE
+        .select([(ARCHITECTURE, native)], &kill)
+        .compile()
+}
+
+fn watched(call: Call, watch: Watch) -> Option<Tree> {
+    match call {
+        Call::Open { .. } if watch.opens => Some(ASK),
+        Call::Open {
+            flags: OpenFlags::In(flags),
+            ..
+        } => {
+            let writing = Word::argument(flags).masked(O_ACCMODE | O_CREAT | O_TRUNC);
+            watch.writes.then(|| writing.if_zero(ALLOW, ASK))
+        }
+        Call::Open { .. }
+        | Call::Make(..)
+        | Call::Remove(_)
+        | Call::Rename { .. }
+        | Call::Link { .. } => watch.writes.then_some(ASK),
+        Call::Look(name, _) => watch.everything.then(|| match name.last_link {
+            // With this flag it is the C library's `fstat`.
+            LastLink::Unless(flags) => Word::argument(flags)
+                .masked(AT_EMPTY_PATH)
+                .if_zero(ASK, ALLOW),
+            _ => ASK,
+        }),
+        Call::Access { .. } => watch.everything.then_some(ASK),
+        Call::Execute => watch.opens.then_some(ASK),
+        // Landlock has no say in a file's mode, owner or times, nor in hosts.
+        Call::Change(..) | Call::Connect | Call::Bind | Call::Listen => Some(ASK),
+        Call::Ioctl => Some(ioctl()),
+        Call::SendTo => {
+            let address = Word::argument(4);
+            let addressed = address.if_zero(address.high_half().if_zero(ALLOW, ASK), ASK);
+            Some(send(3, watch.datagrams.then_some(addressed)))
+        }
+        Call::SendMessage => Some(send(2, watch.datagrams.then_some(ASK))),
+        Call::SendMessages => Some(send(3, watch.datagrams.then_some(ASK))),
+    }
+}
+
+/// TCP Fast Open connects without `connect`.
+fn send(flags: calls::Argument, watched: Option<Tree>) -> Tree {
+    let fast_open = Word::argument(flags).masked(MSG_FASTOPEN);
+    fast_open.if_zero(watched.unwrap_or(ALLOW), fail(EOPNOTSUPP))
+}
+
+fn ioctl() -> Tree {
+    let requests = [
+        // These type on the terminal, for the user's shell to read.
+        (TIOCSTI as u32, fail(EPERM)),
+        (TIOCLINUX as u32, fail(EPERM)),
+        (FS_IOC_SETFLAGS as u32, ASK),
+        (FS_IOC_FSSETXATTR, ASK),
+        (TIOCSPGRP as u32, ASK),
+    ];
+    Word::argument(1).select(requests, &ALLOW)
+}
+
+/// Only what Landlock governs, and the netlink family that lists network interfaces.
+fn socket() -> Tree {
+    let protocols = |allowed: &[c_int]| one_of(Word::argument(2), allowed, EPROTONOSUPPORT);
+    let types = [
+        (SOCK_STREAM as u32, protocols(&[0, IPPROTO_TCP])),
+        (SOCK_DGRAM as u32, protocols(&[0, IPPROTO_UDP])),
+    ];
+    let kind = Word::argument(1).masked(!(SOCK_CLOEXEC | SOCK_NONBLOCK));
+    let internet = kind.select(types, &fail(EPERM));
+    let families = [
+        (AF_UNIX as u32, ALLOW),
+        (AF_INET as u32, internet.clone()),
+        (AF_INET6 as u32, internet),
+        (AF_NETLINK as u32, protocols(&[NETLINK_ROUTE])),
+    ];
+    Word::argument(0).select(families, &fail(EAFNOSUPPORT))
+}
+
+fn one_of(word: Word, allowed: &[c_int], errno: c_int) -> Tree {
+    word.select(
+        allowed.iter().map(|&value| (value as u32, ALLOW)),
+        &fail(errno),
+    )
+}
+
+const fn fail(errno: c_int) -> Tree {
+    Tree::Return(SECCOMP_RET_ERRNO | errno as u32)
+}

@@ -1,0 +1,151 @@
+//! The sandbox's first process. It builds the sandbox, starts the command, and then stays outside
+//! the Landlock domain as its observer until the last process has ended, launcher or no launcher.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl::set_child_subreaper;
+use nix::sys::signal::SigSet;
+use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+
+use super::channel::{Channel, Failure, Report};
+use super::command::{Image, Start};
+use super::observer::{Listener, Observer};
+use super::relay::Relay;
+use super::supervisor::Supervisor;
+use super::{filter, mounts, ruleset, sys};
+use crate::sandbox::Launch;
+use crate::sandbox::linux::host::Host;
+use crate::sandbox::linux::judge::Judge;
+use crate::sandbox::linux::plan::Plan;
+use crate::sandbox::process::Wiring;
+
+/// What the launcher has made ready. After the fork, nothing in it is dropped.
+pub struct Init<'a> {
+    pub launch: &'a Launch,
+    pub image: &'a Image,
+    pub judge: &'a Judge,
+    pub plan: &'a Plan,
+    pub host: &'a Host,
+    pub wiring: &'a Wiring,
+    pub channel: &'a Channel,
+    pub service_ports: &'a [u16],
+    pub ids: (Uid, Gid),
+}
+
+impl Init<'_> {
+    /// The namespaces to be born into. With a relay, the network's is entered later.
+    pub fn namespaces(&self) -> CloneFlags {
+        let network = &self.plan.network;
+        let mut flags = CloneFlags::empty();
+        if self.host.has_namespaces() {
+            flags = BASIC_NAMESPACES;
+            flags.set(
+                CloneFlags::CLONE_NEWNET,
+                network.private && !self.needs_relay(),
+            );
+        }
+        flags
+    }
+
+    pub fn run(&self, outer_root: OwnedFd, signal_mask: SigSet) {
+        if let Err(failure) = self.start_and_supervise(outer_root, signal_mask) {
+            let _ = self.channel.send(&Report::Failed(failure), None);
+        }
+    }
+
+    fn start_and_supervise(&self, outer_root: OwnedFd, signal_mask: SigSet) -> Result<(), Failure> {
+        self.wiring
+            .redirect()
+            .map_err(Failure::setup("set up the standard streams"))?;
+        let mut kept = [self.channel.as_fd().as_raw_fd(), outer_root.as_raw_fd()];
+        #[allow(unsafe_code)]
+        // SAFETY: this process ends with `_exit`, and uses no other descriptor of the launcher's.
+        unsafe { sys::close_all_but(&mut kept) }.map_err(Failure::setup("close descriptors"))?;
+        let null = File::options().read(true).write(true).open("/dev/null");
+        let null = null.map_err(Failure::setup("open /dev/null"))?;
+
+        let (_terminal, relay) = self.isolate()?;
+        let ruleset = ruleset::build(self.plan, self.host.abi);
+        let start = Start {
+            image: self.image,
+            wiring: self.wiring,
+            signal_mask,
+            ruleset: ruleset.map_err(Failure::setup("make the Landlock rules"))?,
+            filter: filter::build(self.plan.watch, self.host.has_namespaces()),
+        };
+        let mut observer = Observer::new(self.judge, self.plan, outer_root, relay);
+        let children =
+            Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
+        let (command, listener) = start.spawn().map_err(|mut failure| {
+            if let Failure::Exec { denied, .. } = &mut failure {
+                *denied = observer.unreadable_part_of(&self.launch.program);
+            }
+            failure
+        })?;
+
+        // From here on it holds nothing of the user's: no stream, terminal, job or directory.
+        let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
+        let job = nix::unistd::getpgrp();
+        let _ = (setsid(), chdir("/"));
+        let supervisor = Supervisor {
+            command: Some(command),
+            job,
+            launcher: Some(self.channel),
+            children,
+            listener: Listener::new(listener),
+            observer,
+            leaves_daemons: self.launch.time_limit.is_none(),
+            has_pid_namespace: self.host.has_namespaces(),
+        };
+        supervisor.run();
+        Ok(())
+    }
+
+    fn isolate(&self) -> Result<(Option<File>, Option<Relay>), Failure> {
+        if !self.host.has_namespaces() {
+            set_child_subreaper(true).map_err(Failure::setup("adopt orphans"))?;
+            return Ok((None, None));
+        }
+        map_ids(self.ids)?;
+        let terminal = mounts::arrange(&self.plan.files)?;
+        if !self.plan.network.private {
+            return Ok((terminal, None));
+        }
+        let mut relay = None;
+        if self.needs_relay() {
+            relay = Some(Relay::start().map_err(Failure::setup("start the port relay"))?);
+            unshare(CloneFlags::CLONE_NEWNET).map_err(Failure::no_namespaces("make a network"))?;
+        }
+        sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))?;
+        self.service_ports
+            .iter()
+            .try_for_each(|&port| self.pass_listener_out(port))?;
+        Ok((terminal, relay))
+    }
+
+    fn needs_relay(&self) -> bool {
+        self.plan.network.needs_relay(self.service_ports)
+    }
+
+    fn pass_listener_out(&self, port: u16) -> Result<(), Failure> {
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .and_then(|listener| self.channel.send(&Report::Listener, Some(listener.as_fd())))
+            .map_err(Failure::setup("listen inside the sandbox"))
+    }
+}
+
+pub const BASIC_NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
+    .union(CloneFlags::CLONE_NEWNS)
+    .union(CloneFlags::CLONE_NEWPID)
+    .union(CloneFlags::CLONE_NEWIPC);
+
+/// The user keeps their own ids in the new user namespace.
+pub fn map_ids((user, group): (Uid, Gid)) -> Result<(), Failure> {
+    fs::write("/proc/self/setgroups", "deny")
+        .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
+        .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
+        .map_err(Failure::no_namespaces("map the user's ids"))
+}

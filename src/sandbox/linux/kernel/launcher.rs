@@ -1,0 +1,115 @@
+//! The launcher's handle on a sandbox.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use super::channel::{Channel, Failure, Order, Report};
+use super::fork;
+use crate::sandbox::linux::ledger::Ledger;
+use crate::sandbox::process::{Event, Running, exec_error};
+use crate::sandbox::{Launch, LaunchError, Service};
+
+pub struct Sandbox<'a> {
+    launch: &'a mut Launch,
+    init: Pid,
+    channel: Channel,
+    /// Whether the last report has come.
+    is_over: bool,
+    pub ledger: Ledger,
+    /// Why the run failed, if it was for want of namespaces.
+    pub no_namespaces: Option<String>,
+}
+
+impl<'a> Sandbox<'a> {
+    pub fn new(launch: &'a mut Launch, init: Pid, channel: Channel) -> Sandbox<'a> {
+        Sandbox {
+            launch,
+            init,
+            channel,
+            is_over: false,
+            ledger: Ledger::default(),
+            no_namespaces: None,
+        }
+    }
+
+    pub fn serve_on_the_host_network(&mut self) -> Result<(), LaunchError> {
+        let mut services = std::mem::take(&mut self.launch.services).into_iter();
+        let started = services.try_for_each(|Service { listener, start }| start(listener));
+        started
+            .inspect_err(|_| self.kill_all())
+            .map_err(LaunchError::setup("start a service"))
+    }
+
+    fn explain(&mut self, failure: Failure) -> LaunchError {
+        let program = self.launch.program.clone();
+        match failure {
+            Failure::NoNamespaces(reason) => {
+                self.no_namespaces = Some(reason.clone());
+                LaunchError::Unenforceable(reason)
+            }
+            Failure::Setup { action, cause } => {
+                LaunchError::setup(&action)(io::Error::other(cause))
+            }
+            Failure::Nested => LaunchError::Nested(failure.to_string()),
+            Failure::Exec {
+                denied: Some(path), ..
+            } => LaunchError::CannotExecute {
+                program,
+                reason: format!("the profile does not allow reading {path}"),
+            },
+            Failure::Exec { errno, .. } => exec_error(&program, &Errno::from_raw(errno).into()),
+        }
+    }
+}
+
+impl Running for Sandbox<'_> {
+    fn events(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
+        let received = self.channel.receive();
+        self.is_over = !matches!(received, Ok((Report::Listener | Report::Stopped(_), _)));
+        match received.map_err(LaunchError::setup("hear from the sandbox's supervisor"))? {
+            (Report::Listener, listener) => {
+                let Service { start, .. } = self.launch.services.remove(0);
+                let listener = listener.ok_or(io::Error::from(Errno::EMFILE));
+                let started = listener.and_then(|listener| start(listener.into()));
+                started
+                    .map(|()| None)
+                    .map_err(LaunchError::setup("start a service"))
+            }
+            (Report::Failed(failure), _) => Err(self.explain(failure)),
+            (Report::Stopped(status), _) => Ok(Event::of(status)),
+            (Report::Ended { status, ledger }, _) => {
+                self.ledger = ledger;
+                Ok(Event::of(status))
+            }
+        }
+    }
+
+    fn signal(&mut self, signal: Signal, typed: bool) {
+        let number = signal as i32;
+        let _ = self.channel.send(&Order::Signal { number, typed }, None);
+    }
+
+    fn kill_all(&mut self) {
+        let _ = self.channel.send(&Order::KillAll, None);
+        while !self.is_over {
+            let _ = self.next_event();
+        }
+    }
+}
+
+impl Drop for Sandbox<'_> {
+    fn drop(&mut self) {
+        match self.launch.time_limit {
+            Some(_) => fork::collect(self.init),
+            None => fork::collect_later(self.init),
+        }
+    }
+}

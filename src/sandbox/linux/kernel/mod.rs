@@ -1,0 +1,208 @@
+//! Carrying a plan out. Everything that needs Linux itself is below this module.
+
+mod calls;
+mod channel;
+mod command;
+mod filter;
+mod fork;
+mod init;
+mod launcher;
+mod mounts;
+mod observer;
+mod relay;
+mod ruleset;
+mod supervisor;
+mod sys;
+
+use std::fs::File;
+use std::io;
+
+use nix::sched::CloneFlags;
+use nix::unistd::{getegid, geteuid};
+
+use self::channel::{Channel, Failure};
+use self::command::Image;
+use self::init::Init;
+use self::launcher::Sandbox;
+use super::host::{Host, NO_LANDLOCK};
+use super::judge::Judge;
+use super::plan::{Files, Plan};
+use crate::sandbox::process::Attendant;
+use crate::sandbox::{
+    Backend, Capability, Coverage, Evidence, Launch, LaunchError, Outcome, Support,
+};
+
+/// Enforces a profile with Landlock, private namespaces and a seccomp observer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Landlock;
+
+impl Backend for Landlock {
+    fn name(&self) -> &'static str {
+        "landlock"
+    }
+
+    fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
+        let judge = Judge::new(&launch.profile)?;
+        // Trying is the only test of namespaces, and where they work it costs nothing.
+        let mut host = Host {
+            abi: landlock_abi()?,
+            no_namespaces: None,
+        };
+        loop {
+            match attempt(&mut launch, &judge, &host) {
+                Err(Setback::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
+                Err(Setback::Fatal(error)) => return Err(error),
+                Ok(outcome) => return Ok(outcome),
+            }
+        }
+    }
+
+    fn coverage(&self, profile: &str) -> Result<Vec<Coverage>, LaunchError> {
+        let host = Host {
+            abi: landlock_abi()?,
+            no_namespaces: try_namespaces().err(),
+        };
+        let judge = Judge::new(profile)?;
+        Ok(Plan::new(&judge, &host, false).coverage(&judge, &host))
+    }
+
+    fn inspect(&self) -> Vec<Capability> {
+        let host = Host {
+            abi: sys::landlock_abi(),
+            no_namespaces: try_namespaces().err(),
+        };
+        let (support, detail) = match try_observer() {
+            Ok(()) => (Support::Full, "seccomp user notification".to_owned()),
+            Err(reason) => (Support::Missing, reason),
+        };
+        let mut capabilities = host.capabilities();
+        capabilities.push(Capability {
+            name: "observer",
+            support,
+            detail,
+        });
+        capabilities
+    }
+}
+
+enum Setback {
+    /// Nothing has run, and it may work without them.
+    NoNamespaces(String),
+    Fatal(LaunchError),
+}
+
+impl From<LaunchError> for Setback {
+    fn from(error: LaunchError) -> Setback {
+        Setback::Fatal(error)
+    }
+}
+
+fn attempt(launch: &mut Launch, judge: &Judge, host: &Host) -> Result<Outcome, Setback> {
+    let plan = Plan::new(judge, host, launch.observe);
+    let mut warnings = host.weaknesses(plan.network.private);
+    if launch.strict && !warnings.is_empty() {
+        let reasons = warnings.join("; and ");
+        return Err(
+            LaunchError::Unenforceable(format!("--strict was given, and {reasons}")).into(),
+        );
+    }
+    let (attendant, wiring) = Attendant::new(&launch.io, launch.time_limit)?;
+    let mut sandbox = start(launch, judge, &plan, host, wiring)?;
+    if !plan.network.private {
+        sandbox.serve_on_the_host_network()?;
+    }
+    let finished = attendant.attend(&mut sandbox);
+    if let Some(reason) = sandbox.no_namespaces.take() {
+        return Err(Setback::NoNamespaces(reason));
+    }
+    let (finished, ledger) = (finished?, std::mem::take(&mut sandbox.ledger));
+    warnings.extend(ledger.warnings);
+    Ok(Outcome {
+        exit: finished.exit,
+        stdout: finished.stdout,
+        stderr: finished.stderr,
+        evidence: Evidence {
+            denials: ledger.denials,
+            gap: ledger.gap,
+        },
+        warnings,
+    })
+}
+
+fn start<'a>(
+    launch: &'a mut Launch,
+    judge: &Judge,
+    plan: &Plan,
+    host: &Host,
+    wiring: crate::sandbox::process::Wiring,
+) -> Result<Sandbox<'a>, Setback> {
+    let (channel, far_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
+    let ports = launch
+        .services
+        .iter()
+        .map(|service| Ok(service.listener.local_addr()?.port()));
+    let ports: io::Result<Vec<u16>> = ports.collect();
+    let outer_root = sys::open_root().map_err(LaunchError::setup("open /"))?;
+    let init = Init {
+        launch,
+        image: &Image::of(launch).map_err(LaunchError::setup("pass the command to the kernel"))?,
+        judge,
+        plan,
+        host,
+        wiring: &wiring,
+        channel: &far_end,
+        service_ports: &ports.map_err(LaunchError::setup("find a service's port"))?,
+        ids: (geteuid(), getegid()),
+    };
+    match fork::fork_into(init.namespaces(), |mask| init.run(outer_root, mask)) {
+        Ok(pid) => Ok(Sandbox::new(launch, pid, channel)),
+        Err(cause) if host.has_namespaces() && !is_shortage(&cause) => {
+            Err(Setback::NoNamespaces(cause.to_string()))
+        }
+        Err(cause) => Err(LaunchError::setup("start a process")(cause).into()),
+    }
+}
+
+/// A passing lack of processes or memory is no reason for a weaker sandbox.
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE)
+    )
+}
+
+fn landlock_abi() -> Result<u32, LaunchError> {
+    match sys::landlock_abi() {
+        0 => Err(LaunchError::Unenforceable(NO_LANDLOCK.to_owned())),
+        abi => Ok(abi),
+    }
+}
+
+fn try_namespaces() -> Result<(), String> {
+    let ids = (geteuid(), getegid());
+    in_child(init::BASIC_NAMESPACES | CloneFlags::CLONE_NEWNET, || {
+        init::map_ids(ids)?;
+        mounts::arrange(&Files::default())?;
+        sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))
+    })
+}
+
+fn try_observer() -> Result<(), String> {
+    in_child(CloneFlags::empty(), command::try_filter)
+}
+
+fn in_child(
+    namespaces: CloneFlags,
+    trial: impl FnOnce() -> Result<(), Failure>,
+) -> Result<(), String> {
+    let answer = || -> io::Result<Result<(), Failure>> {
+        let (channel, far_end) = Channel::pair()?;
+        let child = fork::fork_into(namespaces, move |_| drop(far_end.send(&trial(), None)))?;
+        let answer = channel.receive();
+        fork::collect(child);
+        Ok(answer?.0)
+    };
+    answer()
+        .map_err(|error| error.to_string())?
+        .map_err(|failure| failure.to_string())
+}

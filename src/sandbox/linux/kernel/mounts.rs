@@ -1,0 +1,189 @@
+//! The sandbox's view of the file system. Nothing here touches the user's own files.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::mount::{MsFlags, mount};
+use nix::unistd::ttyname;
+
+use super::channel::Failure;
+use super::sys;
+use crate::sandbox::linux::plan::{Files, Mount, PROC, SHARED_MEMORY, TERMINALS, View};
+
+/// A private tmpfs for masks and pins. The sandbox's own `/proc` covers it in the end.
+const WORKSHOP: &str = PROC;
+
+/// Up to this number, the inherited terminal keeps its name. Each lower one costs a descriptor.
+const HIGHEST_NAMED_TERMINAL: usize = 512;
+
+/// Arranges a new mount namespace. The result must stay open for as long as the sandbox lives.
+pub fn arrange(files: &Files) -> Result<Option<File>, Failure> {
+    let terminal = sys::standard_streams()
+        .into_iter()
+        .find_map(|fd| ttyname(fd).ok());
+    let no_propagation = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+    mount(
+        None::<&str>,
+        "/",
+        None::<&str>,
+        no_propagation,
+        None::<&str>,
+    )
+    .and_then(|()| mount_new("tmpfs", WORKSHOP, ""))
+    .map_err(Failure::no_namespaces("mount"))?;
+    for (index, path) in files.pins.iter().enumerate() {
+        unless_gone(pin(path, index)).map_err(cannot_protect(path))?;
+    }
+    restrict(&files.mounts)?;
+    if files.grants_at_or_above(SHARED_MEMORY) {
+        replace_shared_memory(files).map_err(Failure::setup("mount a private /dev/shm"))?;
+    }
+    let mut reserved = None;
+    if files.grants_at_or_above(TERMINALS) {
+        reserved =
+            replace_terminals(terminal).map_err(Failure::setup("mount a private /dev/pts"))?;
+    }
+    mount_new("proc", PROC, "").map_err(Failure::no_namespaces("mount /proc"))?;
+    Ok(reserved)
+}
+
+fn mount_new(kind: &str, path: &str, options: &str) -> nix::Result<()> {
+    let flags = match kind {
+        "proc" => MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC,
+        _ => MsFlags::MS_NOSUID,
+    };
+    mount(Some(kind), path, Some(kind), flags, Some(options))
+}
+
+/// The kernel refuses to move or remove what is a mount point anywhere in the namespace. So the
+/// mount goes on a hidden copy of the parent, and files still move in and out of a pinned directory.
+fn pin(path: &Path, index: usize) -> io::Result<()> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Ok(());
+    };
+    let copy = Path::new(WORKSHOP).join(format!("pin{index}"));
+    fs::create_dir(&copy)?;
+    sys::attach_mounts(&sys::clone_mounts(parent)?, &copy)?;
+    let twin = copy.join(name);
+    Ok(sys::attach_mounts(&sys::clone_mounts(&twin)?, &twin)?)
+}
+
+fn cannot_protect(path: &Path) -> impl FnOnce(io::Error) -> Failure {
+    move |cause| Failure::setup(&format!("protect {}", path.display()))(cause)
+}
+
+/// Each source is taken before any is attached, as one may lie under another's mask.
+fn restrict(mounts: &[Mount]) -> Result<(), Failure> {
+    let mut sources = Vec::new();
+    for (index, mount) in mounts.iter().enumerate() {
+        let source = unless_gone(source_of(mounts, index)).map_err(cannot_protect(&mount.path))?;
+        sources.extend(source.map(|source| (mount, source)));
+    }
+    for (mount, source) in sources {
+        let attached = sys::attach_mounts(&source, &mount.path).map_err(io::Error::from);
+        unless_gone(attached).map_err(cannot_protect(&mount.path))?;
+    }
+    Ok(())
+}
+
+fn source_of(mounts: &[Mount], index: usize) -> io::Result<OwnedFd> {
+    let mount = &mounts[index];
+    let source = match mount.view {
+        View::Hidden => sys::clone_mounts(&make_mask(mounts, index)?)?,
+        View::ReadOnly | View::Open => sys::clone_mounts(&mount.path)?,
+    };
+    if mount.view != View::Open {
+        sys::make_read_only(&source)?;
+    }
+    Ok(source)
+}
+
+/// An unreadable stand-in, holding only mount points for what is reopened below it.
+fn make_mask(mounts: &[Mount], index: usize) -> io::Result<PathBuf> {
+    let (hidden, mask) = (&mounts[index], Path::new(WORKSHOP).join(index.to_string()));
+    let below = mounts[index + 1..].iter().map_while(|mount| {
+        let relative = mount.path.strip_prefix(&hidden.path).ok()?;
+        Some((mask.join(relative), mount.directory))
+    });
+    let below: Vec<_> = below.collect();
+    let search_only = if below.is_empty() { 0 } else { 0o100 };
+    make_mount_point(&mask, hidden.directory, search_only)?;
+    for (path, directory) in below {
+        make_mount_point(&path, directory, search_only)?;
+    }
+    Ok(mask)
+}
+
+/// Only ever called with a path on a tmpfs of the sandbox's own.
+fn make_mount_point(path: &Path, directory: bool, mode: u32) -> io::Result<()> {
+    let mut directories = DirBuilder::new();
+    directories.recursive(true).mode(mode);
+    if directory {
+        return directories.create(path);
+    }
+    directories.create(path.parent().unwrap_or(path))?;
+    OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0)
+        .open(path)
+        .map(drop)
+}
+
+/// What the profile names below `/dev/shm`, such as a workspace, stays the real thing.
+fn replace_shared_memory(files: &Files) -> io::Result<()> {
+    let mut carried = Vec::new();
+    for grant in &files.grants {
+        if grant
+            .path
+            .parent()
+            .is_some_and(|parent| parent.starts_with(SHARED_MEMORY))
+        {
+            carried.push((grant, sys::clone_mounts(&grant.path)?));
+        }
+    }
+    unless_gone(mount_new("tmpfs", SHARED_MEMORY, "").map_err(io::Error::from))?;
+    for (grant, source) in carried {
+        if !grant.path.exists() {
+            make_mount_point(&grant.path, grant.directory, 0o700)?;
+            sys::attach_mounts(&source, &grant.path)?;
+        }
+    }
+    Ok(())
+}
+
+/// Hides the user's other terminals. The `inherited` one keeps its name, for `tty` and pinentry:
+/// the result is a new terminal of the same number, which it is mounted over.
+fn replace_terminals(inherited: Option<PathBuf>) -> io::Result<Option<File>> {
+    let Ok(old) = fs::metadata(TERMINALS) else {
+        return Ok(None);
+    };
+    let inherited = inherited.and_then(|path| {
+        let number: usize = path.strip_prefix(TERMINALS).ok()?.to_str()?.parse().ok()?;
+        let source = sys::clone_mounts(&path).ok()?;
+        (number <= HIGHEST_NAMED_TERMINAL).then_some((path, number, source))
+    });
+    mount_new("devpts", TERMINALS, "newinstance,ptmxmode=0666,mode=0600")?;
+    let (multiplexer, own) = (Path::new("/dev/ptmx"), Path::new(TERMINALS).join("ptmx"));
+    // Some containers bind the old instance's multiplexer there.
+    if fs::metadata(multiplexer).is_ok_and(|found| found.dev() == old.dev()) {
+        sys::attach_mounts(&sys::clone_mounts(&own)?, multiplexer)?;
+    }
+    let Some((path, number, source)) = inherited else {
+        return Ok(None);
+    };
+    let opened: Vec<_> = (0..=number).map_while(|_| File::open(&own).ok()).collect();
+    unless_gone(sys::attach_mounts(&source, &path).map_err(io::Error::from))?;
+    Ok(opened.into_iter().nth(number))
+}
+
+/// A path that has vanished since the plan was made, as lock files do, needs no mount.
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

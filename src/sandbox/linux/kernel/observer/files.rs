@@ -1,0 +1,241 @@
+//! Calls on files, put as the operations that Seatbelt would check.
+//!
+//! As under Seatbelt, a call that would fail anyway for want of a file is not a denial.
+
+use std::ffi::c_int;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libc::mode_t;
+use nix::errno::Errno;
+use nix::sys::stat::FileStat;
+
+use super::request::{Caller, Request};
+use super::resolve::Place;
+use super::{Observer, Ruling, Stop, interpreter};
+use crate::sandbox::linux::kernel::calls::{Argument, LastLink, Made, Name, OpenFlags};
+use crate::sandbox::linux::plan::{Right, Rights};
+use crate::sbpl::{Operation, VnodeType};
+
+/// The kernel's limit on scripts that interpret scripts, and then a loader.
+const MOST_INTERPRETERS: usize = 6;
+
+impl Observer<'_> {
+    pub(super) fn open(&mut self, request: &Request, mut name: Name, flags: OpenFlags) -> Ruling {
+        let flags = open_flags(request, flags)?;
+        let has = |flag| flags & flag == flag;
+        let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
+        let exclusive = has(libc::O_CREAT | libc::O_EXCL);
+        if has(libc::O_NOFOLLOW) || exclusive {
+            name.last_link = LastLink::Kept;
+        }
+        let Some(place) = self.locate(request, name)? else {
+            return Ok(());
+        };
+        match place.file {
+            Some(_) if has(libc::O_PATH) && !self.plan.watch.everything => Ok(()),
+            Some(_) if has(libc::O_PATH) => self.check(Operation::FILE_READ_METADATA, &place),
+            Some(_) if has(libc::O_TMPFILE) => self.create(&place.path.join("#"), libc::S_IFREG),
+            Some(_) if exclusive => Ok(()),
+            Some(_) => {
+                if writes {
+                    self.check(Operation::FILE_WRITE_DATA, &place)?;
+                }
+                match flags & libc::O_ACCMODE {
+                    libc::O_WRONLY => Ok(()),
+                    _ => self.check(Operation::FILE_READ_DATA, &place),
+                }
+            }
+            None if has(libc::O_CREAT) => self.create(&place.path, libc::S_IFREG),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn make(&mut self, request: &Request, name: Name, made: Made) -> Ruling {
+        let mode = match made {
+            Made::Directory => libc::S_IFDIR,
+            Made::Symlink => libc::S_IFLNK,
+            Made::Node(mode) => request.int(mode).cast_unsigned(),
+        };
+        match self.locate(request, name)? {
+            Some(Place { path, file: None }) => self.create(&path, mode),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn use_file(
+        &mut self,
+        request: &Request,
+        name: Name,
+        operation: Operation,
+    ) -> Ruling {
+        match self.locate(request, name)? {
+            Some(place) => self.check(operation, &place),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn access(&mut self, request: &Request, name: Name, mode: c_int) -> Ruling {
+        let operation = match (mode & libc::W_OK, mode & libc::R_OK) {
+            (0, 0) => Operation::FILE_READ_METADATA,
+            (0, _) => Operation::FILE_READ_DATA,
+            _ => Operation::FILE_WRITE_DATA,
+        };
+        self.use_file(request, name, operation)
+    }
+
+    pub(super) fn rename(
+        &mut self,
+        request: &Request,
+        from: Name,
+        to: Name,
+        flags: Option<Argument>,
+    ) -> Ruling {
+        let Some((from, moved, to)) = self.locate_both(request, from, to)? else {
+            return Ok(());
+        };
+        self.check(Operation::FILE_WRITE_UNLINK, &from)?;
+        self.check(Operation::FILE_WRITE_UNLINK, &to)?;
+        self.create(&to.path, moved.st_mode)?;
+        let flags = flags.map_or(0, |flags| request.int(flags).cast_unsigned());
+        match to.file {
+            Some(other) if flags & libc::RENAME_EXCHANGE != 0 => {
+                self.create(&from.path, other.st_mode)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A second name must not open a file to more than its first does.
+    pub(super) fn link(&mut self, request: &Request, from: Name, to: Name) -> Ruling {
+        let source = self.locate(request, from)?;
+        let Some(Place { path, file: None }) = self.locate(request, to)? else {
+            return Ok(());
+        };
+        if let Some(source) = &source {
+            self.check(Operation::FILE_READ_DATA, source)?;
+            self.check(Operation::FILE_WRITE_DATA, source)?;
+        }
+        // A file from `O_TMPFILE` has no first name.
+        let file = source.and_then(|source| source.file);
+        self.create(&path, file.map_or(libc::S_IFREG, |file| file.st_mode))
+    }
+
+    /// The kernel also reads a program's interpreter, with no call that could be watched.
+    pub(super) fn execute(&mut self, caller: Caller, program: &Path) -> Ruling {
+        let mut next = Some(program.to_owned());
+        for _ in 0..=MOST_INTERPRETERS {
+            let Some(path) = next.take() else { break };
+            if let Some(place) = self.resolver.resolve(caller, libc::AT_FDCWD, &path, true)?
+                && place
+                    .file
+                    .is_some_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFREG)
+            {
+                self.check(Operation::FILE_READ_DATA, &place)?;
+                next = interpreter::of(&place.path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Judges an operation on the file at `place`, if there is one.
+    pub(super) fn check(&mut self, operation: Operation, place: &Place) -> Ruling {
+        match place.file {
+            Some(file) if !self.is_stream(&file, operation) => {
+                self.judge_path(operation, &place.path, file.st_mode)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn create(&mut self, path: &Path, mode: mode_t) -> Ruling {
+        self.judge_path(Operation::FILE_WRITE_CREATE, path, mode)
+    }
+
+    fn judge_path(&mut self, operation: Operation, path: &Path, mode: mode_t) -> Ruling {
+        self.judge.file(operation, path, vnode_type(mode))?;
+        // Otherwise the program would meet an EACCES that no denial explains.
+        if Right::behind(operation).is_some_and(|right| !self.plan.files.grants(path, right))
+            && path.parent().is_some()
+        {
+            self.ledger.warn(format!(
+                "the profile allows {operation} on {}, but Landlock can only grant a file or a \
+                 whole directory that exists at launch",
+                path.display()
+            ));
+        }
+        Ok(())
+    }
+
+    fn is_stream(&self, file: &FileStat, operation: Operation) -> bool {
+        let is_this = |(id, _): &&_| *id == (file.st_dev, file.st_ino);
+        let permits = |(_, rights): &(_, Rights)| match operation {
+            Operation::FILE_READ_METADATA => true,
+            _ => Right::behind(operation).is_some_and(|right| rights.has(right)),
+        };
+        self.streams.iter().filter(is_this).any(permits)
+    }
+
+    fn locate_both(
+        &self,
+        request: &Request,
+        from: Name,
+        to: Name,
+    ) -> Result<Option<(Place, FileStat, Place)>, Stop> {
+        let (from, to) = (self.locate(request, from)?, self.locate(request, to)?);
+        Ok(from
+            .zip(to)
+            .and_then(|(from, to)| from.file.map(|file| (from, file, to))))
+    }
+
+    fn locate(&self, request: &Request, name: Name) -> nix::Result<Option<Place>> {
+        let path = match name.path.map(|path| request.address(path)) {
+            None | Some(0) => PathBuf::new(),
+            Some(address) => request.caller().read_path(address)?,
+        };
+        let has = |flags, flag| request.int(flags) & flag != 0;
+        let bytes = path.as_os_str().as_bytes();
+        let follow = match name.last_link {
+            LastLink::Entry => false,
+            _ if bytes.ends_with(b"/") || bytes.ends_with(b"/.") => true,
+            LastLink::Followed => true,
+            LastLink::Kept => false,
+            LastLink::Unless(flags) => !has(flags, libc::AT_SYMLINK_NOFOLLOW),
+            LastLink::If(flags) => has(flags, libc::AT_SYMLINK_FOLLOW),
+        };
+        let directory = name.directory.map_or(libc::AT_FDCWD, |fd| request.int(fd));
+        self.resolver
+            .resolve(request.caller(), directory, &path, follow)
+    }
+}
+
+fn vnode_type(mode: mode_t) -> VnodeType {
+    match mode & libc::S_IFMT {
+        libc::S_IFDIR => VnodeType::Directory,
+        libc::S_IFLNK => VnodeType::Symlink,
+        libc::S_IFCHR => VnodeType::CharacterDevice,
+        libc::S_IFBLK => VnodeType::BlockDevice,
+        libc::S_IFIFO => VnodeType::Fifo,
+        libc::S_IFSOCK => VnodeType::Socket,
+        _ => VnodeType::RegularFile,
+    }
+}
+
+fn open_flags(request: &Request, flags: OpenFlags) -> nix::Result<c_int> {
+    let how = match flags {
+        OpenFlags::In(argument) => return Ok(request.int(argument)),
+        OpenFlags::Fixed(flags) => return Ok(flags),
+        OpenFlags::Behind(argument) => request.address(argument),
+    };
+    let field = |offset| {
+        request
+            .caller()
+            .read_array(how.wrapping_add(offset))
+            .map(u64::from_ne_bytes)
+    };
+    // That flag changes what a path means. Callers are ready for a kernel without `openat2`.
+    if field(std::mem::offset_of!(libc::open_how, resolve))? & libc::RESOLVE_IN_ROOT != 0 {
+        return Err(Errno::ENOSYS);
+    }
+    Ok(field(0)? as c_int)
+}

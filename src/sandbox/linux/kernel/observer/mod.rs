@@ -1,0 +1,170 @@
+//! Judges watched system calls by the profile, and records those it refuses.
+//!
+//! It reads a call's arguments and then lets the kernel read them again, so a hostile program can
+//! change them in between. Whatever it lets through still has to pass Landlock and the mounts.
+
+mod files;
+mod interpreter;
+mod request;
+mod resolve;
+mod sockets;
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sys::stat::fstat;
+use nix::unistd::getpid;
+
+pub use request::Listener;
+
+use self::request::{Answer, Caller, Request};
+use self::resolve::Resolver;
+use super::calls::{self, Call};
+use super::relay::Relay;
+use super::{ruleset, sys};
+use crate::sandbox::linux::judge::{Judge, Refusal};
+use crate::sandbox::linux::ledger::Ledger;
+use crate::sandbox::linux::plan::{Plan, Rights};
+use crate::sbpl::Operation;
+
+/// Why a call does not go ahead.
+enum Stop {
+    Refused(Refusal),
+    /// The call could not be understood.
+    Failed(Errno),
+    Answered(Answer),
+}
+
+impl From<Errno> for Stop {
+    fn from(errno: Errno) -> Stop {
+        Stop::Failed(errno)
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Stop {
+        Stop::Refused(refusal)
+    }
+}
+
+type Ruling = Result<(), Stop>;
+
+pub struct Observer<'a> {
+    judge: &'a Judge,
+    plan: &'a Plan,
+    resolver: Resolver<'a>,
+    /// The device and inode of each standard stream, which the command may open again.
+    streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
+    pub relay: Option<Relay>,
+    pub ledger: Ledger,
+}
+
+impl<'a> Observer<'a> {
+    /// To be called while this process still has the command's standard streams.
+    pub fn new(
+        judge: &'a Judge,
+        plan: &'a Plan,
+        outer_root: OwnedFd,
+        relay: Option<Relay>,
+    ) -> Self {
+        let describe = |stream| {
+            let file = fstat(stream).ok()?;
+            Some(((file.st_dev, file.st_ino), ruleset::stream_rights(stream)?))
+        };
+        let files = &plan.files;
+        Observer {
+            judge,
+            plan,
+            resolver: Resolver { files, outer_root },
+            streams: sys::standard_streams()
+                .into_iter()
+                .filter_map(describe)
+                .collect(),
+            relay,
+            ledger: Ledger::default(),
+        }
+    }
+
+    /// Answers the call that is waiting.
+    pub fn serve(&mut self, listener: &Listener) {
+        let Some(request) = listener.receive() else {
+            return;
+        };
+        let call = calls::find(request.number());
+        let answer = match call.map_or(Err(Errno::ENOSYS.into()), |call| self.rule(&request, call))
+        {
+            Ok(()) => Answer::Proceed,
+            Err(Stop::Answered(answer)) => answer,
+            Err(Stop::Failed(errno)) => self.fail_closed(request.caller(), errno),
+            Err(Stop::Refused(refusal)) => return self.refuse(listener, &request, refusal),
+        };
+        listener.answer(&request, answer);
+    }
+
+    /// The file that keeps `program` from being executed, if the profile is the cause.
+    pub fn unreadable_part_of(&mut self, program: &Path) -> Option<String> {
+        match self.execute(Caller(getpid()), program) {
+            Err(Stop::Refused(refusal)) => Some(refusal.target),
+            _ => None,
+        }
+    }
+
+    fn rule(&mut self, request: &Request, call: Call) -> Ruling {
+        match call {
+            Call::Open { name, flags } => self.open(request, name, flags),
+            Call::Make(name, made) => self.make(request, name, made),
+            Call::Remove(name) => self.use_file(request, name, Operation::FILE_WRITE_UNLINK),
+            Call::Rename { from, to, flags } => self.rename(request, from, to, flags),
+            Call::Link { from, to } => self.link(request, from, to),
+            Call::Change(name, operation) | Call::Look(name, operation) => {
+                self.use_file(request, name, operation)
+            }
+            Call::Access { name, mode } => self.access(request, name, request.int(mode)),
+            Call::Execute => {
+                let program = request.caller().read_path(request.address(0))?;
+                self.execute(request.caller(), &program)
+            }
+            Call::Ioctl if request.int(1) == libc::TIOCSPGRP as i32 => hand_terminal_back(request),
+            Call::Ioctl => self.use_file(request, calls::DESCRIPTOR, Operation::FILE_WRITE_FLAGS),
+            Call::Connect => self.send_to(request, request.address(1), request.int(2)),
+            Call::SendTo => self.send_to(request, request.address(4), request.int(5)),
+            Call::SendMessage => self.send_messages(request, 1),
+            Call::SendMessages => self.send_messages(request, request.int(2).cast_unsigned()),
+            Call::Bind => self.bind(request),
+            Call::Listen => self.listen(request),
+        }
+    }
+
+    fn refuse(&mut self, listener: &Listener, request: &Request, refusal: Refusal) {
+        // Once answered, the process may be gone.
+        let process =
+            (self.plan.watch.everything && !refusal.is_silent).then(|| request.caller().process());
+        let named = process.map(|process| (process.name(), process.0.as_raw().cast_unsigned()));
+        if listener.answer(request, Answer::Fail(Errno::EPERM))
+            && let Some((name, pid)) = named
+        {
+            self.ledger.record(name, pid, refusal);
+        }
+    }
+
+    fn fail_closed(&mut self, caller: Caller, errno: Errno) -> Answer {
+        if errno == Errno::EPERM {
+            let name = caller.name();
+            let reason =
+                format!("{name} hides its memory, so its watched calls were refused unread");
+            self.ledger.note_gap(|| reason.clone());
+            self.ledger.warn(reason);
+        }
+        Answer::Fail(errno)
+    }
+}
+
+/// A job outside the PID namespace has the number 0 in it. A shell that gives the terminal back to
+/// that job is told that it worked, and the launcher takes the terminal when the shell has ended.
+fn hand_terminal_back(request: &Request) -> Ruling {
+    match request.caller().read_array(request.address(2)) {
+        Ok([0, 0, 0, 0]) => Err(Stop::Answered(Answer::Succeed)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,172 @@
+//! A system call that waits for its answer, and the process that made it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{OsString, c_int, c_long};
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::{fs, mem};
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+use crate::sandbox::linux::kernel::calls::Argument;
+
+/// Most paths are shorter, and copying less is faster.
+const PATH_CHUNK: usize = 256;
+
+pub enum Answer {
+    /// The kernel carries the call out, under Landlock.
+    Proceed,
+    Succeed,
+    Fail(Errno),
+}
+
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Listener {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // Caller and observer then take turns on one CPU. Before Linux 6.6 it is only slower.
+        // SAFETY: the argument is passed by value.
+        unsafe {
+            libc::ioctl(
+                fd.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                SYNC_WAKE_UP,
+            )
+        };
+        Listener(fd)
+    }
+
+    /// `None` if the caller has been interrupted meanwhile.
+    pub fn receive(&self) -> Option<Request> {
+        // SAFETY: all zeroes is a `seccomp_notif`, which is what the call fills in.
+        unsafe {
+            let mut notification: libc::seccomp_notif = mem::zeroed();
+            let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+            let result = libc::ioctl(self.0.as_raw_fd(), request, &mut notification);
+            (result == 0).then_some(Request(notification))
+        }
+    }
+
+    /// False if the caller has gone, and then what was read of it may be another's.
+    pub fn answer(&self, request: &Request, answer: Answer) -> bool {
+        let (error, flags) = match answer {
+            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Answer::Succeed => (0, 0),
+            Answer::Fail(errno) => (-(errno as i32), 0),
+        };
+        let (id, val) = (request.0.id, 0);
+        let response = libc::seccomp_notif_resp {
+            id,
+            val,
+            error,
+            flags,
+        };
+        // SAFETY: the call reads a `seccomp_notif_resp`.
+        unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SEND,
+                &response,
+            ) == 0
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub struct Request(libc::seccomp_notif);
+
+impl Request {
+    pub fn number(&self) -> c_long {
+        self.0.data.nr.into()
+    }
+
+    pub fn caller(&self) -> Caller {
+        Caller(Pid::from_raw(self.0.pid.cast_signed()))
+    }
+
+    pub fn address(&self, argument: Argument) -> usize {
+        self.0.data.args[argument] as usize
+    }
+
+    pub fn int(&self, argument: Argument) -> c_int {
+        self.0.data.args[argument] as c_int
+    }
+}
+
+/// A thread in the sandbox.
+#[derive(Clone, Copy)]
+pub struct Caller(pub Pid);
+
+impl Caller {
+    /// An entry of its directory in `/proc`.
+    pub fn entry(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+
+    /// The link in `/proc` for a descriptor, or for `AT_FDCWD`.
+    pub fn descriptor(self, fd: c_int) -> PathBuf {
+        match fd {
+            libc::AT_FDCWD => self.entry("cwd"),
+            _ => format!("/proc/{}/fd/{fd}", self.0).into(),
+        }
+    }
+
+    /// The first thread of its process.
+    pub fn process(self) -> Caller {
+        let status = fs::read(self.entry("status")).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let leader = status
+            .lines()
+            .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+        leader.map_or(self, |pid| Caller(Pid::from_raw(pid)))
+    }
+
+    pub fn name(self) -> String {
+        let name = fs::read(self.entry("comm")).unwrap_or_default();
+        String::from_utf8_lossy(name.trim_ascii_end()).into_owned()
+    }
+
+    pub fn read(self, base: usize, bytes: &mut [u8]) -> nix::Result<()> {
+        let len = bytes.len();
+        match process_vm_readv(
+            self.0,
+            &mut [IoSliceMut::new(bytes)],
+            &[RemoteIoVec { base, len }],
+        )? {
+            read if read == len => Ok(()),
+            _ => Err(Errno::EFAULT),
+        }
+    }
+
+    pub fn read_array<const N: usize>(self, address: usize) -> nix::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn read_path(self, address: usize) -> nix::Result<PathBuf> {
+        let mut path = Vec::new();
+        while path.len() < libc::PATH_MAX as usize {
+            // A read that ran on into an unmapped page could fail as a whole.
+            let (next, mut chunk) = (address.wrapping_add(path.len()), [0; PATH_CHUNK]);
+            let chunk = &mut chunk[..PATH_CHUNK.min(4096 - next % 4096)];
+            self.read(next, chunk)?;
+            let end = memchr::memchr(0, chunk);
+            path.extend(&chunk[..end.unwrap_or(chunk.len())]);
+            if end.is_some() {
+                return Ok(OsString::from_vec(path).into());
+            }
+        }
+        Err(Errno::ENAMETOOLONG)
+    }
+}

@@ -1,0 +1,182 @@
+//! The file that a path means to the process that passed it.
+
+use std::ffi::{OsString, c_int};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2, readlink};
+use nix::sys::stat::{FileStat, fstatat, lstat, stat};
+
+use super::request::Caller;
+use crate::sandbox::linux::plan::{Files, PROC};
+
+/// The kernel's own limit.
+const MOST_LINKS: usize = 40;
+
+/// A name in an existing directory, with no symlink on the way.
+pub struct Place {
+    pub path: PathBuf,
+    /// What is there now.
+    pub file: Option<FileStat>,
+}
+
+pub struct Resolver<'a> {
+    pub files: &'a Files,
+    /// `/` as it is outside, where what a mask hides can be seen.
+    pub outer_root: OwnedFd,
+}
+
+impl Resolver<'_> {
+    /// `None` where a profile has no say: the kernel will find no such directory, or the path
+    /// leads to a pipe, a socket or a deleted file. An empty path means `directory` itself.
+    pub fn resolve(
+        &self,
+        caller: Caller,
+        directory: c_int,
+        path: &Path,
+        follow: bool,
+    ) -> nix::Result<Option<Place>> {
+        let found = if path.as_os_str().is_empty() {
+            open_file(&caller.descriptor(directory))
+        } else {
+            self.find(caller, directory, path, follow)
+        };
+        match found {
+            Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    fn find(
+        &self,
+        caller: Caller,
+        directory: c_int,
+        path: &Path,
+        follow: bool,
+    ) -> nix::Result<Place> {
+        let start = match path.is_absolute() {
+            true => PathBuf::from("/"),
+            false => target_of(&caller.descriptor(directory))?,
+        };
+        // One call shows that the directories on the way are no symlinks, as they rarely are.
+        if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
+            && !parent.as_os_str().is_empty()
+            && !parent.components().any(|part| part == Component::ParentDir)
+        {
+            let parent: PathBuf = start.join(parent).components().collect();
+            match open_plain_directory(&parent) {
+                Ok(_) => return self.walk(caller, parent, Path::new(name), follow),
+                Err(Errno::ENOENT) if !self.files.hides(&parent) => return Err(Errno::ENOENT),
+                Err(_) => {}
+            }
+        }
+        self.walk(caller, start, path, follow)
+    }
+
+    fn walk(
+        &self,
+        caller: Caller,
+        mut here: PathBuf,
+        path: &Path,
+        follow: bool,
+    ) -> nix::Result<Place> {
+        let (mut pending, mut links) = (names_in_reverse(path), 0);
+        while let Some(name) = pending.pop() {
+            if name == ".." {
+                here.pop();
+                continue;
+            }
+            here.push(&name);
+            let (file, is_last) = (self.look_at(&here)?, pending.is_empty());
+            let is_link = file.is_some_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFLNK);
+            if is_last && !(is_link && follow) {
+                return Ok(Place { path: here, file });
+            }
+            if !is_link {
+                file.ok_or(Errno::ENOENT)?;
+                continue;
+            }
+            links += 1;
+            if links > MOST_LINKS {
+                return Err(Errno::ELOOP);
+            }
+            match (link_kind(&here), is_last) {
+                (Link::Open, true) => return open_file(&here),
+                (Link::Open, false) => here = target_of(&here)?,
+                (Link::Own, _) => here = caller.entry("").components().collect(),
+                (Link::Plain, _) => {
+                    let target = PathBuf::from(readlink(&here)?);
+                    here.pop();
+                    if target.is_absolute() {
+                        here = "/".into();
+                    }
+                    pending.extend(names_in_reverse(&target));
+                }
+            }
+        }
+        let file = Some(self.look_at(&here)?.ok_or(Errno::ENOENT)?);
+        Ok(Place { path: here, file })
+    }
+
+    fn look_at(&self, path: &Path) -> nix::Result<Option<FileStat>> {
+        let found = match (lstat(path), path.strip_prefix("/")) {
+            (Err(Errno::ENOENT), Ok(relative)) if self.files.hides(path) => {
+                fstatat(&self.outer_root, relative, AtFlags::AT_SYMLINK_NOFOLLOW)
+            }
+            (found, _) => found,
+        };
+        match found {
+            Err(Errno::ENOENT) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+enum Link {
+    Plain,
+    /// `/proc/self`, which read here would be the observer.
+    Own,
+    /// A process's descriptor, directory or program: it leads to a file, not to a name.
+    Open,
+}
+
+fn link_kind(link: &Path) -> Link {
+    let Ok(relative) = link.strip_prefix(PROC) else {
+        return Link::Plain;
+    };
+    match relative.as_os_str().as_bytes() {
+        b"self" | b"thread-self" => Link::Own,
+        [b'0'..=b'9', ..] => Link::Open,
+        _ => Link::Plain,
+    }
+}
+
+/// The path behind a [`Link::Open`].
+fn target_of(link: &Path) -> nix::Result<PathBuf> {
+    let target = PathBuf::from(readlink(link)?);
+    target.is_absolute().then_some(target).ok_or(Errno::ENOENT)
+}
+
+fn open_file(link: &Path) -> nix::Result<Place> {
+    let (path, file) = (target_of(link)?, stat(link)?);
+    if file.st_nlink == 0 {
+        return Err(Errno::ENOENT);
+    }
+    let file = Some(file);
+    Ok(Place { path, file })
+}
+
+fn open_plain_directory(path: &Path) -> nix::Result<OwnedFd> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_DIRECTORY)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    openat2(AT_FDCWD, path, how)
+}
+
+fn names_in_reverse(path: &Path) -> Vec<OsString> {
+    let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
+    let names = path.components().rev().filter(named);
+    names.map(|name| name.as_os_str().to_owned()).collect()
+}

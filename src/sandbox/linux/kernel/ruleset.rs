@@ -1,0 +1,129 @@
+//! The plan's grants as a Landlock ruleset: the boundary.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
+};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2};
+use nix::sys::stat::fstat;
+
+use super::sys;
+use crate::sandbox::linux::plan::{Grant, Network, Plan, Ports, Right, Rights};
+
+/// Called once the mounts are in place, since a rule holds on to a file and not to its name.
+pub fn build(plan: &Plan, abi: u32) -> io::Result<OwnedFd> {
+    let abi = ABI::from(abi.cast_signed());
+    let mut ruleset = restrict_network(&plan.network, abi).map_err(io::Error::other)?;
+    for grant in &plan.files.grants {
+        if let Some(file) = open(grant)? {
+            ruleset = allow(ruleset, file.as_fd(), grant.rights, grant.directory, abi)?;
+        }
+    }
+    for stream in sys::standard_streams() {
+        if let Some(rights) = stream_rights(stream) {
+            // Pipes, sockets and files without a name take no rule, and need none.
+            let copy = ruleset.try_clone()?;
+            let _ = allow(copy, stream, rights, false, abi);
+        }
+    }
+    Option::from(ruleset).ok_or_else(|| io::ErrorKind::Unsupported.into())
+}
+
+/// What reopening a standard stream, as `/dev/stderr` does, may do: no more than the stream can.
+pub fn stream_rights(stream: BorrowedFd) -> Option<Rights> {
+    let rights = match fstat(stream).ok()?.st_mode & libc::S_IFMT {
+        libc::S_IFREG | libc::S_IFIFO => Rights::NONE,
+        libc::S_IFCHR => Rights::NONE.with(Right::Ioctl),
+        _ => return None,
+    };
+    match fcntl(stream, FcntlArg::F_GETFL).ok()? & (libc::O_ACCMODE | libc::O_PATH) {
+        libc::O_RDONLY => Some(rights.with(Right::Read)),
+        libc::O_WRONLY => Some(rights.with(Right::Write)),
+        libc::O_RDWR => Some(rights.with(Right::Read).with(Right::Write)),
+        _ => None,
+    }
+}
+
+/// A ruleset that denies all that this ABI can, with the granted ports allowed.
+fn restrict_network(network: &Network, abi: ABI) -> Result<RulesetCreated, RulesetError> {
+    // Sending a datagram binds its socket to a port of the kernel's choice.
+    let mut udp_sources = network.bind_udp.clone();
+    if !network.connect_udp.is_empty() {
+        udp_sources.insert(0);
+    }
+    let lists = [
+        (AccessNet::ConnectTcp, &network.connect_tcp),
+        (AccessNet::BindTcp, &network.bind_tcp),
+        (AccessNet::ConnectSendUdp, &network.connect_udp),
+        (AccessNet::BindUdp, &udp_sources),
+    ];
+    let lists = lists.iter().filter_map(|(access, ports)| match ports {
+        Ports::Only(ports) if AccessNet::from_all(abi).contains(*access) => Some((*access, ports)),
+        _ => None,
+    });
+    let mut ruleset = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(abi))?;
+    for scope in Scope::from_all(abi) {
+        ruleset = ruleset.scope(scope)?;
+    }
+    for (access, _) in lists.clone() {
+        ruleset = ruleset.handle_access(access)?;
+    }
+    let mut ruleset = ruleset.create()?;
+    for (access, ports) in lists {
+        for &port in ports {
+            ruleset = ruleset.add_rule(NetPort::new(port, access))?;
+        }
+    }
+    Ok(ruleset)
+}
+
+/// `None` if the path is gone or leads through a symlink: a rule does not grant a link's target.
+fn open(grant: &Grant) -> io::Result<Option<OwnedFd>> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    match openat2(AT_FDCWD, &grant.path, how) {
+        Ok(file) => Ok(Some(file)),
+        Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES) => Ok(None),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn allow(
+    ruleset: RulesetCreated,
+    file: BorrowedFd,
+    rights: Rights,
+    directory: bool,
+    abi: ABI,
+) -> io::Result<RulesetCreated> {
+    let possible = match directory {
+        true => AccessFs::from_all(abi),
+        false => AccessFs::from_file(abi),
+    };
+    let access = rights.iter().flat_map(access_for).collect::<BitFlags<_>>() & possible;
+    if access.is_empty() {
+        return Ok(ruleset);
+    }
+    ruleset
+        .add_rule(PathBeneath::new(file, access))
+        .map_err(io::Error::other)
+}
+
+fn access_for(right: Right) -> BitFlags<AccessFs> {
+    match right {
+        Right::Read => make_bitflags!(AccessFs::{ReadFile | ReadDir | Execute}),
+        Right::Write => make_bitflags!(AccessFs::{WriteFile | Truncate}),
+        Right::Create => {
+            make_bitflags!(AccessFs::{MakeReg | MakeDir | MakeSym | MakeFifo | MakeSock | Refer})
+        }
+        Right::Unlink => make_bitflags!(AccessFs::{RemoveFile | RemoveDir | Refer}),
+        Right::Ioctl => AccessFs::IoctlDev.into(),
+        Right::Connect => AccessFs::ResolveUnix.into(),
+    }
+}

@@ -1,0 +1,196 @@
+//! The system calls that nix does not wrap.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_long, c_uint, c_void};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::{io, mem, ptr};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use nix::sys::stat::Mode;
+use nix::unistd::Pid;
+use nix::{NixPath, Result};
+
+/// # Safety
+///
+/// `result` is that of a call which returns a new descriptor.
+unsafe fn owned(result: c_long) -> Result<OwnedFd> {
+    // SAFETY: the caller says that nothing else owns it.
+    Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+/// The Landlock ABI version, or 0.
+pub fn landlock_abi() -> u32 {
+    const VERSION: c_uint = 1;
+    // SAFETY: with this flag the call reads no memory.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION) };
+    abi.try_into().unwrap_or(0)
+}
+
+pub fn open_root() -> Result<OwnedFd> {
+    nix::fcntl::open("/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
+}
+
+/// A copy of the mounts at and below `path`, not yet attached. A symlink is not followed.
+pub fn clone_mounts(path: &Path) -> Result<OwnedFd> {
+    let lookup = (libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW).cast_unsigned();
+    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | lookup;
+    // SAFETY: the path is a C string, and the call returns a descriptor.
+    path.with_nix_path(|path| unsafe {
+        owned(libc::syscall(
+            libc::SYS_open_tree,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+        ))
+    })?
+}
+
+pub fn make_read_only(mounts: &OwnedFd) -> Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let (fd, flags) = (mounts.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let (empty, size) = (c"".as_ptr(), size_of_val(&attributes));
+    // SAFETY: both pointers are valid for the call.
+    let result =
+        unsafe { libc::syscall(libc::SYS_mount_setattr, fd, empty, flags, &attributes, size) };
+    Errno::result(result).map(drop)
+}
+
+/// Attaches what [`clone_mounts`] made. A symlink at `path` is covered, not followed.
+pub fn attach_mounts(mounts: &OwnedFd, path: &Path) -> Result<()> {
+    let (fd, empty, flags) = (
+        mounts.as_raw_fd(),
+        c"".as_ptr(),
+        libc::MOVE_MOUNT_F_EMPTY_PATH,
+    );
+    // SAFETY: both paths are C strings.
+    let result = path.with_nix_path(|path| unsafe {
+        libc::syscall(
+            libc::SYS_move_mount,
+            fd,
+            empty,
+            libc::AT_FDCWD,
+            path.as_ptr(),
+            flags,
+        )
+    })?;
+    Errno::result(result).map(drop)
+}
+
+pub fn bring_loopback_up() -> Result<()> {
+    let socket = socket(
+        AddressFamily::Inet,
+        SockType::Datagram,
+        SockFlag::SOCK_CLOEXEC,
+        None,
+    )?;
+    // SAFETY: all zeroes is an `ifreq`, and the call reads one.
+    let result = unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    };
+    Errno::result(result).map(drop)
+}
+
+/// Closes every descriptor but the standard streams and `kept`.
+///
+/// # Safety
+///
+/// Whatever owns the others is never used or dropped again.
+pub unsafe fn close_all_but(kept: &mut [RawFd]) -> Result<()> {
+    kept.sort_unstable();
+    let mut first = 3;
+    for next in kept
+        .iter()
+        .map(|fd| fd.cast_unsigned())
+        .chain([c_uint::MAX])
+    {
+        if first < next {
+            // SAFETY: see above.
+            Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) })?;
+        }
+        first = first.max(next.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// A duplicate of another process's descriptor.
+pub fn borrow_descriptor(process: Pid, fd: RawFd) -> Result<OwnedFd> {
+    // SAFETY: neither call touches memory, and each returns a descriptor.
+    unsafe {
+        let process = owned(libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0))?;
+        owned(libc::syscall(
+            libc::SYS_pidfd_getfd,
+            process.as_raw_fd(),
+            fd,
+            0,
+        ))
+    }
+}
+
+/// The kernel's name for the protocol of the socket behind a `/proc` link, such as `TCPv6`.
+pub fn socket_protocol(link: &Path) -> Result<Vec<u8>> {
+    let mut name = vec![0; 32];
+    let attribute = c"system.sockprotoname".as_ptr();
+    // SAFETY: both names are C strings, and the buffer has the stated length.
+    let length = link.with_nix_path(|link| unsafe {
+        libc::getxattr(
+            link.as_ptr(),
+            attribute,
+            name.as_mut_ptr().cast(),
+            name.len(),
+        )
+    })?;
+    name.truncate(Errno::result(length)?.cast_unsigned());
+    Ok(name)
+}
+
+/// A child that has stopped or ended, with its wait status. nix fails on real-time signals.
+pub fn wait_for_child(flags: c_int) -> Result<Option<(Pid, c_int)>> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for writing.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut status, flags | libc::__WALL) })?;
+    Ok((pid > 0).then_some((Pid::from_raw(pid), status)))
+}
+
+/// Standard input, output and error, without the locks that `std` puts around them.
+pub fn standard_streams() -> [BorrowedFd<'static>; 3] {
+    // SAFETY: a Rust program's standard streams are always open.
+    [0, 1, 2].map(|fd| unsafe { BorrowedFd::borrow_raw(fd) })
+}
+
+/// Starts a detached thread. `std::thread` takes a global lock, which a forked process may find
+/// held by a thread that it did not inherit.
+pub fn spawn_thread<F: FnOnce() + Send + 'static>(work: F) -> io::Result<()> {
+    extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
+        // SAFETY: this is the box made below, handed to this thread alone.
+        let work = unsafe { Box::from_raw(work.cast::<F>()) };
+        let _ = catch_unwind(AssertUnwindSafe(work));
+        ptr::null_mut()
+    }
+    let work = Box::into_raw(Box::new(work));
+    // SAFETY: `start` takes the box if the thread is made; otherwise it is still ours.
+    unsafe {
+        let mut thread = mem::zeroed();
+        match libc::pthread_create(&mut thread, ptr::null(), start::<F>, work.cast()) {
+            0 => libc::pthread_detach(thread),
+            errno => {
+                drop(Box::from_raw(work));
+                return Err(io::Error::from_raw_os_error(errno));
+            }
+        };
+    }
+    Ok(())
+}

@@ -1,0 +1,248 @@
+//! Rules on paths, as Landlock grants and as mounts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{PROC, Right, Rights, governs};
+use crate::sandbox::linux::judge::Judge;
+use crate::sbpl::{Action, Filter, PatternKind, Verdict, VnodeType};
+
+/// Stands for whatever a directory may come to hold. No file has this name.
+const ANY_CHILD: &str = "\0";
+
+#[derive(Debug, Default)]
+pub struct Files {
+    /// Parents come before their children, here and in `mounts`.
+    pub grants: Vec<Grant>,
+    pub mounts: Vec<Mount>,
+    /// What lies in a writable directory and must not be moved or removed.
+    pub pins: Vec<PathBuf>,
+    granted: HashMap<OsString, Rights>,
+}
+
+/// Rights on a file, or on a directory and all below it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub path: PathBuf,
+    pub directory: bool,
+    pub rights: Rights,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mount {
+    pub path: PathBuf,
+    pub directory: bool,
+    pub view: View,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum View {
+    /// As outside, which takes a mount only below another view.
+    Open,
+    ReadOnly,
+    Hidden,
+}
+
+impl View {
+    pub fn stops(self, right: Right) -> bool {
+        match self {
+            View::Open => false,
+            View::ReadOnly => right == Right::Write || right.is_on_entries(),
+            View::Hidden => true,
+        }
+    }
+}
+
+impl Files {
+    pub fn plan(judge: &Judge, can_mount: bool) -> Files {
+        let mut files = Files::default();
+        for (path, is_allowed) in named_paths(judge) {
+            let inherited = path
+                .parent()
+                .map_or(Rights::NONE, |parent| files.rights_at(parent));
+            if !is_allowed && inherited == Rights::NONE {
+                continue;
+            }
+            let Ok(metadata) = fs::symlink_metadata(path) else {
+                continue;
+            };
+            let node = Node {
+                judge,
+                path,
+                kind: metadata.file_type().into(),
+                inherited,
+            };
+            let allowed = node.allowed();
+            files.grant(&node, allowed);
+            if can_mount && !path.starts_with(PROC) {
+                files.restrict(&node, allowed);
+            }
+        }
+        files
+    }
+
+    /// Whether Landlock lets `right` be used on `path`.
+    pub fn grants(&self, path: &Path, right: Right) -> bool {
+        let mut holders = path.ancestors().skip(right.is_on_entries().into());
+        holders.any(|path| {
+            self.granted
+                .get(path.as_os_str())
+                .is_some_and(|rights| rights.has(right))
+        })
+    }
+
+    pub fn grants_at_or_above(&self, path: &str) -> bool {
+        self.rights_at(Path::new(path)) != Rights::NONE
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        self.mount_over(path)
+            .is_some_and(|mount| mount.view == View::Hidden)
+    }
+
+    /// The nearest mount at or above `path`.
+    pub(super) fn mount_over(&self, path: &Path) -> Option<&Mount> {
+        self.mounts
+            .iter()
+            .rfind(|mount| path.starts_with(&mount.path))
+    }
+
+    fn rights_at(&self, path: &Path) -> Rights {
+        let held = path
+            .ancestors()
+            .filter_map(|path| self.granted.get(path.as_os_str()));
+        held.copied().fold(Rights::NONE, Rights::union)
+    }
+
+    fn grant(&mut self, node: &Node, allowed: Rights) {
+        let is_new = allowed.union(node.inherited) != node.inherited;
+        // What is named below /dev/shm has to be carried into the sandbox's own.
+        if is_new || (allowed != Rights::NONE && node.path.starts_with(super::SHARED_MEMORY)) {
+            self.granted.insert(node.path.into(), allowed);
+            self.grants.push(Grant {
+                path: node.path.to_owned(),
+                directory: node.is_directory(),
+                rights: allowed,
+            });
+        }
+    }
+
+    fn restrict(&mut self, node: &Node, allowed: Rights) {
+        let around = self
+            .mount_over(node.path)
+            .map_or(View::Open, |mount| mount.view);
+        let is_excess = |right| node.inherited.has(right) && !allowed.has(right);
+        let view = match node.kind {
+            VnodeType::Symlink => around,
+            _ if is_excess(Right::Read) => View::Hidden,
+            VnodeType::Directory | VnodeType::RegularFile if is_excess(Right::Write) => {
+                View::ReadOnly
+            }
+            _ if allowed == Rights::NONE => around,
+            _ => View::Open,
+        };
+        let path = node.path.to_owned();
+        if view != around && node.is_real() {
+            self.mounts.push(Mount {
+                path,
+                directory: node.is_directory(),
+                view,
+            });
+        } else if around == View::Open && node.must_stay() && node.is_real() {
+            self.pins.push(path);
+        }
+    }
+}
+
+/// A path that a rule names, and that exists.
+struct Node<'a> {
+    judge: &'a Judge,
+    path: &'a Path,
+    kind: VnodeType,
+    /// What Landlock grants here through the directories above.
+    inherited: Rights,
+}
+
+impl Node<'_> {
+    fn is_directory(&self) -> bool {
+        self.kind == VnodeType::Directory
+    }
+
+    /// For a directory, what is allowed on all of it: a literal or a regex gives it nothing.
+    fn allowed(&self) -> Rights {
+        let child = self.path.join(ANY_CHILD);
+        let allows = |right: &Right| match self.kind {
+            VnodeType::Symlink => false,
+            VnodeType::Directory => {
+                let decision = self
+                    .judge
+                    .decide(right.operation(), &child, VnodeType::RegularFile);
+                decision.verdict == Verdict::Allow
+                    && decision
+                        .filter
+                        .is_none_or(|filter| plain_path(filter).is_some())
+            }
+            _ => !right.is_on_entries() && self.allows(*right),
+        };
+        Right::ALL.into_iter().filter(allows).collect()
+    }
+
+    fn allows(&self, right: Right) -> bool {
+        self.judge
+            .decide(right.operation(), self.path, self.kind)
+            .verdict
+            == Verdict::Allow
+    }
+
+    fn must_stay(&self) -> bool {
+        self.inherited.has(Right::Unlink) && !self.allows(Right::Unlink)
+    }
+
+    /// A rule on a path that leads through a symlink matches nothing.
+    fn is_real(&self) -> bool {
+        self.path
+            .parent()
+            .is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent))
+    }
+}
+
+/// The path of a `literal`, `subpath` or `prefix`, if it is one that a file could have.
+pub(super) fn plain_path(filter: &Filter) -> Option<(&Path, PatternKind)> {
+    let Filter::Path(pattern) = filter else {
+        return None;
+    };
+    let text = pattern
+        .text
+        .strip_suffix('/')
+        .filter(|text| !text.is_empty())
+        .unwrap_or(&pattern.text);
+    let is_normal = text == "/"
+        || text
+            .strip_prefix('/')?
+            .split('/')
+            .all(|name| !matches!(name, "" | "." | ".."));
+    (is_normal && pattern.kind != PatternKind::Regex).then_some((Path::new(text), pattern.kind))
+}
+
+/// Every path at which a verdict may change, and whether an allow names it.
+fn named_paths(judge: &Judge) -> BTreeMap<&Path, bool> {
+    let mut paths = BTreeMap::from([(Path::new("/"), true)]);
+    for rule in judge.rules() {
+        if !Right::ALL
+            .iter()
+            .any(|right| governs(rule, right.operation()))
+        {
+            continue;
+        }
+        for filter in rule.filters() {
+            filter.each_test(&mut |test| {
+                if let Some((path, _)) = plain_path(test) {
+                    *paths.entry(path).or_default() |= rule.action() == Action::Allow;
+                }
+            });
+        }
+    }
+    paths
+}

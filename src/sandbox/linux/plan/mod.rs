@@ -1,0 +1,100 @@
+//! What each layer of the sandbox is to do for one profile on one host.
+//!
+//! Rules only suggest which paths and ports to ask about. The evaluator gives every verdict.
+
+mod coverage;
+mod files;
+mod network;
+mod rights;
+#[cfg(test)]
+mod tests;
+
+pub use files::{Files, Grant, Mount, View};
+pub use network::{Network, Ports};
+pub use rights::{Right, Rights};
+
+use super::host::{Host, abi};
+use super::judge::Judge;
+use crate::sbpl::{Action, Filter, Operation, Rule};
+
+/// With namespaces, the sandbox has its own of each of these.
+pub const PROC: &str = "/proc";
+pub const SHARED_MEMORY: &str = "/dev/shm";
+pub const TERMINALS: &str = "/dev/pts";
+
+pub struct Plan {
+    pub files: Files,
+    pub network: Network,
+    pub watch: Watch,
+}
+
+/// The calls that wait for the observer, beyond changes to metadata, `connect`, `bind` and `listen`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    /// Creating, removing, renaming and opening to write.
+    pub writes: bool,
+    /// Opening to read, and executing.
+    pub opens: bool,
+    /// Sending to an address.
+    pub datagrams: bool,
+    /// `stat` and its kind as well; and denials are recorded.
+    pub everything: bool,
+}
+
+impl Plan {
+    pub fn new(judge: &Judge, host: &Host, observe: bool) -> Plan {
+        let files = Files::plan(judge, host.has_namespaces());
+        let network = Network::plan(judge, host);
+        let denies = |right: Right| {
+            let denies = judge
+                .rules()
+                .iter()
+                .filter(|rule| rule.action() == Action::Deny);
+            denies
+                .filter(move |rule| governs(rule, right.operation()))
+                .flat_map(alternatives)
+        };
+        let supervises =
+            |right| denies(right).any(|filter| files.supervision(judge, filter, right).is_some());
+        let watch = Watch {
+            // Also where a mount holds a deny: one on a file is lost if the file is replaced.
+            writes: observe
+                || host.abi < abi::TRUNCATE
+                || [Right::Write, Right::Create, Right::Unlink]
+                    .into_iter()
+                    .any(supervises),
+            opens: observe || supervises(Right::Read),
+            datagrams: observe
+                || host.abi < abi::UNIX_SOCKETS
+                || (!network.private && (host.abi < abi::UDP || network.udp_hosts_matter))
+                || supervises(Right::Connect),
+            everything: observe,
+        };
+        Plan {
+            files,
+            network,
+            watch,
+        }
+    }
+}
+
+fn governs(rule: &Rule, operation: Operation) -> bool {
+    rule.operations()
+        .iter()
+        .any(|named| named.covers(operation))
+}
+
+/// The filters of which one must match, with each `require-any` taken apart.
+fn alternatives(rule: &Rule) -> Vec<&Filter> {
+    fn add<'f>(filters: &'f [Filter], found: &mut Vec<&'f Filter>) {
+        for filter in filters {
+            match filter {
+                Filter::Any(inner) => add(inner, found),
+                _ => found.push(filter),
+            }
+        }
+    }
+    let mut found = Vec::new();
+    add(rule.filters(), &mut found);
+    found
+}
