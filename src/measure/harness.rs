@@ -287,8 +287,8 @@ fn time_limit(probe: &Probe) -> Duration {
 
 fn unobserved(exit: Exit, stdout: Vec<u8>, stderr: Vec<u8>) -> Outcome {
     let evidence = Evidence {
-        denials: Vec::new(),
         gap: Some("the shell did not start in the sandbox".to_owned()),
+        ..Evidence::default()
     };
     Outcome {
         exit,

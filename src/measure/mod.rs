@@ -23,7 +23,7 @@ use std::path::PathBuf;
 
 pub use harness::Harness;
 pub use probe::Suite;
-pub use report::Report;
+pub use report::{Host, Report};
 
 use crate::policy::PolicyError;
 use crate::sandbox::session::SessionError;
@@ -77,7 +77,7 @@ pub fn measure(harness: &Harness, minimize: bool) -> Result<Report, Error> {
         .transpose()?;
     let warnings = BTreeSet::from_iter(rows.iter().flat_map(|row| row.warnings.clone()));
     let tools = rows.into_iter().map(|row| row.tool).collect();
-    let mut report = Report::new(report::Host::current(harness.backend.name()), tools, guards);
+    let mut report = Report::new(Host::current(harness.backend.name()), tools, guards);
     report.warnings = warnings.into_iter().collect();
     report.minimization = minimization;
     Ok(report)
