@@ -1,0 +1,237 @@
+//! Many needs as few grants.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::need::{Need, PathNeed};
+use crate::denial::Group;
+use crate::policy::{AbsPath, Access, Port, Scope};
+
+/// This many entries of one directory are granted as the directory.
+pub const MANY_SIBLINGS: usize = 5;
+/// This many different ports are a program that picks them at random.
+const MANY_PORTS: usize = 3;
+
+/// A denial, and the narrowest grant that ends it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wanted {
+    pub need: Need,
+    pub cause: Group,
+}
+
+/// A grant, and all that it stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub need: Need,
+    /// Never empty.
+    pub parts: Vec<Wanted>,
+}
+
+impl Candidate {
+    /// The denial that says most about why this is needed.
+    pub fn main_cause(&self) -> &Group {
+        let strength = |part: &&Wanted| Reverse(part.need.as_path().map(|need| need.access));
+        let part = self.parts.iter().min_by_key(strength);
+        &part.expect("a candidate has parts").cause
+    }
+}
+
+/// One candidate for each distinct need.
+pub fn separate(wanted: &[Wanted]) -> Vec<Candidate> {
+    gather(wanted, Need::clone)
+}
+
+/// The fewest grants that cover `wanted`, with many siblings as their directory where `may_fold`.
+pub fn fold(wanted: &[Wanted], may_fold: impl Fn(&AbsPath, Access) -> bool) -> Vec<Candidate> {
+    let needs: BTreeSet<_> = wanted.iter().map(|wanted| &wanted.need).collect();
+    let paths: Vec<_> = needs.iter().filter_map(|need| need.as_path()).collect();
+    let crowded = crowded_directories(&paths);
+    let folded = crowded
+        .iter()
+        .filter(|need| may_fold(&need.path, need.access));
+    let cover = Cover::new(paths.into_iter().chain(folded));
+    let many =
+        |kind: fn(&Need) -> bool| needs.iter().filter(|need| kind(need)).count() >= MANY_PORTS;
+    let any_listen = many(|need| matches!(need, Need::Listen(_)));
+    let any_connect = many(|need| matches!(need, Need::Connect(_)));
+    gather(wanted, |need| match need {
+        Need::Path(need) => Need::Path(cover.widest(need).clone()),
+        Need::Listen(_) if any_listen => Need::Listen(Port::Any),
+        Need::Connect(_) if any_connect => Need::Connect(Port::Any),
+        other => other.clone(),
+    })
+}
+
+fn gather(wanted: &[Wanted], grant_for: impl Fn(&Need) -> Need) -> Vec<Candidate> {
+    let mut parts = BTreeMap::<_, Vec<_>>::new();
+    for wanted in wanted {
+        let grant = grant_for(&wanted.need);
+        parts.entry(grant).or_default().push(wanted.clone());
+    }
+    let candidates = parts
+        .into_iter()
+        .map(|(need, parts)| Candidate { need, parts });
+    candidates.collect()
+}
+
+/// The directories with many entries that the same access is needed on, or below.
+fn crowded_directories(needs: &[&PathNeed]) -> Vec<PathNeed> {
+    let mut entries = BTreeMap::<_, BTreeSet<_>>::new();
+    for need in needs {
+        let mut entry = need.path.clone();
+        for directory in need.path.ancestors() {
+            let siblings = entries.entry((directory.clone(), need.access)).or_default();
+            siblings.insert(std::mem::replace(&mut entry, directory));
+        }
+    }
+    entries.retain(|_, siblings| siblings.len() >= MANY_SIBLINGS);
+    let tree = |(directory, access)| PathNeed::new(directory, access, Scope::Subpath);
+    entries.into_keys().map(tree).collect()
+}
+
+/// Grants that do not cover each other, indexed so that a long log takes no quadratic time.
+#[derive(Default)]
+struct Cover<'a> {
+    by_path: BTreeMap<&'a str, Vec<&'a PathNeed>>,
+}
+
+impl<'a> Cover<'a> {
+    fn new(needs: impl Iterator<Item = &'a PathNeed>) -> Cover<'a> {
+        let mut needs: Vec<_> = needs.collect();
+        // Whatever covers a need is then there before it.
+        needs.sort_by_key(|need| {
+            let breadth = [Scope::Prefix, Scope::Subpath, Scope::Literal];
+            let breadth = breadth.iter().position(|scope| *scope == need.scope);
+            let is_a_step = (need.access, need.scope) == (Access::Metadata, Scope::Literal);
+            let depth = is_a_step.then_some(Reverse(need.path.depth()));
+            (
+                depth,
+                &need.path,
+                Reverse(need.access),
+                breadth,
+                !need.create,
+            )
+        });
+        let mut cover = Cover::default();
+        for need in needs {
+            if cover.find(need).is_none() {
+                let path = need.path.as_str();
+                cover.by_path.entry(path).or_default().push(need);
+            }
+        }
+        cover
+    }
+
+    fn widest(&self, need: &'a PathNeed) -> &'a PathNeed {
+        self.find(need).unwrap_or(need)
+    }
+
+    fn find(&self, need: &PathNeed) -> Option<&'a PathNeed> {
+        let path = need.path.as_str();
+        let starts = (1..=path.len()).filter_map(|end| self.by_path.get(path.get(..end)?));
+        let inside = format!("{}/", path.trim_end_matches('/'));
+        let first_inside = self.by_path.range(inside.as_str()..).next();
+        let near = starts.chain(first_inside.map(|(_, needs)| needs));
+        near.flatten().copied().find(|other| other.covers(need))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::denial::Origin;
+
+    fn wanted(need: Need) -> Wanted {
+        let cause = Group {
+            operation: need.to_string(),
+            target: None,
+            origin: Origin::Profile,
+            count: 1,
+            processes: BTreeSet::new(),
+            noise: None,
+        };
+        Wanted { need, cause }
+    }
+
+    fn path(access: Access, scope: Scope, path: &str) -> Wanted {
+        let path = AbsPath::from_text(path);
+        wanted(Need::Path(PathNeed::new(path, access, scope)))
+    }
+
+    fn reads(directory: &str, count: usize) -> Vec<Wanted> {
+        let read = |number| {
+            path(
+                Access::Read,
+                Scope::Literal,
+                &format!("{directory}/{number}"),
+            )
+        };
+        (0..count).map(read).collect()
+    }
+
+    fn folded(wanted: &[Wanted]) -> Vec<String> {
+        let candidates = fold(wanted, |directory, _| directory.depth() > 1);
+        let words = candidates
+            .iter()
+            .map(|candidate| candidate.need.to_string());
+        words.collect()
+    }
+
+    #[test]
+    fn many_siblings_become_their_directory_and_few_stay() {
+        let wanted = [reads("/a/many", MANY_SIBLINGS), reads("/a/few", 2)].concat();
+        let expected = ["read /a/few/0", "read /a/few/1", "read /a/many"];
+        assert_eq!(folded(&wanted), expected);
+        assert_eq!(folded(&reads("/forbidden", 9)).len(), 9);
+    }
+
+    #[test]
+    fn one_write_among_many_reads_makes_no_directory_writable() {
+        let mut wanted = reads("/a/b", 9);
+        wanted.push(path(Access::Write, Scope::Subpath, "/a/b/log"));
+        assert_eq!(folded(&wanted), ["read /a/b", "write /a/b/log"]);
+    }
+
+    #[test]
+    fn the_way_to_a_grant_needs_no_grant_of_its_own() {
+        let step = |text| path(Access::Metadata, Scope::Literal, text);
+        let wanted = [
+            vec![step("/a"), step("/a/b/0"), step("/a-b")],
+            reads("/a/b", 1),
+        ]
+        .concat();
+        assert_eq!(folded(&wanted), ["metadata /a-b", "read /a/b/0"]);
+    }
+
+    #[test]
+    fn ever_new_ports_become_any_port() {
+        let connect = |port| wanted(Need::Connect(Port::Number(port)));
+        assert_eq!(folded(&[1, 2, 2].map(connect)), ["connect 1", "connect 2"]);
+        assert_eq!(folded(&[1, 2, 3].map(connect)), ["connect any"]);
+    }
+
+    fn any_need() -> impl Strategy<Value = Wanted> {
+        let access = prop::sample::select(&[Access::Metadata, Access::Read, Access::Write][..]);
+        let scope = prop::sample::select(&[Scope::Literal, Scope::Subpath, Scope::Prefix][..]);
+        (access, scope, "/x(/(a|ab|a-|b|c|é)){1,3}")
+            .prop_map(|(access, scope, text)| path(access, scope, &text))
+    }
+
+    proptest! {
+        #[test]
+        fn each_need_is_covered_once_and_no_grant_covers_another(
+            wanted in prop::collection::vec(any_need(), 0..40),
+        ) {
+            let candidates = fold(&wanted, |_, _| true);
+            let parts = candidates.iter().map(|candidate| candidate.parts.len());
+            prop_assert_eq!(parts.sum::<usize>(), wanted.len());
+            for Candidate { need, parts } in &candidates {
+                let covers = |other: &Need| need.as_path().unwrap().covers(other.as_path().unwrap());
+                prop_assert!(parts.iter().all(|part| covers(&part.need)));
+                prop_assert_eq!(candidates.iter().filter(|other| covers(&other.need)).count(), 1);
+            }
+        }
+    }
+}

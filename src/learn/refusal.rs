@@ -1,0 +1,61 @@
+//! Why a denial leads to no grant.
+
+use std::fmt;
+
+use crate::policy::AbsPath;
+use crate::policy::host::Endpoint;
+use crate::policy::sensitive;
+
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    /// With the kind of secret.
+    Credential(&'static str),
+    Protected(&'static sensitive::Group),
+    /// A deny in the policy, with its reason.
+    Denied(String),
+    /// The grant would get something run, or read, outside the sandbox in this way.
+    WayOut(&'static str),
+    /// The narrowest grant would be all of this directory, which much else shares.
+    TooBroad(AbsPath),
+    /// An address on this machine's own network.
+    LocalAddress(Endpoint),
+    /// A connection or a name lookup that went past the proxy.
+    DirectNetwork,
+    SystemPolicy,
+    /// The denial came from another profile, or from a rule that this host cannot enforce.
+    AlreadyAllowed,
+    NoGrant,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Refusal::Credential(kind) => write!(f, "a credential ({kind})"),
+            Refusal::Protected(group) => write!(
+                f,
+                "protected: {}; --unprotect {} lifts that",
+                group.why, group.name
+            ),
+            Refusal::Denied(why) => write!(f, "the policy denies it ({why})"),
+            Refusal::WayOut(how) => write!(f, "it leads out of the sandbox: {how}"),
+            Refusal::TooBroad(directory) => write!(
+                f,
+                "that would open all of {directory}; \
+                 make the file beforehand, or point the command at a directory of its own"
+            ),
+            Refusal::LocalAddress(endpoint) => write!(
+                f,
+                "a private address; if it is meant, pass --domain {endpoint}"
+            ),
+            Refusal::DirectNetwork => f.write_str(
+                "a direct connection, which names no host; pass --domain, \
+                 or for a client that ignores proxies --forward or --network open",
+            ),
+            Refusal::SystemPolicy => {
+                f.write_str("macOS itself refused, which no profile overrules")
+            }
+            Refusal::AlreadyAllowed => f.write_str("the policy allows it already"),
+            Refusal::NoGrant => f.write_str("no safe grant is known for it"),
+        }
+    }
+}

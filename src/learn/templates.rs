@@ -1,0 +1,163 @@
+//! Templates in place of the grants that they cover.
+
+use std::collections::BTreeSet;
+
+use super::advisor::{Advisor, decide, evaluator};
+use super::{Candidate, Need};
+use crate::policy::builtin::{TEMPLATES, Template};
+use crate::policy::{Document, Resolved};
+use crate::sbpl::{Profile, Verdict};
+
+/// A template that could be proposed.
+struct Offer {
+    name: &'static str,
+    /// The templates that it adds, itself included.
+    brings: Vec<Template>,
+    size: usize,
+    profile: Profile,
+}
+
+impl Advisor {
+    /// `grants`, with those that a template covers replaced by it. A tool's template is proposed
+    /// only if that tool ran: it is the `command`, or one of the processes that were denied.
+    pub fn prefer_templates(&self, mut grants: Vec<Candidate>, command: &str) -> Vec<Candidate> {
+        let parts = grants.iter().flat_map(|grant| &grant.parts);
+        let processes = parts.flat_map(|part| &part.cause.processes);
+        let names = processes.map(String::as_str).chain([command]);
+        // npm renames its process to `npm pack`.
+        let ran: BTreeSet<_> = names.filter_map(|name| name.split(' ').next()).collect();
+        let is_relevant = |template: &&Template| {
+            let programs = self.programs_of(template);
+            programs.is_empty()
+                || programs
+                    .iter()
+                    .any(|program| ran.contains(program.as_str()))
+        };
+        let offers = TEMPLATES.iter().filter(is_relevant);
+        let offers: Vec<_> = offers.filter_map(|template| self.offer(template)).collect();
+
+        // A template without a tool opens a service, so another may not bring it along unasked.
+        let is_asked_for = |brought: &Template| {
+            let covers = |offer: &Offer| offer.name == brought.name && offer.count(&grants) > 0;
+            !self.programs_of(brought).is_empty() || offers.iter().any(covers)
+        };
+        let fitting = offers
+            .iter()
+            .filter(|offer| offer.brings.iter().all(is_asked_for));
+        let fitting: Vec<_> = fitting.collect();
+
+        let mut templates = Vec::new();
+        while let Some(best) = (fitting.iter().filter(|offer| offer.count(&grants) > 0))
+            .min_by_key(|offer| (usize::MAX - offer.count(&grants), offer.size))
+        {
+            let covered = grants.extract_if(.., |grant| best.covers(grant));
+            templates.push(Candidate {
+                need: Need::Template(best.name),
+                parts: covered.flat_map(|grant| grant.parts).collect(),
+            });
+        }
+        templates.extend(grants);
+        templates
+    }
+
+    fn offer(&self, template: &Template) -> Option<Offer> {
+        let policy = self.policy_with([&Need::Template(template.name)]);
+        let resolved = policy.resolve(&self.resolved.target).ok()?;
+        let is_new = |template: &&Template| {
+            resolved.templates.contains(&template.name)
+                && !self.resolved.templates.contains(&template.name)
+        };
+        let brings: Vec<_> = TEMPLATES.iter().filter(is_new).copied().collect();
+        let unprotects =
+            |template: &Template| !self.gather(template, |part| &part.unprotect).is_empty();
+        if brings.is_empty()
+            || brings.iter().any(unprotects)
+            || opens_more(&self.resolved, &resolved)
+        {
+            return None;
+        }
+        Some(Offer {
+            name: template.name,
+            brings,
+            size: resolved.grants.len() + resolved.rules.len(),
+            profile: evaluator(&resolved).ok()?,
+        })
+    }
+
+    fn programs_of(&self, template: &Template) -> Vec<String> {
+        self.gather(template, |part| &part.programs)
+    }
+
+    /// One list of a template, from all of its sections that apply.
+    fn gather(&self, template: &Template, list: fn(&Document) -> &Vec<String>) -> Vec<String> {
+        let document = template.document();
+        let sections = document.sections(self.resolved.target.os);
+        sections.flat_map(list).cloned().collect()
+    }
+}
+
+impl Offer {
+    fn covers(&self, grant: &Candidate) -> bool {
+        grant.parts.iter().all(|part| {
+            decide(&self.profile, &part.cause).is_some_and(|found| found.verdict == Verdict::Allow)
+        })
+    }
+
+    fn count(&self, grants: &[Candidate]) -> usize {
+        grants.iter().filter(|grant| self.covers(grant)).count()
+    }
+}
+
+/// Whether `after` reaches credentials or a network that `before` does not.
+fn opens_more(before: &Resolved, after: &Resolved) -> bool {
+    let credentials = |resolved: &Resolved| {
+        let named = resolved
+            .grants
+            .iter()
+            .filter(|grant| grant.names_credential);
+        (
+            named.count(),
+            resolved.pass_env.len(),
+            resolved.copies.len(),
+        )
+    };
+    after.network != before.network || credentials(after) != credentials(before)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::advisor::tests::{advisor, denial};
+    use crate::os::Os;
+
+    fn proposed(denials: &[&str]) -> Vec<String> {
+        let advisor = advisor(Os::Macos);
+        let denials: Vec<_> = denials.iter().map(|line| denial(line)).collect();
+        let grants = advisor.fold(&advisor.propose(&denials).wanted);
+        let grants = advisor.prefer_templates(grants, "sh");
+        grants.iter().map(|grant| grant.need.to_string()).collect()
+    }
+
+    #[test]
+    fn a_template_replaces_what_it_covers_and_nothing_else() {
+        let denials = [
+            "node file-write-create /Users/me/.npm/_logs",
+            "node file-read-data /Users/me/data.json",
+        ];
+        assert_eq!(
+            proposed(&denials),
+            ["template node", "read /Users/me/data.json"]
+        );
+    }
+
+    #[test]
+    fn the_template_of_a_tool_that_did_not_run_is_not_proposed() {
+        let denials = ["cat file-read-data /Users/me/.gitconfig"];
+        assert_eq!(proposed(&denials), ["read /Users/me/.gitconfig"]);
+    }
+
+    #[test]
+    fn a_template_with_hosts_or_logins_is_not_proposed() {
+        let denials = ["claude file-write-create /Users/me/.claude/todos"];
+        assert_eq!(proposed(&denials), ["write /Users/me/.claude/todos"]);
+    }
+}
