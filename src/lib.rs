@@ -1,8 +1,27 @@
 //! Deny-default sandbox profiles for coding agents and toolchains.
+//!
+//! A [`Policy`] renders as a Seatbelt [`Profile`], which can be asked what it allows on any host.
+//! [`Policy::run`] has the kernel enforce that same text: Seatbelt on macOS, Landlock on Linux.
+//!
+//! ```
+//! use sbgen::{Os, Policy, Verdict};
+//!
+//! let policy = Policy::new("/Users/me", "/Users/me/app").template("git").deny("/Users/me/app/.env");
+//! let profile = policy.render(Os::Macos)?;
+//!
+//! let reading = |path| profile.check("file-read-data", path).map(|decision| decision.verdict);
+//! assert_eq!(reading("/Users/me/app/README.md")?, Verdict::Allow);
+//! assert_eq!(reading("/Users/me/app/.env")?, Verdict::Deny);
+//! assert_eq!(reading("/Users/me/.ssh/id_ed25519")?, Verdict::Deny);
+//! # Ok::<(), sbgen::Error>(())
+//! ```
+//!
+//! `examples/confine.rs` also runs a command.
 
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 #![allow(dead_code, unused_imports)]
 
+mod api;
 mod claude;
 #[doc(hidden)]
 pub mod cli;
@@ -18,11 +37,10 @@ mod sandbox;
 mod sbpl;
 mod text;
 
+pub use api::{Decision, Error, Finished, Policy, Profile};
 pub use os::Os;
-pub use sbpl::{
-    Action, Decision, Loader, Operation, ParseError, PathMatching, Process, Profile, ProfileError,
-    Protocol, Rule, Target, Verdict, VnodeType,
-};
+pub use sandbox::Exit;
+pub use sbpl::Verdict;
 
 /// Private items that this package's own tests and fuzz targets drive. Not an API.
 #[cfg(feature = "internals")]

@@ -9,6 +9,7 @@ mod doctor;
 mod import;
 mod learn;
 mod lint;
+mod man;
 mod measure;
 mod output;
 mod policy_flags;
@@ -50,6 +51,7 @@ enum Verb {
     #[command(hide = true)]
     Connect(connect::Args),
     Completions(completions::Args),
+    Man(man::Args),
 }
 
 /// Runs the command line and returns its exit status.
@@ -73,6 +75,7 @@ pub fn main() -> ExitCode {
         Verb::Doctor(args) => args.run(),
         Verb::Connect(args) => args.run(),
         Verb::Completions(args) => args.run(),
+        Verb::Man(args) => args.run(),
     };
     result.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));

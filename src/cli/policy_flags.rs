@@ -1,7 +1,7 @@
 //! The flags that describe a policy, the same on every verb that takes one.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -10,7 +10,7 @@ use super::output;
 use crate::os::Os;
 use crate::policy::host::{Forward, HostPattern};
 use crate::policy::{
-    self, Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Resolved, Target,
+    Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Resolved, Target,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
@@ -95,9 +95,9 @@ impl PolicyFlags {
             policy.add_file(file)?;
         }
         let flags = &mut policy.flags;
-        flags.read = entries(&self.read)?;
-        flags.write = entries(&self.write)?;
-        flags.deny = entries(&self.deny)?;
+        flags.read = Entry::of_arguments(&self.read)?;
+        flags.write = Entry::of_arguments(&self.write)?;
+        flags.deny = Entry::of_arguments(&self.deny)?;
         flags.unprotect.clone_from(&self.unprotect);
         flags.ancestors = self.ancestors;
         flags.network = NetworkSection {
@@ -106,11 +106,10 @@ impl PolicyFlags {
             deny_domains: self.deny_domains.clone(),
             listen: self.listen.clone(),
             connect: self.connect.clone(),
-            sockets: self
-                .sockets
-                .iter()
-                .map(|path| written(path))
-                .collect::<Result<_>>()?,
+            sockets: Entry::of_arguments(&self.sockets)?
+                .into_iter()
+                .map(|entry| entry.path)
+                .collect(),
             forward: self.forward.clone(),
         };
         for setting in &self.env {
@@ -162,20 +161,4 @@ fn implicit_workspace<'a>(mut homes: impl Iterator<Item = &'a PathBuf>) -> Resul
         );
     }
     Ok(here)
-}
-
-fn entries(paths: &[PathBuf]) -> Result<Vec<Entry>> {
-    paths
-        .iter()
-        .map(|path| Ok(Entry::new(written(path)?)))
-        .collect()
-}
-
-/// A flag's path starts at the current directory. Only `~`, which shells leave alone in
-/// `--read=~/x`, means anything but itself.
-fn written(path: &Path) -> Result<String> {
-    match path.to_str() {
-        Some(text) if path.starts_with("~") => Ok(text.to_owned()),
-        _ => Ok(policy::absolute(path)?),
-    }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::de::{self, Deserializer, MapAccess};
 use serde::{Deserialize, Serialize};
 
 use super::host::{Forward, HostPattern};
-use super::{PolicyError, Port, Scope, SystemRule};
+use super::{PolicyError, Port, Scope, SystemRule, absolute};
 use crate::os::Os;
 use crate::text::{Source, TomlFormat};
 
@@ -216,6 +217,19 @@ impl Entry {
             path: path.into(),
             ..Entry::default()
         }
+    }
+
+    /// Paths given as arguments start at the current directory. Only `~`, which shells leave
+    /// alone in `--read=~/x`, means anything but itself.
+    pub fn of_arguments(paths: &[PathBuf]) -> Result<Vec<Entry>, PolicyError> {
+        let written = |path: &PathBuf| match path.to_str() {
+            Some(text) if path.starts_with("~") => Ok(text.to_owned()),
+            _ => absolute(path),
+        };
+        paths
+            .iter()
+            .map(|path| written(path).map(Entry::new))
+            .collect()
     }
 
     pub fn because(self, why: impl Into<String>) -> Entry {

@@ -10,7 +10,16 @@ use super::{AbsPath, Access, Grant, Origin, Reach, Region, Resolved, Route, Scop
 const MAX_INTERPRETERS: usize = 4;
 
 /// Directories that many programs and much data share. None is ever one program's root.
-const SHARED_PREFIXES: [&str; 6] = ["/usr", "/usr/local", "/opt", "/tmp", "/private/tmp", "/var"];
+const SHARED_PREFIXES: &[&str] = &[
+    "/usr",
+    "/usr/local",
+    "/opt",
+    "/opt/homebrew",
+    "/opt/local",
+    "/tmp",
+    "/private/tmp",
+    "/var",
+];
 
 impl Resolved {
     /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.

@@ -6,6 +6,7 @@ mod error;
 pub mod git;
 pub mod host;
 mod install;
+mod matches;
 mod network;
 mod path;
 mod protect;

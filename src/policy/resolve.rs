@@ -6,7 +6,7 @@ use super::builtin::{self, Baseline, Template};
 use super::sensitive::{self, Classifier, Sensitive};
 use super::{
     Access, Ancestors, Deny, Document, Entry, EnvValue, FirstCopy, Grant, Origin, Policy,
-    PolicyError, Reach, Region, Resolved, Route, Scope, Target, protect,
+    PolicyError, Reach, Region, Resolved, Route, Scope, Target, matches, protect,
 };
 use crate::os::Os;
 
@@ -47,6 +47,7 @@ impl Policy {
         resolved.grant_installs(programs.iter().map(String::as_str));
         resolved.grant_search_path();
         protect::apply(&mut resolved, &unprotected, &self.files);
+        matches::deny_present_matches(&mut resolved);
         warn_of_idle_settings(&mut resolved);
         Ok(resolved)
     }

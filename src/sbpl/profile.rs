@@ -58,16 +58,6 @@ impl Loader {
 }
 
 /// A Seatbelt profile that can be asked what it allows, on any operating system.
-///
-/// ```
-/// use sbgen::{Operation, Profile, Target, Verdict};
-///
-/// let profile = Profile::parse(r#"(version 1) (allow file-read* (subpath "/usr"))"#)?;
-/// let read = |path| profile.decide(Operation::FILE_READ_DATA, &Target::path(path)).verdict;
-/// assert_eq!(read("/usr/bin/git"), Verdict::Allow);
-/// assert_eq!(read("/Users/me/.ssh/config"), Verdict::Deny);
-/// # Ok::<(), sbgen::ProfileError>(())
-/// ```
 #[derive(Debug)]
 pub struct Profile {
     pub(super) rules: Vec<Rule>,

@@ -1,10 +1,10 @@
 //! The real binary, on any host. One file a verb.
 
 mod check;
-mod completions;
 mod denials;
 mod diff;
 mod doctor;
+mod help;
 mod import;
 mod learn;
 mod lint;

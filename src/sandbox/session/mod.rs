@@ -6,7 +6,7 @@ mod watch;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -232,17 +232,12 @@ fn add_launch_rules(
         path: temp_dir.clone(),
         links: Vec::new(),
     });
-    for file in if job.io == Io::Inherit {
-        seatbelt::stream_paths()
-    } else {
-        Vec::new()
-    } {
-        resolved.grants.push(Grant::new(
-            Region::new(AbsPath::from_text(&file.to_string_lossy()), Scope::Literal),
-            Access::Metadata,
-            Origin::Launch,
-            "a standard stream",
-        ));
+    if job.io == Io::Inherit {
+        resolved.grants.extend(
+            seatbelt::stream_paths()
+                .iter()
+                .map(|path| stream_grant(path)),
+        );
     }
     // Every run's: one command must not rewrite the profile that another is about to load.
     let private = Region::new(private_dir.join("..").join(PRIVATE_PREFIX), Scope::Prefix);
@@ -266,6 +261,22 @@ fn add_launch_rules(
             .insert(Port::Number(address.port()));
     }
     Ok(())
+}
+
+/// Seatbelt checks `fstat` of a stream against its path, and libuv and zsh reopen their terminal by name.
+fn stream_grant(path: &Path) -> Grant {
+    let path = AbsPath::from_text(&path.to_string_lossy());
+    let access = if path.as_str().starts_with("/dev/ttys") {
+        Access::Write
+    } else {
+        Access::Metadata
+    };
+    Grant::new(
+        Region::new(path, Scope::Literal),
+        access,
+        Origin::Launch,
+        "a standard stream",
+    )
 }
 
 fn start_proxy(
