@@ -24,6 +24,8 @@ crate::trials![
     a_silent_log_is_given_up_on,
     a_log_that_dies_keeps_what_it_showed,
     inspecting_tries_both_programs,
+    #[cfg(target_os = "linux")]
+    a_rendered_profile_is_enforced_and_a_childs_denial_comes_back,
 ];
 
 const READ_SECRET: &[&str] = &["/bin/cat", "open", "secret"];
@@ -214,5 +216,40 @@ fn inspecting_tries_both_programs() {
             ..Quirks::default()
         }),
         [Support::Missing]
+    );
+}
+
+/// The whole way: policy, renderer, driver, a real kernel, the log's format and back.
+#[cfg(target_os = "linux")]
+fn a_rendered_profile_is_enforced_and_a_childs_denial_comes_back() {
+    use sbgen::internals::policy::{Policy, Target};
+    use sbgen::internals::sandbox::Io;
+    use sbgen::internals::sandbox::session::{self, Job};
+
+    let mac = Mac::new(Quirks {
+        enforced: true,
+        ..Quirks::default()
+    });
+    let scratch = crate::support::Scratch::new();
+    scratch.write("note", "granted");
+    scratch.write("../secret", "decoy");
+    let target = Target::new(sbgen::Os::HOST, &scratch.home, &scratch.workspace).unwrap();
+    let resolved = Policy::default().resolve(&target).unwrap();
+    let command = Job::new(["/bin/sh", "-c", "/bin/cat note ../secret; exit"]);
+    let job = Job {
+        io: Io::Capture,
+        observe: true,
+        ..command
+    };
+
+    let outcome = session::run(&mac.driver(), &resolved, job).unwrap().outcome;
+
+    assert_eq!(
+        (outcome.exit, &*outcome.stdout),
+        (Exit::Code(1), &b"granted"[..])
+    );
+    assert!(
+        summary(&outcome).contains(&SECRET.to_owned()),
+        "{outcome:?}"
     );
 }

@@ -3,7 +3,7 @@
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{self, Command, ExitCode};
@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use sbgen::internals::sandbox::{Exit, Launch, host_backend};
 use sbgen::internals::sbpl::{Loader, Profile, Target, Verdict};
 use serde_json::json;
 
-use crate::mac::Quirks;
+use crate::mac::{self, Quirks};
 
 /// Among the kernel's events, the line at which `log` dies.
 pub const CRASH: &str = "crash";
@@ -119,6 +120,26 @@ impl Kernel {
         }
         allowed
     }
+
+    /// Runs `command` under this host's own back end, and logs its denials as Seatbelt would.
+    fn enforce(&mut self, root: &Path, profile: String, command: &[&str]) -> ExitCode {
+        let tag = self.profile.rules()[0].message().unwrap().to_owned();
+        let launch = Launch {
+            profile,
+            env: env::vars_os().collect(),
+            cwd: env::current_dir().unwrap(),
+            ..mac::launch(root, &tag, command)
+        };
+        let outcome = host_backend().run(launch).unwrap();
+        io::stdout().write_all(&outcome.stdout).unwrap();
+        for denial in outcome.evidence.denials {
+            let (process, pid) = (&denial.process, denial.pid.unwrap());
+            self.log(&event(&format!(
+                "Sandbox: {process}({pid}) deny(1) {denial}\n{tag}"
+            )));
+        }
+        u8::from(outcome.exit != Exit::Code(0)).into()
+    }
 }
 
 pub fn sandbox_exec(root: &Path) -> ExitCode {
@@ -153,9 +174,13 @@ pub fn sandbox_exec(root: &Path) -> ExitCode {
             format!("execvp() of '{program}' failed: Operation not permitted"),
         );
     }
-    if !kernel.allows("dyld", "file-read-data", Path::new("/")) {
+    if !quirks.enforced && !kernel.allows("dyld", "file-read-data", Path::new("/")) {
         nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_CORE, 0, 0).unwrap();
         process::abort();
+    }
+    let is_canary = parameter.is_some();
+    if quirks.enforced && !is_canary {
+        return kernel.enforce(root, text, &[&[program], args].concat());
     }
     if program != "/bin/cat" {
         let mut command = Command::new(program);
@@ -170,7 +195,6 @@ pub fn sandbox_exec(root: &Path) -> ExitCode {
         .iter()
         .filter(|file| !kernel.allows("cat", "file-read-data", Path::new(file)));
     let status = u8::from(refused.count() > 0);
-    let is_canary = parameter.is_some();
     for line in quirks.also_logged.iter().filter(|_| !is_canary) {
         kernel.log(&line.replace("PID", &process::id().to_string()));
     }

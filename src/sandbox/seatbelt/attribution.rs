@@ -61,7 +61,11 @@ impl Attribution<'_> {
             ));
         }
         let gap = (!gaps.is_empty()).then(|| gaps.join("; "));
-        Evidence { denials, gap }
+        Evidence {
+            denials,
+            gap,
+            ..Evidence::default()
+        }
     }
 }
 

@@ -114,8 +114,13 @@ impl Backend for Seatbelt {
             (finished, evidence)
         } else {
             let gap = Some("denials were not recorded".to_owned());
-            let denials = Vec::new();
-            (self.execute(&launch)?.1, Evidence { denials, gap })
+            (
+                self.execute(&launch)?.1,
+                Evidence {
+                    gap,
+                    ..Evidence::default()
+                },
+            )
         };
         Ok(Outcome {
             exit: finished.exit,
