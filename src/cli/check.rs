@@ -1,39 +1,231 @@
 //! `sbgen check`
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use serde::Serialize;
 
-use super::output;
-use super::profile_flags::ProfileFlags;
-use crate::sbpl::{Operation, Target, Verdict};
+use super::output::{self, Format};
+use super::policy_flags::{PolicyFlags, os_parser};
+use super::profile_flags::{ProfileFlags, has_extension, rendered};
+use crate::os::Os;
+use crate::policy::{self, Network};
+use crate::sbpl::{Attribute, Operation, ParseError, Profile, Target, Verdict, VnodeType};
+use crate::text::{Table, printable};
 
 /// Say whether a policy or an SBPL profile allows one access, and which rule decides
+///
+/// Exits with 0 for allow, 1 for deny and 3 for unknown.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  sbgen check --template claude-code read ~/.ssh/id_ed25519
+  sbgen check --profile agent.sb -D HOME=/Users/me network-outbound tcp:example.com:443")]
 pub struct Args {
+    /// `read`, `write`, or an operation such as file-write-unlink or mach-lookup
+    #[arg(value_parser = operation)]
     operation: Operation,
+    /// A path, tcp:HOST:PORT, udp:HOST:PORT, a name, or a target as the log prints it
+    #[arg(default_value = "", hide_default_value = true)]
     target: String,
+    /// Ask this SBPL file instead of a policy. A path is then taken as it stands, unresolved
     #[arg(long, value_name = "FILE")]
-    profile: PathBuf,
+    profile: Option<PathBuf>,
+    /// The system to answer for [default: this one, or macos with --profile]
+    #[arg(long, value_parser = os_parser())]
+    os: Option<Os>,
+    /// How to print the answer
+    #[arg(long, default_value = "table")]
+    format: Format,
     #[command(flatten)]
     profile_flags: ProfileFlags,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+fn operation(name: &str) -> Result<Operation, ParseError> {
+    match name {
+        "read" => Ok(Operation::FILE_READ_DATA),
+        "write" => Ok(Operation::FILE_WRITE_DATA),
+        _ => name.parse(),
+    }
+}
+
+#[derive(Serialize)]
+struct Answer {
+    verdict: Verdict,
+    operation: &'static str,
+    target: String,
+    /// `None` where Seatbelt's own default decides.
+    rule: Option<String>,
+    file: Option<String>,
+    line: Option<usize>,
+    reason: Vec<String>,
+    depends_on: Option<String>,
+    /// The verdict if nothing that is unknown applies.
+    otherwise: Option<Verdict>,
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let profile = self.profile_flags.load(&self.profile)?;
         let target = Target::parse(self.operation, &self.target)?;
-        let decision = profile.decide(self.operation, &target);
-        output::print(&format!(
-            "{} {:?}\n",
-            decision.verdict,
-            decision.rule.map(|rule| rule.to_string())
-        ))?;
-        Ok(ExitCode::from(match decision.verdict {
+        let answer = match &self.profile {
+            Some(file) => self.ask_profile(file, target)?,
+            None => self.ask_policy(target)?,
+        };
+        match self.format {
+            Format::Json => output::print_json(&answer)?,
+            Format::Markdown => output::print(&answer.to_table().to_markdown())?,
+            Format::Table => output::print(&answer.to_text())?,
+        };
+        Ok(ExitCode::from(match answer.verdict {
             Verdict::Allow => 0,
             Verdict::Deny => 1,
             Verdict::Unknown => 3,
         }))
+    }
+
+    fn ask_profile(&self, file: &Path, mut target: Target) -> Result<Answer> {
+        ensure!(
+            self.policy == PolicyFlags::default(),
+            "--profile stands in place of a policy, so it takes no policy flags"
+        );
+        ensure!(
+            !has_extension(file, "toml"),
+            "--profile takes SBPL; pass a policy file with --policy"
+        );
+        let os = self.os.unwrap_or(Os::Macos);
+        let profile = self.profile_flags.load(file, os)?;
+        if let Some(path) = target.as_path() {
+            ensure!(
+                path.starts_with('/'),
+                "with --profile, a path is taken as the kernel sees it: make `{path}` absolute"
+            );
+            let path = format!("/{}", path.trim_matches('/'));
+            let is_below = |link: &&str| path.starts_with(link);
+            if os == Os::Macos && ["/etc/", "/tmp/", "/var/"].iter().any(is_below) {
+                output::note(format_args!("a Mac would check /private{path} instead"));
+            }
+            target = typed(target, type_on_host(&path)).with_path(path);
+        }
+        Ok(self.answer(&profile, &target))
+    }
+
+    fn ask_policy(&self, mut target: Target) -> Result<Answer> {
+        ensure!(
+            self.profile_flags.is_empty(),
+            "-D and -I are for an SBPL file; name one with --profile"
+        );
+        let resolved = self.policy.resolve(self.os.unwrap_or(Os::HOST))?;
+        let profile = rendered(&resolved, "the rendered profile")?;
+        if let Some(path) = target.as_path() {
+            let path = self.resolve(path, &resolved.target)?;
+            let found = resolved.target.is_host().then(|| type_on_host(&path));
+            let kind = found.flatten().unwrap_or(VnodeType::RegularFile);
+            target = typed(target, Some(kind)).with_path(path);
+        } else if self.operation == Operation::NETWORK_OUTBOUND {
+            self.tell_of_proxy(&resolved.network);
+        }
+        Ok(self.answer(&profile, &target))
+    }
+
+    /// The path that the kernel would check.
+    fn resolve(&self, path: &str, machine: &policy::Target) -> Result<String> {
+        let path = match path.strip_prefix('~') {
+            Some(rest) if Path::new(path).starts_with("~") => format!("{}{rest}", machine.home),
+            _ => policy::absolute(Path::new(path))?,
+        };
+        let route = match self.operation {
+            Operation::FILE_WRITE_UNLINK => machine.route_to_link(&path),
+            _ => machine.route(&path),
+        };
+        Ok(route.path.to_string())
+    }
+
+    /// A profile can only open a listed host's port. Telling hosts apart is the proxy's job.
+    fn tell_of_proxy(&self, network: &Network) {
+        let address = self
+            .target
+            .strip_prefix("tcp:")
+            .and_then(|rest| rest.parse().ok());
+        let Some(endpoint) = address.filter(|_| !network.domains.is_empty()) else {
+            return;
+        };
+        let [allowed, denied] = [&network.domains, &network.deny_domains]
+            .map(|patterns| patterns.iter().any(|pattern| pattern.matches(&endpoint)));
+        let outcome = if allowed && !denied {
+            "admits"
+        } else {
+            "refuses"
+        };
+        output::note(format_args!(
+            "a profile knows only ports; under `sbgen run`, hosts are reached through a proxy, \
+             which {outcome} {endpoint}"
+        ));
+    }
+
+    fn answer(&self, profile: &Profile, target: &Target) -> Answer {
+        let decision = profile.decide(self.operation, target);
+        let (rule, is_unknown) = (decision.rule, decision.verdict == Verdict::Unknown);
+        let reason = rule.iter().flat_map(|rule| rule.reason());
+        Answer {
+            verdict: decision.verdict,
+            operation: self.operation.name(),
+            target: target.as_path().unwrap_or(&self.target).to_owned(),
+            rule: rule.map(|rule| rule.abridged(decision.filter)),
+            file: rule.map(|rule| rule.file().to_owned()),
+            line: rule.map(|rule| rule.line()),
+            reason: reason.map(str::to_owned).collect(),
+            depends_on: decision.depends_on(),
+            otherwise: is_unknown.then_some(decision.otherwise.into()),
+        }
+    }
+}
+
+fn type_on_host(path: &str) -> Option<VnodeType> {
+    Some(fs::symlink_metadata(path).ok()?.file_type().into())
+}
+
+/// A type that the user gave stands.
+fn typed(target: Target, kind: Option<VnodeType>) -> Target {
+    match (target.get(Attribute::VnodeType), kind) {
+        (None, Some(kind)) => target.with_vnode_type(kind),
+        _ => target,
+    }
+}
+
+impl Answer {
+    fn details(&self) -> Vec<(&'static str, String)> {
+        let mut details = Vec::new();
+        details.extend(self.depends_on.clone().map(|cause| ("depends on", cause)));
+        let built_in = || "none; this is Seatbelt's own default".to_owned();
+        details.push(("rule", self.rule.clone().unwrap_or_else(built_in)));
+        let place = self.file.as_ref().zip(self.line);
+        details.extend(place.map(|(file, line)| ("at", format!("line {line} of {file}"))));
+        details.extend((!self.reason.is_empty()).then(|| ("reason", self.reason.join(" "))));
+        details.extend(self.otherwise.map(|one| ("otherwise", one.to_string())));
+        details
+    }
+
+    fn to_text(&self) -> String {
+        let access = format!("{} {} {}", self.verdict, self.operation, self.target);
+        let mut text = format!("{}\n", printable(access.trim_end()));
+        for (label, detail) in self.details() {
+            text += &format!("  {label}: {}\n", printable(&detail));
+        }
+        text
+    }
+
+    fn to_table(&self) -> Table {
+        let (labels, details): (Vec<_>, Vec<_>) = self.details().into_iter().unzip();
+        let mut table = Table::new(["verdict", "operation", "target"].into_iter().chain(labels));
+        let access = [
+            self.verdict.to_string(),
+            self.operation.into(),
+            self.target.clone(),
+        ];
+        table.row(access.into_iter().chain(details));
+        table
     }
 }

@@ -1,14 +1,95 @@
 //! `sbgen diff`
 
+mod launch;
+mod report;
+
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 
+use super::output::{self, Format};
+use super::profile_flags::{PolicyFileFlags, ProfileFlags, has_extension, rendered};
+use crate::os::Os;
+use crate::policy::{self, Policy, Resolved};
+use crate::sbpl::{self, Profile};
+use report::{Outcome, Report};
+
+/// Compare what two profiles or policies allow, with an example of each change
+///
+/// Exits with 0 if they are proven to mean the same, 1 if they differ, and 3 if it cannot tell.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  sbgen diff old-policy.toml policy.toml")]
+pub struct Args {
+    /// An SBPL profile, or a policy (.toml)
+    old: PathBuf,
+    /// The same, after the change
+    new: PathBuf,
+    /// How to print the changes
+    #[arg(long, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    profile_flags: ProfileFlags,
+    #[command(flatten)]
+    policy_flags: PolicyFileFlags,
+}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen diff` is not built yet")
+        let mut report = Report::default();
+        if has_extension(&self.old, "toml") && has_extension(&self.new, "toml") {
+            // A policy has a section for each system, and a change in either counts.
+            for os in [Os::Macos, Os::Linux] {
+                self.compare_policies(os, &mut report)?;
+            }
+        } else {
+            let (old, new) = (self.profile(&self.old)?, self.profile(&self.new)?);
+            report.add_profiles(Os::Macos, sbpl::diff(&old, &new));
+        }
+        let report = report.finished();
+        match self.format {
+            Format::Json => output::print_json(&report)?,
+            format => output::print(&report.to_text(format))?,
+        };
+        Ok(ExitCode::from(match report.outcome {
+            Outcome::Same => 0,
+            Outcome::Different => 1,
+            Outcome::Unknown => 3,
+        }))
+    }
+
+    fn profile(&self, file: &Path) -> Result<Profile> {
+        ensure!(
+            !has_extension(file, "json"),
+            "{} holds settings; turn them into a policy with `sbgen import` first",
+            file.display()
+        );
+        match has_extension(file, "toml") {
+            true => rendered(
+                &self.resolve(file, file, Os::Macos)?,
+                &file.to_string_lossy(),
+            ),
+            false => self.profile_flags.load(file, Os::Macos),
+        }
+    }
+
+    /// A policy protects the file that it is stored in, so both versions are taken to be in one.
+    fn resolve(&self, file: &Path, stored_in: &Path, os: Os) -> Result<Resolved> {
+        let mut policy = Policy::default();
+        policy.add_file(file)?;
+        policy.files[0].path = policy::absolute(stored_in)?;
+        Ok(policy.resolve(&self.policy_flags.target(os)?)?)
+    }
+
+    fn compare_policies(&self, os: Os, report: &mut Report) -> Result<()> {
+        let mut old = self.resolve(&self.old, &self.new, os)?;
+        let mut new = self.resolve(&self.new, &self.new, os)?;
+        report.add(os, launch::changes(&old, &new));
+        // Hosts were just compared by name, as the proxy tells them apart.
+        old.network.domains.clear();
+        new.network.domains.clear();
+        let (old, new) = (rendered(&old, "")?, rendered(&new, "")?);
+        report.add_profiles(os, sbpl::diff(&old, &new));
+        Ok(())
     }
 }

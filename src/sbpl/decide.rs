@@ -71,16 +71,50 @@ impl Decision<'_> {
             (None, None) => return None,
             (None, Some(Missing::Target)) => "the target".to_owned(),
             (None, Some(Missing::Attribute(attribute))) => attribute.description().to_owned(),
-            (None, Some(Missing::Condition(filter))) if self.rule.is_none() => filter.to_string(),
-            (None, Some(Missing::Condition(filter))) => format!("whether {filter} matches"),
+            (None, Some(Missing::Condition(filter))) => filter.as_condition(),
         })
+    }
+}
+
+/// What an access comes to, from the narrowest to the widest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Effect {
+    Deny,
+    Allow,
+    /// Allowed `(with no-sandbox)`: the program runs outside the sandbox.
+    Escape,
+}
+
+impl Effect {
+    fn of(rule: &Rule) -> Effect {
+        match rule.action {
+            Action::Deny => Effect::Deny,
+            Action::Allow if rule.modifier("no-sandbox").is_some() => Effect::Escape,
+            Action::Allow => Effect::Allow,
+        }
+    }
+
+    pub(super) fn action(self) -> Action {
+        match self {
+            Effect::Deny => Action::Deny,
+            Effect::Allow | Effect::Escape => Action::Allow,
+        }
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Effect::Escape => f.write_str("allow-unsandboxed"),
+            other => other.action().fmt(f),
+        }
     }
 }
 
 /// One alternative of a rule. An unfiltered rule's has no filter.
 #[derive(Debug)]
 pub(super) struct Entry {
-    pub action: Action,
+    pub effect: Effect,
     pub filter: Option<Filter>,
     /// The operation through which it applies.
     pub operation: Operation,
@@ -100,14 +134,25 @@ pub(super) struct Chain {
 pub(super) struct Outcome<'c> {
     /// The strongest entry that matches for certain.
     pub certain: usize,
-    /// The strongest one before it that may match and has the other action.
-    pub doubt: Option<(usize, Missing<'c>)>,
+    /// For each effect, the strongest entry that may match.
+    doubts: [Option<(usize, Missing<'c>)>; 3],
+}
+
+impl<'c> Outcome<'c> {
+    /// The strongest entry that may decide instead, among those whose effect `matters`.
+    pub fn doubt(&self, matters: impl Fn(Effect) -> bool) -> Option<(usize, Missing<'c>)> {
+        let effects = [Effect::Deny, Effect::Allow, Effect::Escape].into_iter();
+        let doubts = effects.filter_map(|one| self.doubts[one as usize].filter(|_| matters(one)));
+        let stronger = doubts.filter(|&(index, _)| index < self.certain);
+        stronger.min_by_key(|&(index, _)| index)
+    }
 }
 
 impl Chain {
-    pub fn new(rules: &[Rule], operation: Operation) -> Chain {
+    /// What decides `operation` from `first` upward, which is itself or one that it falls back on.
+    pub fn new(rules: &[Rule], first: Operation, operation: Operation) -> Chain {
         let mut entries = Vec::new();
-        for level in operation.lineage() {
+        for level in first.lineage() {
             if add_level(rules, level, &mut entries) {
                 break;
             }
@@ -119,14 +164,14 @@ impl Chain {
 
     pub fn follow(&self, question: &Question) -> Outcome<'_> {
         let mut certain = self.entries.len() - 1;
-        let mut doubts: [Option<(usize, Missing)>; 2] = [None; 2];
+        let mut doubts: [Option<(usize, Missing)>; 3] = [None; 3];
         let scan = |indices: &[usize]| {
             for &index in indices {
                 let entry = &self.entries[index];
                 let Some(filter) = entry.filter.as_ref().filter(|_| index < certain) else {
                     break;
                 };
-                let doubt = &mut doubts[entry.action as usize];
+                let doubt = &mut doubts[entry.effect as usize];
                 match filter.matches(question) {
                     Ok(true) => certain = index,
                     Err(missing) if doubt.is_none_or(|(other, _)| index < other) => {
@@ -140,9 +185,7 @@ impl Chain {
             Form::Unsaid => self.by_stem.under("").map(|both| both.1).for_each(scan),
             _ => self.by_stem.along(question.key).for_each(scan),
         }
-        let other_action = 1 - self.entries[certain].action as usize;
-        let doubt = doubts[other_action].filter(|&(index, _)| index < certain);
-        Outcome { certain, doubt }
+        Outcome { certain, doubts }
     }
 }
 
@@ -165,9 +208,9 @@ fn is_allowed_on_self(operation: Operation) -> bool {
 
 /// Adds what decides `operation` by its own name, and says whether that always decides.
 fn add_level(rules: &[Rule], operation: Operation, entries: &mut Vec<Entry>) -> bool {
-    let mut add = |action, filter, rule| {
+    let mut add = |effect, filter, rule| {
         entries.push(Entry {
-            action,
+            effect,
             filter,
             operation,
             rule,
@@ -177,28 +220,30 @@ fn add_level(rules: &[Rule], operation: Operation, entries: &mut Vec<Entry>) -> 
     let named = rules.iter().enumerate().rev();
     for (index, rule) in named.filter(|(_, rule)| rule.operations.contains(&operation)) {
         if rule.filters.is_empty() {
-            unfiltered.get_or_insert((rule.action, Some(index)));
+            unfiltered.get_or_insert((Effect::of(rule), Some(index)));
         }
         for filter in &rule.filters {
-            each_alternative(filter, &mut |one| add(rule.action, Some(one), Some(index)));
+            each_alternative(filter, &mut |one| {
+                add(Effect::of(rule), Some(one), Some(index))
+            });
         }
     }
     if is_allowed_on_self(operation) {
         let itself = Filter::Is(Attribute::Process, Process::Itself as i64);
-        add(Action::Allow, Some(itself), None);
+        add(Effect::Allow, Some(itself), None);
     }
-    let (action, rule) = match (unfiltered, operation.built_in()) {
+    let (effect, rule) = match (unfiltered, operation.built_in()) {
         (Some(rule), _) => rule,
-        (None, BuiltIn::Allow) => (Action::Allow, None),
-        (None, BuiltIn::Deny) => (Action::Deny, None),
+        (None, BuiltIn::Allow) => (Effect::Allow, None),
+        (None, BuiltIn::Deny) => (Effect::Deny, None),
         (None, BuiltIn::Inherit) => return false,
         (None, BuiltIn::MaybeAllow) => {
             let doubt = format!("whether macOS allows {operation} by default, as one report says");
-            add(Action::Allow, Some(Filter::Opaque(doubt.into())), None);
+            add(Effect::Allow, Some(Filter::Opaque(doubt.into())), None);
             return false;
         }
     };
-    add(action, None, rule);
+    add(effect, None, rule);
     true
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::operation::{Operation, Subject};
 use super::pattern::{Pattern, PatternKind};
+use super::place::Place;
 use super::target::{
     AF_INET, AF_INET6, AF_UNIX, Attribute, Form, MACH_SCOPES, Process, Protocol, Target, VnodeType,
 };
@@ -93,16 +94,15 @@ impl Filter {
             Filter::Not(inner) => inner.matches(question).map(|matched| !matched),
             Filter::Opaque(_) => self.assumed(question),
             Filter::Path(pattern) => match question.operation.subject() {
-                Subject::Path | Subject::Network => self.tests(pattern, Form::Path, question),
+                Subject::Path | Subject::Network => self.tests(pattern, question),
                 Subject::Unspecified if question.target.form == Form::Path => {
-                    self.tests(pattern, Form::Path, question)
+                    self.tests(pattern, question)
                 }
                 Subject::Unspecified => self.assumed(question),
                 _ => Ok(false),
             },
             Filter::Name(kind, pattern) if names_target(kind, question.operation) => {
-                let scoped = MACH_SCOPES.contains(kind).then_some(Form::ScopedName(kind));
-                self.tests(pattern, scoped.unwrap_or(Form::Name), question)
+                self.tests(pattern, question)
             }
             Filter::Name(..) if self.fits(question.operation) => self.assumed(question),
             Filter::Name(..) => Ok(false),
@@ -111,15 +111,41 @@ impl Filter {
         }
     }
 
+    /// The form of target that a path or name filter can match.
+    pub(super) fn form(&self) -> Option<Form> {
+        match self {
+            Filter::Path(_) => Some(Form::Path),
+            Filter::Name(kind, _) if MACH_SCOPES.contains(kind) => Some(Form::ScopedName(kind)),
+            Filter::Name(..) => Some(Form::Name),
+            _ => None,
+        }
+    }
+
+    /// Where a path or name filter was written.
+    pub(super) fn place(&self) -> Option<&Place> {
+        match self {
+            Filter::Path(pattern) | Filter::Name(_, pattern) => Some(&pattern.place),
+            _ => None,
+        }
+    }
+
+    /// The question that an unknown match leaves open, as a phrase.
+    pub(super) fn as_condition(&self) -> String {
+        match self {
+            Filter::Opaque(text) if text.starts_with("whether ") => text.to_string(),
+            _ => format!("whether {self} matches"),
+        }
+    }
+
     fn assumed(&self, question: &Question) -> Match<'_> {
         let assumed = question.assumed.iter().find(|(filter, _)| *filter == self);
         assumed.map(|both| both.1).ok_or(Missing::Condition(self))
     }
 
-    fn tests(&self, pattern: &Pattern, form: Form, question: &Question) -> Match<'_> {
+    fn tests(&self, pattern: &Pattern, question: &Question) -> Match<'_> {
         match question.target.form {
             Form::Unsaid => Err(Missing::Target),
-            other if other != form || !pattern.matches(question.key) => Ok(false),
+            form if Some(form) != self.form() || !pattern.matches(question.key) => Ok(false),
             _ if pattern.is_uncertain() => self.assumed(question),
             _ => Ok(true),
         }

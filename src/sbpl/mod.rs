@@ -3,10 +3,13 @@
 //! A profile is a Scheme program. [`scheme`] runs it, and the forms in [`language`] collect its
 //! [`Rule`]s. [`decide`] then answers for one [`Operation`] and [`Target`] as the kernel would.
 
+mod compare;
 mod decide;
+mod diff;
 mod error;
 mod filter;
 mod language;
+mod lint;
 mod operation;
 mod pattern;
 mod place;
@@ -18,9 +21,11 @@ mod stems;
 mod target;
 mod token;
 
-pub use decide::{Decision, Verdict};
+pub use decide::{Decision, Effect, Verdict};
+pub use diff::{Change, Diff, Grounds, diff};
 pub use error::{ParseError, ProfileError};
 pub use filter::{Endpoint, Filter, Side};
+pub use lint::{Places, lint};
 pub use operation::{Operation, Subject};
 pub use pattern::{PathMatching, Pattern, PatternKind};
 pub use profile::{Loader, Profile};

@@ -104,6 +104,19 @@ impl Pattern {
         self.stem.as_deref().unwrap_or(&self.text)
     }
 
+    /// The stem in the profile's own spelling.
+    pub(super) fn spelled_stem(&self) -> Cow<'_, str> {
+        if self.kind != PatternKind::Regex {
+            return Cow::Borrowed(&self.text);
+        }
+        match Regex::parse(&self.text, PathMatching::Exact) {
+            Ok(exact) if exact.prefix().eq_ignore_ascii_case(self.stem()) => {
+                exact.prefix().to_owned().into()
+            }
+            _ => self.stem().into(),
+        }
+    }
+
     /// Whether the pattern matches a key; for a regex of uncertain meaning, whether it might.
     pub(super) fn matches(&self, key: &str) -> bool {
         let stem = self.stem();

@@ -64,6 +64,10 @@ impl Place {
         self.file.line_starts()[self.line() - 1]
     }
 
+    pub fn contains(&self, other: &Place) -> bool {
+        Arc::ptr_eq(&self.file, &other.file) && self.bytes.contains(&other.bytes.start)
+    }
+
     /// The source on one line, without comments.
     pub fn text(&self) -> String {
         token::one_line(&self.file.text[self.bytes.clone()])

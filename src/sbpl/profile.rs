@@ -1,6 +1,5 @@
 //! A loaded profile, and the options for loading one.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -13,7 +12,7 @@ use super::pattern::PathMatching;
 use super::place::{File, Place};
 use super::rule::Rule;
 use super::scheme;
-use super::target::{Form, Target};
+use super::target::Target;
 
 /// How to load a profile: its parameters, where its imports are, and how paths compare.
 #[derive(Clone, Debug, Default)]
@@ -122,26 +121,26 @@ impl Profile {
         let outcome = chain.follow(&Question {
             operation,
             target,
-            key: &self.key(target),
+            key: &target.key(self.matching),
             assumed: &[],
         });
         let certain = &chain.entries[outcome.certain];
-        let shown = outcome
-            .doubt
-            .map_or(certain, |(index, _)| &chain.entries[index]);
+        let action = certain.effect.action();
+        let doubt = outcome.doubt(|effect| effect.action() != action);
+        let shown = doubt.map_or(certain, |(index, _)| &chain.entries[index]);
         let gap = self.gaps.first();
         let gap = gap.filter(|_| !self.outranks_gaps(certain, operation));
-        let is_known = gap.is_none() && outcome.doubt.is_none();
+        let is_known = gap.is_none() && doubt.is_none();
         Decision {
             verdict: match is_known {
-                true => certain.action.into(),
+                true => action.into(),
                 false => Verdict::Unknown,
             },
             rule: shown.rule.map(|index| &self.rules[index]),
             filter: shown.filter.as_ref(),
-            missing: outcome.doubt.map(|(_, missing)| missing),
+            missing: doubt.map(|(_, missing)| missing),
             gap,
-            otherwise: certain.action,
+            otherwise: action,
         }
     }
 
@@ -151,11 +150,9 @@ impl Profile {
         is_later && entry.operation == operation && entry.filter.is_some()
     }
 
-    pub(super) fn key<'t>(&self, target: &'t Target) -> Cow<'t, str> {
-        match target.form {
-            Form::Path => self.matching.key(&target.text),
-            _ => Cow::Borrowed(&target.text),
-        }
+    /// Whether a rule names exactly `operation`.
+    pub(super) fn names(&self, operation: Operation) -> bool {
+        self.operations[operation.index()].0
     }
 
     /// The most general operation whose chain is that of `operation`.
@@ -164,7 +161,7 @@ impl Profile {
         let mut owner = operation;
         for level in operation.lineage().take_while(alike) {
             owner = level;
-            if self.operations[level.index()].0 || has_built_in(level) {
+            if self.names(level) || has_built_in(level) {
                 break;
             }
         }
@@ -174,6 +171,6 @@ impl Profile {
     pub(super) fn chain(&self, operation: Operation) -> &Chain {
         let owner = self.chain_owner(operation);
         let chain = &self.operations[owner.index()].1;
-        chain.get_or_init(|| Box::new(Chain::new(&self.rules, owner)))
+        chain.get_or_init(|| Box::new(Chain::new(&self.rules, owner, owner)))
     }
 }

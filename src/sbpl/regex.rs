@@ -23,8 +23,8 @@ pub(super) enum Quirk {
     GroupFlag,
     /// `-]`
     TrailingHyphen,
-    /// `\d`, `[:alpha:]` and their kind, as written.
-    Shorthand(String),
+    /// `\d`, `[:alpha:]`, a class beyond ASCII and their kind, as written.
+    Uncertain(String),
 }
 
 #[derive(Debug)]
@@ -53,7 +53,7 @@ impl Regex {
         let quirks = parser.quirks;
         Ok(Regex {
             hir,
-            uncertain: quirks.iter().any(|q| matches!(q, Quirk::Shorthand(_))),
+            uncertain: quirks.iter().any(|q| matches!(q, Quirk::Uncertain(_))),
             quirks,
             compiled: OnceLock::new(),
         })
@@ -100,7 +100,7 @@ fn literal(hir: &Hir) -> &str {
 }
 
 fn invalid(what: &str) -> Problem {
-    let fix = "balance it, or put a backslash before it to match the character";
+    let fix = "correct it, or put a backslash before it to match the character";
     problem("invalid-regex", format!("the regex has {what}"), fix)
 }
 
@@ -196,7 +196,7 @@ impl Parser<'_> {
     /// Reads the letter of a `\d` or its kind, if one follows.
     fn shorthand(&mut self) -> bool {
         let letter = "dDwWsSbB".chars().find(|&letter| self.eat(letter));
-        let quirk = letter.map(|letter| Quirk::Shorthand(format!("\\{letter}")));
+        let quirk = letter.map(|letter| Quirk::Uncertain(format!("\\{letter}")));
         self.quirks.extend(quirk);
         letter.is_some()
     }
@@ -220,19 +220,18 @@ impl Parser<'_> {
 
     fn class(&mut self) -> Result<Hir, Problem> {
         let negated = self.eat('^');
-        let (mut ranges, mut any, mut first) = (Vec::new(), false, true);
+        let (mut ranges, mut is_uncertain, mut first) = (Vec::new(), false, true);
         while first || !self.eat(']') {
             if !first && self.rest.starts_with("-]") {
                 self.quirks.push(Quirk::TrailingHyphen);
             }
             first = false;
-            match self.member()? {
-                Some(low) => self.range(low, &mut ranges)?,
-                None => any = true,
-            }
+            let range = self.range()?;
+            is_uncertain |= range.is_none();
+            ranges.extend(range);
         }
-        if any {
-            return Ok(Hir::dot(Dot::AnyByte));
+        if is_uncertain {
+            return Ok(repeated(Hir::dot(Dot::AnyByte), 1, None));
         }
         let mut class = ClassBytes::new(ranges);
         if self.matching == PathMatching::Folded {
@@ -244,14 +243,14 @@ impl Parser<'_> {
         Ok(Hir::class(Class::Bytes(class)))
     }
 
-    /// The next character of a class, or `None` for a shorthand.
-    fn member(&mut self) -> Result<Option<char>, Problem> {
+    /// The next character of a class, or `None` if its meaning is not established.
+    fn member(&mut self) -> Result<Option<u8>, Problem> {
         if let Some(name) = self.rest.strip_prefix("[:")
             && let after = name.trim_start_matches(|c: char| c.is_ascii_lowercase())
             && let Some(rest) = after.strip_prefix(":]")
         {
             let written = &self.rest[..self.rest.len() - rest.len()];
-            self.quirks.push(Quirk::Shorthand(written.to_owned()));
+            self.quirks.push(Quirk::Uncertain(written.to_owned()));
             self.rest = rest;
             return Ok(None);
         }
@@ -262,26 +261,21 @@ impl Parser<'_> {
             }
             other => other,
         };
-        c.map(Some)
-            .ok_or_else(|| invalid("a `[` that is never closed"))
+        let c = c.ok_or_else(|| invalid("a `[` that is never closed"))?;
+        if !c.is_ascii() {
+            self.quirks.push(Quirk::Uncertain(format!("[{c}]")));
+        }
+        Ok(c.is_ascii().then_some(c as u8))
     }
 
-    /// Adds `low`, or the range that starts with it.
-    fn range(&mut self, low: char, ranges: &mut Vec<ClassBytesRange>) -> Result<(), Problem> {
-        let mut high = low;
-        if !self.rest.starts_with("-]") && self.eat('-') {
-            high = self.member()?.unwrap_or(low);
+    fn range(&mut self) -> Result<Option<ClassBytesRange>, Problem> {
+        let low = self.member()?;
+        let is_range = !self.rest.starts_with("-]") && low.is_some() && self.eat('-');
+        let high = if is_range { self.member()? } else { low };
+        match low.zip(high) {
+            Some((low, high)) if high < low => Err(invalid("a range that runs backward")),
+            ends => Ok(ends.map(|(low, high)| ClassBytesRange::new(low, high))),
         }
-        if high < low {
-            return Err(invalid(&format!("the backward range `{low}-{high}`")));
-        }
-        if high.is_ascii() {
-            ranges.push(ClassBytesRange::new(low as u8, high as u8));
-        } else {
-            let ends = String::from_iter([low, high]);
-            ranges.extend(ends.bytes().map(|byte| ClassBytesRange::new(byte, byte)));
-        }
-        Ok(())
     }
 }
 

@@ -77,6 +77,20 @@ impl Rule {
         &self.filters
     }
 
+    /// The rule on one line with its values filled in, and of its filters only `matched`.
+    pub(crate) fn abridged(&self, matched: Option<&Filter>) -> String {
+        let Some(matched) = matched else {
+            return self.to_string();
+        };
+        let operations = Vec::from_iter(self.operations.iter().map(|one| one.name())).join(" ");
+        let others = if self.filters == std::slice::from_ref(matched) {
+            ""
+        } else {
+            " ..."
+        };
+        format!("({} {operations} {matched}{others})", self.action)
+    }
+
     /// Whether `(with no-log)` keeps its denials out of the log.
     pub(crate) fn is_silent(&self) -> bool {
         self.modifier("no-report").is_some()

@@ -4,9 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use crate::sbpl::error::{Problem, misuse, past_limit, problem};
 use crate::sbpl::filter::{Endpoint, Filter, Side};
-use crate::sbpl::operation::Operation;
+
 use crate::sbpl::pattern::{PathMatching, Pattern, PatternKind};
-use crate::sbpl::rule::Rule;
+
 use crate::sbpl::scheme::{Machine, Result, Value, store};
 use crate::sbpl::target::{AF_UNIX, Attribute, Protocol};
 use crate::sbpl::token::quoted;
@@ -120,24 +120,6 @@ pub(super) fn bounded(filter: Filter) -> Result<Filter> {
         0..=MAX_DEPTH => Ok(filter),
         _ => Err(past_limit("nested filters", MAX_DEPTH)),
     }
-}
-
-/// Refuses a filter that applies to none of its rule's operations.
-pub(super) fn check_types(rule: &Rule) -> Result<()> {
-    let mut misfit = None;
-    for filter in &rule.filters {
-        filter.each_test(&mut |test| {
-            if !rule.operations.iter().any(|&named| test.fits(named)) {
-                misfit.get_or_insert(test);
-            }
-        });
-    }
-    misfit.map_or(Ok(()), |filter| {
-        let operations = Vec::from_iter(rule.operations.iter().map(|one| Operation::name(*one)));
-        let message = format!("{filter} does not apply to {}", operations.join(" or "));
-        let fix = "move it to a rule on an operation that has such a target";
-        Err(problem("invalid-filter", message, fix))
-    })
 }
 
 impl Machine<'_> {

@@ -138,9 +138,7 @@ impl Machine<'_> {
     /// Forgets the rules that were written inside the current form.
     fn drop_inner_rules(&mut self) {
         let form = self.place();
-        let is_inside = |rule: &mut Rule| {
-            rule.place.file.name == form.file.name && form.bytes.contains(&rule.place.bytes.start)
-        };
+        let is_inside = |rule: &mut Rule| form.contains(&rule.place);
         while self.collected.rules.pop_if(is_inside).is_some() {}
     }
 
@@ -215,7 +213,7 @@ impl Machine<'_> {
                 _ => Err(misuse("a rule needs an operation, such as file-read*")),
             };
         }
-        filters::check_types(&rule)?;
+
         self.collected.rules.push(rule);
         Ok(Value::Nil)
     }

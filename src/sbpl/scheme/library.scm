@@ -40,6 +40,8 @@
 (define (filter keep? items)
   (reverse (%fold (lambda (item kept) (if (keep? item) (cons item kept) kept)) '() items)))
 
+(define (flatten x) (cond ((null? x) x) ((pair? x) (apply append (%map flatten x))) (else (list x))))
+
 (define (member x items) (%find-tail (lambda (item) (equal? x item)) items))
 (define (memv x items) (%find-tail (lambda (item) (eqv? x item)) items))
 (define (memq x items) (memv x items))

@@ -23,6 +23,7 @@ pub enum Attribute {
 pub(in crate::sbpl) const AF_UNIX: i64 = 1;
 pub(in crate::sbpl) const AF_INET: i64 = 2;
 pub(in crate::sbpl) const AF_INET6: i64 = 30;
+pub(in crate::sbpl) const AF_SYSTEM: i64 = 32;
 
 static CONSTANTS: LazyLock<Vec<(&str, &str, i64)>> = LazyLock::new(|| {
     let row = |line: &'static str| {

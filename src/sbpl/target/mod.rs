@@ -6,7 +6,8 @@ mod spelling;
 use std::borrow::Cow;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-pub(super) use attribute::{AF_INET, AF_INET6, AF_UNIX};
+use super::pattern::PathMatching;
+pub(super) use attribute::{AF_INET, AF_INET6, AF_SYSTEM, AF_UNIX};
 pub use attribute::{Attribute, Process, Protocol, VnodeType};
 
 /// What an operation is done to: a path, an address, a name or a process.
@@ -27,6 +28,8 @@ pub(super) enum Form {
     Unsaid,
     Path,
     Address,
+    /// A socket that is known only by its domain, type and protocol.
+    Socket,
     Name,
     /// A Mach name outside the global namespace, with the filter that tests it.
     ScopedName(&'static str),
@@ -69,7 +72,7 @@ impl<'a> Target<'a> {
 
     /// A socket that is being created, in Darwin's numbers.
     pub fn socket(domain: i32, kind: i32, protocol: i32) -> Target<'a> {
-        Target::default()
+        Target::new(Form::Socket, "")
             .with(Attribute::SocketDomain, domain.into())
             .with(Attribute::SocketType, kind.into())
             .with(Attribute::SocketProtocol, protocol.into())
@@ -95,6 +98,14 @@ impl<'a> Target<'a> {
         Target {
             text: path.into(),
             ..self
+        }
+    }
+
+    /// The path or name in the spelling that patterns compare.
+    pub(super) fn key(&self, matching: PathMatching) -> Cow<'_, str> {
+        match self.form {
+            Form::Path => matching.key(&self.text),
+            _ => Cow::Borrowed(&self.text),
         }
     }
 

@@ -2,12 +2,17 @@
 
 use std::fmt;
 
-use super::{AF_INET6, Attribute, Form, MACH_SCOPES, Protocol, Target};
+use super::{AF_INET, AF_INET6, AF_UNIX, Attribute, Form, MACH_SCOPES, Protocol, Target};
 use crate::sbpl::error::ParseError;
 use crate::sbpl::operation::{Operation, Subject};
 
 /// The facts that may follow a path, as ` FILTER:VALUE`.
-const PATH_FACTS: [Attribute; 2] = [Attribute::VnodeType, Attribute::IoctlCommand];
+const PATH_FACTS: [Attribute; 4] = [
+    Attribute::VnodeType,
+    Attribute::IoctlCommand,
+    Attribute::SocketType,
+    Attribute::SocketProtocol,
+];
 
 const SOCKET_FACTS: [(&str, Attribute); 3] = [
     ("domain", Attribute::SocketDomain),
@@ -28,7 +33,9 @@ impl<'a> Target<'a> {
         let (target, expected) = match operation.subject() {
             Subject::Path => (path(text), "a path"),
             Subject::Network => (
-                address(text).or_else(|| path(text).filter(|_| looks_like_path(text))),
+                address(text)
+                    .or_else(|| other_socket(text))
+                    .or_else(|| path(text).filter(|_| looks_like_path(text))),
                 "tcp:HOST:PORT, udp:HOST:PORT or the path of a Unix socket",
             ),
             Subject::Process => (
@@ -121,11 +128,18 @@ fn process(text: &str) -> Option<Target<'_>> {
 }
 
 fn socket(text: &str) -> Option<Target<'_>> {
-    text.split(' ').try_fold(Target::default(), |target, fact| {
-        let (key, value) = fact.split_once(':')?;
-        let (_, attribute) = SOCKET_FACTS.into_iter().find(|(name, _)| *name == key)?;
-        Some(target.with(attribute, value_of(attribute, value)?))
-    })
+    text.split(' ')
+        .try_fold(Target::new(Form::Socket, ""), |target, fact| {
+            let (key, value) = fact.split_once(':')?;
+            let (_, attribute) = SOCKET_FACTS.into_iter().find(|(name, _)| *name == key)?;
+            Some(target.with(attribute, value_of(attribute, value)?))
+        })
+}
+
+/// A socket that has neither an IP address nor a path.
+fn other_socket(text: &str) -> Option<Target<'_>> {
+    let domain = |target: &Target| target.get(Attribute::SocketDomain);
+    socket(text).filter(|one| !matches!(domain(one), None | Some(AF_UNIX | AF_INET | AF_INET6)))
 }
 
 fn name(text: &str) -> Target<'_> {
@@ -147,11 +161,14 @@ impl fmt::Display for Target<'_> {
             Form::Address => return self.fmt_address(f),
             Form::ScopedName(scope) => vec![format!("{scope}:{}", self.text)],
             Form::Path | Form::Name => vec![self.text.to_string()],
-            Form::Unsaid => Vec::new(),
+            Form::Socket | Form::Unsaid => Vec::new(),
         };
         let spelled = |fact: Attribute| self.get(fact).map(|value| fact.spell(value));
-        let path_facts = PATH_FACTS.map(|fact| (fact.filter(), fact));
-        for (key, fact) in path_facts.into_iter().chain(SOCKET_FACTS) {
+        let facts = match self.form {
+            Form::Socket => &SOCKET_FACTS[..],
+            _ => &PATH_FACTS.map(|fact| (fact.filter(), fact)),
+        };
+        for &(key, fact) in facts {
             words.extend(spelled(fact).map(|value| format!("{key}:{value}")));
         }
         words.extend(spelled(Attribute::Process).or(spelled(Attribute::Number)));

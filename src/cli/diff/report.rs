@@ -1,0 +1,161 @@
+//! The changes between two files, as they are printed.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::cli::output::{self, Format};
+use crate::os::Os;
+use crate::sbpl::{Change, Diff, Grounds};
+use crate::text::{Table, markdown, printable};
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Same,
+    Different,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Row {
+    pub widens: bool,
+    /// With `target`, an access that `sbgen check` takes; or else a setting of a policy.
+    pub operation: &'static str,
+    pub target: String,
+    /// All that changed for the target.
+    pub operations: Vec<&'static str>,
+    pub old: String,
+    pub new: String,
+    pub old_rule: Option<String>,
+    pub new_rule: Option<String>,
+    pub depends_on: Option<String>,
+    pub systems: Vec<Os>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    changes: Vec<Row>,
+    /// Why there may be more.
+    doubts: Vec<String>,
+    #[serde(skip)]
+    systems: Vec<Os>,
+}
+
+impl Report {
+    pub fn add_profiles(&mut self, os: Os, diff: Diff) {
+        self.add(os, diff.changes.iter().map(Row::of).collect());
+        self.doubts.extend(diff.doubts);
+        self.systems.push(os);
+    }
+
+    /// A change that an earlier system has too is listed once.
+    pub fn add(&mut self, os: Os, rows: Vec<Row>) {
+        let key = |row: &Row| Row {
+            systems: Vec::new(),
+            ..row.clone()
+        };
+        let earlier: HashMap<_, _> = self.changes.iter().map(key).zip(0usize..).collect();
+        for mut row in rows {
+            match earlier.get(&row) {
+                Some(&index) => self.changes[index].systems.push(os),
+                None => {
+                    row.systems.push(os);
+                    self.changes.push(row);
+                }
+            }
+        }
+    }
+
+    pub fn finished(mut self) -> Report {
+        (self.changes).sort_by_key(|row| (!row.widens, row.depends_on.is_some()));
+        self.doubts.sort();
+        self.doubts.dedup();
+        self.outcome = if self.changes.iter().any(|row| row.depends_on.is_none()) {
+            Outcome::Different
+        } else if self.changes.is_empty() && self.doubts.is_empty() {
+            Outcome::Same
+        } else {
+            Outcome::Unknown
+        };
+        self
+    }
+
+    pub fn to_text(&self, format: Format) -> String {
+        let wider = self.changes.iter().filter(|row| row.widens).count();
+        let counts = format!("{wider} wider, {} narrower", self.changes.len() - wider);
+        let mut text = match self.outcome {
+            Outcome::Same => "same: both allow and deny exactly the same\n".to_owned(),
+            Outcome::Different => format!("different: {counts}\n"),
+            Outcome::Unknown if self.changes.is_empty() => "cannot tell\n".to_owned(),
+            Outcome::Unknown => format!("cannot tell: perhaps {counts}\n"),
+        };
+        if !self.changes.is_empty() {
+            text += &format!("\n{}", output::table_text(&self.table(), format));
+        }
+        for doubt in &self.doubts {
+            let doubt = printable(doubt);
+            let is_markdown = format == Format::Markdown;
+            let doubt = if is_markdown {
+                markdown(&doubt)
+            } else {
+                doubt.into()
+            };
+            text += &format!("\nThere may be more: {doubt}.\n");
+        }
+        text
+    }
+
+    fn table(&self) -> Table {
+        let mut table = Table::new(["change", "operations", "example", "old", "new"]);
+        for row in &self.changes {
+            let mut change = vec![if row.widens { "wider" } else { "narrower" }.to_owned()];
+            if row.systems.len() < self.systems.len() {
+                change.extend(row.systems.iter().map(|os| format!("on {os}")));
+            }
+            let mut example = vec![row.target.clone()];
+            example.extend(row.depends_on.iter().map(|one| format!("depends on {one}")));
+            let side = |verdict: &String, rule: &Option<String>| {
+                std::iter::once(verdict).chain(rule).cloned().collect()
+            };
+            table.tall_row([
+                change,
+                row.operations.iter().map(|name| name.to_string()).collect(),
+                example,
+                side(&row.old, &row.old_rule),
+                side(&row.new, &row.new_rule),
+            ]);
+        }
+        table
+    }
+}
+
+impl Row {
+    fn of(change: &Change) -> Row {
+        let operations = change.operations_in_short();
+        Row {
+            widens: change.widens(),
+            operation: change.operations[0].name(),
+            target: change.target.to_string(),
+            operations: operations.iter().map(|one| one.name()).collect(),
+            old: change.old.effect.to_string(),
+            new: change.new.effect.to_string(),
+            old_rule: cause(&change.old),
+            new_rule: cause(&change.new),
+            depends_on: change.condition.clone(),
+            systems: Vec::new(),
+        }
+    }
+}
+
+/// The filter that decides, and its line unless the profile was rendered for the comparison.
+fn cause(grounds: &Grounds) -> Option<String> {
+    let rule = grounds.rule?;
+    let what = (grounds.filter).map_or_else(|| rule.to_string(), |filter| filter.to_string());
+    Some(match rule.file() {
+        "" => what,
+        _ => format!("line {}: {what}", rule.line()),
+    })
+}

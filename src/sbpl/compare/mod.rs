@@ -1,0 +1,223 @@
+//! Finds the accesses on which two chains disagree. `diff` and `lint` both rest on it.
+//!
+//! Targets fall into finitely many classes that no filter tells apart. [`texts`] gives a path or
+//! name of each class; whatever else a verdict then depends on is tried with each of its values.
+
+mod automaton;
+mod texts;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::decide::{Chain, Entry};
+use super::filter::{Filter, Missing, Question};
+use super::operation::{Operation, Subject};
+use super::pattern::PathMatching;
+use super::target::{AF_INET, AF_INET6, AF_SYSTEM, Attribute, Form, MACH_SCOPES, Protocol, Target};
+use texts::Texts;
+
+/// How many conditions are assumed at once, and how many accesses are tried under assumptions.
+const MAX_ASSUMED: usize = 64;
+const MAX_ASSUMING_TRIALS: usize = 50_000;
+
+/// One access that stands for all on which the same two entries disagree.
+pub(super) struct Disagreement<'c> {
+    pub target: Target<'static>,
+    pub entries: [&'c Entry; 2],
+    /// The conditions, which no target can say, under which they disagree.
+    pub assumed: Vec<(&'c Filter, bool)>,
+}
+
+pub(super) struct Comparison<'c> {
+    pub disagreements: Vec<Disagreement<'c>>,
+    /// Whether every class of target was tried.
+    pub is_complete: bool,
+}
+
+pub(super) fn compare(
+    operation: Operation,
+    chains: [&Chain; 2],
+    matching: PathMatching,
+) -> Comparison<'_> {
+    let mut search = Search {
+        operation,
+        chains,
+        matching,
+        assumed: Vec::new(),
+        trials: 0,
+        seen: HashSet::new(),
+        result: Comparison {
+            disagreements: Vec::new(),
+            is_complete: true,
+        },
+    };
+    let changed = changed_entries(chains);
+    if !changed.is_empty() {
+        search.run(&changed);
+    }
+    search.result
+}
+
+/// The entries outside a longest run that both chains have in the same order. Where none of them
+/// matches, the same entry decides in both.
+fn changed_entries(chains: [&Chain; 2]) -> Vec<&Entry> {
+    let [old, new] = chains.map(|chain| {
+        let mut seen = HashSet::new();
+        let entries = chain.entries.iter();
+        Vec::from_iter(entries.filter(|entry| seen.insert(&entry.filter)))
+    });
+    let keys = new.iter().map(|entry| (entry.effect, &entry.filter));
+    let in_new: HashMap<_, _> = keys.zip(0usize..).collect();
+
+    // `ends[n]` is the pair of indices that ends the best common run of length n + 1.
+    let mut ends: Vec<(usize, usize)> = Vec::new();
+    let mut before = vec![None; old.len()];
+    for (at_old, entry) in old.iter().enumerate() {
+        if let Some(&at_new) = in_new.get(&(entry.effect, &entry.filter)) {
+            let length = ends.partition_point(|end| end.1 < at_new);
+            before[at_old] = length.checked_sub(1).map(|shorter| ends[shorter]);
+            match ends.get_mut(length) {
+                Some(end) => *end = (at_old, at_new),
+                None => ends.push((at_old, at_new)),
+            }
+        }
+    }
+    let [mut old, mut new] = [old, new].map(|all| Vec::from_iter(all.into_iter().map(Some)));
+    for (at_old, at_new) in std::iter::successors(ends.last().copied(), |pair| before[pair.0]) {
+        (old[at_old], new[at_new]) = (None, None);
+    }
+    old.into_iter().chain(new).flatten().collect()
+}
+
+struct Search<'c> {
+    operation: Operation,
+    chains: [&'c Chain; 2],
+    matching: PathMatching,
+    assumed: Vec<(&'c Filter, bool)>,
+    trials: usize,
+    /// The pairs of entries that have a witness, and whether it needs assumptions.
+    seen: HashSet<([usize; 2], bool)>,
+    result: Comparison<'c>,
+}
+
+impl<'c> Search<'c> {
+    fn run(&mut self, changed: &[&'c Entry]) {
+        let subject = self.operation.subject();
+        let forms = match subject {
+            Subject::Path | Subject::Network => vec![Form::Path],
+            Subject::Name("global-name") => {
+                [&[Form::Name][..], &MACH_SCOPES.map(Form::ScopedName)].concat()
+            }
+            Subject::Name(_) => vec![Form::Name],
+            Subject::Socket => return self.try_target(Target::new(Form::Socket, "")),
+            _ => return self.try_target(Target::default()),
+        };
+        if subject == Subject::Network {
+            self.try_target(Target::new(Form::Address, ""));
+            self.try_target(Target::new(Form::Socket, "").with(Attribute::SocketDomain, AF_SYSTEM));
+        }
+        for form in forms {
+            let texts = Texts::new(self.operation, form, self.matching, self.chains, changed);
+            let tried_all = texts.each(&mut |text| self.try_target(Target::new(form, text)));
+            self.result.is_complete &= tried_all;
+        }
+    }
+
+    fn try_target(&mut self, target: Target<'static>) {
+        let question = Question {
+            operation: self.operation,
+            target: &target,
+            key: &target.key(self.matching),
+            assumed: &self.assumed,
+        };
+        let mut missing = None;
+        let deciding = self.chains.map(|chain| {
+            let outcome = chain.follow(&question);
+            let effect = chain.entries[outcome.certain].effect;
+            missing = missing.or(outcome.doubt(|other| other != effect));
+            outcome.certain
+        });
+        match missing.map(|(_, missing)| missing) {
+            None => self.record(target, deciding),
+            Some(Missing::Attribute(attribute)) => {
+                for variant in self.variants(&target, attribute) {
+                    self.try_target(variant);
+                }
+            }
+            Some(Missing::Condition(filter))
+                if self.assumed.len() < MAX_ASSUMED && self.trials < MAX_ASSUMING_TRIALS =>
+            {
+                for holds in [false, true] {
+                    self.trials += 1;
+                    self.assumed.push((filter, holds));
+                    self.try_target(target.clone());
+                    self.assumed.pop();
+                }
+            }
+            Some(_) => self.result.is_complete = false,
+        }
+    }
+
+    fn record(&mut self, target: Target<'static>, deciding: [usize; 2]) {
+        let entries = [0, 1].map(|side| &self.chains[side].entries[deciding[side]]);
+        let key = (deciding, self.assumed.is_empty());
+        if entries[0].effect != entries[1].effect && self.seen.insert(key) {
+            self.result.disagreements.push(Disagreement {
+                target: completed(target),
+                entries,
+                assumed: self.assumed.clone(),
+            });
+        }
+    }
+
+    /// `target` with each value of `attribute` that a filter can tell from the others.
+    fn variants(&self, target: &Target<'static>, attribute: Attribute) -> Vec<Target<'static>> {
+        let values = match (attribute, target.form) {
+            (Attribute::SocketType | Attribute::SocketProtocol, Form::Address) => {
+                let with = |protocol| target.clone().with_protocol(protocol);
+                return vec![with(Protocol::Tcp), with(Protocol::Udp)];
+            }
+            (Attribute::SocketDomain, Form::Address) => vec![AF_INET, AF_INET6],
+            (Attribute::Localhost, _) => vec![0, 1],
+            (Attribute::VnodeType | Attribute::Process, _) => {
+                attribute.constants().map(|(_, value)| value).collect()
+            }
+            _ => self.mentioned_and_one_more(attribute),
+        };
+        let with = |value| target.clone().with(attribute, value);
+        values.into_iter().map(with).collect()
+    }
+
+    fn mentioned_and_one_more(&self, attribute: Attribute) -> Vec<i64> {
+        let mut values = BTreeSet::new();
+        let entries = self.chains.iter().flat_map(|chain| &chain.entries);
+        for filter in entries.filter_map(|entry| entry.filter.as_ref()) {
+            filter.each_test(&mut |test| match (test, attribute) {
+                (Filter::Is(tested, value), _) if *tested == attribute => values.extend([*value]),
+                (Filter::Network(at), Attribute::Port) => values.extend(at.port.map(i64::from)),
+                _ => {}
+            });
+        }
+        let usual = (attribute == Attribute::Port).then_some(8080).into_iter();
+        let other = usual.chain(1..).find(|value| !values.contains(value));
+        values.into_iter().chain(other).collect()
+    }
+}
+
+/// Fills in the parts of an address that made no difference, so that it can be tried for real.
+fn completed(mut target: Target) -> Target {
+    if target.form != Form::Address {
+        return target;
+    }
+    if target.get(Attribute::SocketType).is_none() {
+        target = target.with_protocol(Protocol::Tcp);
+    }
+    let usual = [
+        (Attribute::SocketDomain, AF_INET),
+        (Attribute::Localhost, 0),
+        (Attribute::Port, 443),
+    ];
+    usual.into_iter().fold(target, |target, (part, value)| {
+        let value = target.get(part).unwrap_or(value);
+        target.with(part, value)
+    })
+}

@@ -1,0 +1,134 @@
+//! Finds the rules of a profile that do not do what they say.
+
+mod exposure;
+mod order;
+mod paths;
+mod spelling;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use exposure::Places;
+
+use super::decide::{Decision, Verdict};
+use super::operation::Operation;
+use super::place::{File, Place};
+use super::profile::{Loader, Profile};
+use super::rule::Rule;
+use super::scheme;
+use super::target::{Target, VnodeType};
+use crate::finding::{Finding, Severity};
+
+const MAX_ERRORS: usize = 50;
+
+/// The findings in a profile, but not in its imports, in the order of its lines.
+pub fn lint(loader: &Loader, name: &str, text: &str, places: &Places) -> Vec<Finding> {
+    let (profile, errors) = scheme::run(loader, File::new(name, text), MAX_ERRORS);
+    let mut linter = Linter {
+        profile: &profile,
+        findings: Vec::new(),
+        seen: HashSet::new(),
+    };
+    linter.check_spelling();
+    linter.check_paths();
+    // What a profile allows is moot while it does not load.
+    if errors.is_empty() {
+        linter.check_order();
+        linter.check_exposure(places);
+    }
+    for error in errors {
+        let problem = *error.problem;
+        linter.add(
+            &error.place,
+            Severity::Error,
+            problem.code,
+            problem.message,
+            problem.fix,
+        );
+    }
+    linter.findings.sort_by_key(|(offset, _)| *offset);
+    linter.findings.into_iter().map(|both| both.1).collect()
+}
+
+struct Linter<'p> {
+    profile: &'p Profile,
+    /// Each with its offset in the file.
+    findings: Vec<(usize, Finding)>,
+    seen: HashSet<(usize, String)>,
+}
+
+impl<'p> Linter<'p> {
+    fn warn(&mut self, place: &Place, code: &'static str, message: String, fix: impl ToString) {
+        self.report(place, Severity::Warning, code, message, fix);
+    }
+
+    fn report(
+        &mut self,
+        place: &Place,
+        severity: Severity,
+        code: &'static str,
+        message: String,
+        fix: impl ToString,
+    ) {
+        if self.is_own(place) && self.seen.insert((place.bytes.start, message.clone())) {
+            self.add(place, severity, code, message, fix.to_string());
+        }
+    }
+
+    fn add(
+        &mut self,
+        place: &Place,
+        severity: Severity,
+        code: &'static str,
+        message: String,
+        fix: String,
+    ) {
+        let finding = Finding {
+            code,
+            severity,
+            file: place.file.name.clone(),
+            location: format!("{}:{}", place.line(), place.column()),
+            message,
+            fix,
+        };
+        self.findings.push((place.bytes.start, finding));
+    }
+
+    fn is_own(&self, place: &Place) -> bool {
+        Arc::ptr_eq(&place.file, &self.profile.files[0])
+    }
+
+    /// Where to report on the whole profile: at `rule`, unless that is built in or imported.
+    fn place_of(&self, rule: Option<&Rule>) -> Place {
+        let own = rule.filter(|rule| self.is_own(&rule.place));
+        own.map(|rule| rule.place.clone()).unwrap_or(Place {
+            file: self.profile.files[0].clone(),
+            bytes: 0..0,
+        })
+    }
+
+    /// "line 3", or "line 3 of system.sb".
+    fn line_of(&self, rule: &Rule) -> String {
+        match self.is_own(&rule.place) {
+            true => format!("line {}", rule.line()),
+            false => format!("line {} of {}", rule.line(), rule.file()),
+        }
+    }
+
+    fn on_file(&self, operation: Operation, path: &str) -> Decision<'p> {
+        let target = Target::path(path).with_vnode_type(VnodeType::RegularFile);
+        self.profile.decide(operation, &target)
+    }
+
+    fn allows(&self, operation: Operation, path: &str) -> bool {
+        self.on_file(operation, path).verdict == Verdict::Allow
+    }
+}
+
+/// A note if the thing `is_harmless`, else a warning.
+fn note_if(is_harmless: bool) -> Severity {
+    match is_harmless {
+        true => Severity::Note,
+        false => Severity::Warning,
+    }
+}

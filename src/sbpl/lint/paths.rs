@@ -1,0 +1,145 @@
+//! Paths in a spelling that the kernel never sees: it checks the resolved path, and rules are
+//! never normalised.
+
+use std::collections::HashSet;
+
+use super::{Linter, note_if};
+use crate::sbpl::filter::Filter;
+use crate::sbpl::pattern::{Pattern, PatternKind};
+use crate::sbpl::token::quoted;
+
+const SYMLINKS: [&str; 3] = ["/etc", "/tmp", "/var"];
+const DATA_VOLUME: &str = "/system/volumes/data";
+/// The directories of the data volume that the kernel names by their short path.
+const FIRMLINKS: [&str; 8] = [
+    "/applications",
+    "/cores",
+    "/library",
+    "/opt",
+    "/private",
+    "/users",
+    "/usr/local",
+    "/volumes",
+];
+
+struct Mistake {
+    code: &'static str,
+    cause: String,
+    /// The spelling that would match, if there is just one.
+    meant: Option<String>,
+}
+
+impl Linter<'_> {
+    pub(super) fn check_paths(&mut self) {
+        let mut patterns = Vec::new();
+        for rule in &self.profile.rules {
+            for filter in &rule.filters {
+                filter.each_test(&mut |test| {
+                    if let Filter::Path(pattern) = test {
+                        patterns.push((rule, &**pattern));
+                    }
+                });
+            }
+        }
+        let keys = patterns.iter().flat_map(|(rule, one)| {
+            let operations = rule.operations.iter();
+            operations.map(|&operation| (rule.action, operation, one.kind, one.stem()))
+        });
+        let written: HashSet<_> = keys.collect();
+        for (rule, pattern) in &patterns {
+            let Some(Mistake { code, cause, meant }) = mistake(pattern) else {
+                continue;
+            };
+            // Listing both spellings is a common precaution, and does no harm.
+            let key = meant.as_ref().map(|meant| self.profile.matching.key(meant));
+            let has_both = key.is_some_and(|key| {
+                let is_written = |&one| written.contains(&(rule.action, one, pattern.kind, &*key));
+                rule.operations.iter().all(is_written)
+            });
+            let fix = match meant {
+                Some(_) if has_both => "remove it: the other spelling is there too".to_owned(),
+                Some(meant) => format!("write {}", quoted(&meant)),
+                None => advice(code).to_owned(),
+            };
+            let (kind, text) = (pattern.kind.name(), quoted(&pattern.text));
+            let message = format!("({kind} {text}) {cause}");
+            self.report(&pattern.place, note_if(has_both), code, message, fix);
+        }
+    }
+}
+
+fn advice(code: &str) -> &'static str {
+    match code {
+        "glob-in-path" => "use subpath for a directory's contents, or else prefix or regex",
+        _ => {
+            "write the resolved, absolute path; for a home directory, use (param \"HOME\") with -D"
+        }
+    }
+}
+
+fn is_within(path: &str, directory: &str) -> bool {
+    let rest = path.strip_prefix(directory);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+fn mistake(pattern: &Pattern) -> Option<Mistake> {
+    let stem = pattern.stem();
+    let is_whole = matches!(pattern.kind, PatternKind::Literal | PatternKind::Subpath);
+    let in_data_volume = stem.strip_prefix(DATA_VOLUME).unwrap_or_default();
+    let (code, cause, meant) = if stem.is_empty() && !is_whole {
+        return None;
+    } else if !stem.starts_with('/') {
+        let cause = "never matches: paths are absolute, and `~` and variables are not expanded";
+        ("relative-path", cause.to_owned(), None)
+    } else if let Some(link) = SYMLINKS.iter().find(|link| reaches_below(pattern, link)) {
+        let meant = format!("/private{}", pattern.spelled_stem());
+        let cause = format!("misses its files: {link} is a symlink, and the kernel checks {meant}");
+        ("symlink-path", cause, Some(meant))
+    } else if FIRMLINKS.iter().any(|link| is_within(in_data_volume, link)) {
+        let meant = pattern.spelled_stem().get(DATA_VOLUME.len()..)?.to_owned();
+        let cause = format!("never matches: the kernel checks the firmlink's short name, {meant}");
+        ("firmlink-path", cause, Some(meant))
+    } else if let Some(part) = stray_part(stem, is_whole) {
+        let cause = format!("is not normalised by Seatbelt, and no resolved path has {part}");
+        (
+            "unnormalized-path",
+            cause,
+            Some(normalized(&pattern.spelled_stem())),
+        )
+    } else if pattern.kind != PatternKind::Regex && stem.contains('*') {
+        let cause = "matches only a name with a real `*` in it: Seatbelt has no globs";
+        ("glob-in-path", cause.to_owned(), None)
+    } else {
+        return None;
+    };
+    Some(Mistake { code, cause, meant })
+}
+
+/// Whether the pattern is about what lies below `link`. The link itself is a fair target.
+fn reaches_below(pattern: &Pattern, link: &str) -> bool {
+    let stem = pattern.stem();
+    is_within(stem, link) && (stem != link || pattern.matches(&format!("{link}/x")))
+}
+
+fn stray_part(stem: &str, is_whole: bool) -> Option<&'static str> {
+    let has = |part: &str| stem.contains(&format!("{part}/")) || (is_whole && stem.ends_with(part));
+    if stem.contains("//") {
+        Some("a doubled slash")
+    } else if stem.contains("/.") && (has("/.") || has("/..")) {
+        Some("a `.` or `..`")
+    } else {
+        (is_whole && stem.len() > 1 && stem.ends_with('/')).then_some("a trailing slash")
+    }
+}
+
+fn normalized(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}
