@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::output;
 use crate::Os;
-use crate::denial::{self, Group, Log, Tally};
+use crate::denial::{self, Denial, Group, Log, Tally};
 use crate::sandbox::process;
-use crate::sandbox::seatbelt::Seatbelt;
+use crate::sandbox::seatbelt::{LogStream, Seatbelt};
 use crate::text::printable;
 
 /// More rows than anyone reads, and few enough for a log of any size to fit in memory.
@@ -60,80 +60,123 @@ struct Report {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        match self.file.as_deref() {
-            _ if self.follow => self.follow()?,
-            Some(path) if path != Path::new("-") => {
-                let name = path.display().to_string();
-                let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
-                self.report(file, &name)?;
+        let stream;
+        let input = match self.file.as_deref() {
+            _ if self.follow => {
+                stream = follow()?;
+                Input::new(&stream, "the unified log")
             }
             None if io::stdin().is_terminal() => {
                 bail!("name a saved log, pipe one in, paste one after `-`, or use --follow")
             }
-            _ => self.report(io::stdin().lock(), "standard input")?,
-        }
+            file => Input::open(file.unwrap_or(Path::new("-")))?,
+        };
+        let warnings = match self.format {
+            Format::Jsonl => input.print_events()?,
+            _ => self.print(input.group(self.follow)?)?,
+        };
+        warnings.iter().for_each(output::warning);
         Ok(ExitCode::SUCCESS)
     }
 
-    fn follow(&self) -> Result<()> {
-        ensure!(
-            Os::HOST == Os::Macos,
-            "--follow reads macOS's unified log; here, use `sbgen run --log-denials -- COMMAND`"
-        );
-        process::catch_interrupts().context("cannot catch Ctrl-C")?;
-        let stream = Seatbelt::system().follow();
-        let stream = stream.context("cannot start `log stream`")?;
-        output::note("following the unified log until Ctrl-C");
-        self.report(&stream, "the unified log")
+    /// Returns the report's warnings.
+    fn print(&self, report: Report) -> Result<Vec<String>> {
+        let table = |format| output::table_text(&denial::table(&report.groups), format);
+        match self.format {
+            Format::Json => _ = output::print_json(&report)?,
+            _ if report.groups.is_empty() => output::note("found no denials"),
+            Format::Markdown => _ = output::print(&table(output::Format::Markdown))?,
+            _ => _ = output::print(&table(output::Format::Table))?,
+        }
+        Ok(report.warnings)
+    }
+}
+
+/// The groups in a saved log, or in standard input for `-`, and what was left out of them.
+pub(super) fn read_groups(file: &Path) -> Result<(Vec<Group>, Vec<String>)> {
+    let report = Input::open(file)?.group(false)?;
+    Ok((report.groups, report.warnings))
+}
+
+fn follow() -> Result<LogStream> {
+    ensure!(
+        Os::HOST == Os::Macos,
+        "--follow reads macOS's unified log; here, use `sbgen run --log-denials -- COMMAND`"
+    );
+    process::catch_interrupts().context("cannot catch Ctrl-C")?;
+    output::note("following the unified log until Ctrl-C");
+    let stream = Seatbelt::system().follow();
+    stream.context("cannot start `log stream`")
+}
+
+/// A log, and what to call it in messages.
+struct Input<'a> {
+    log: Log<Box<dyn Read + 'a>>,
+    name: String,
+}
+
+impl<'a> Input<'a> {
+    fn new(source: impl Read + 'a, name: impl ToString) -> Input<'a> {
+        Input {
+            log: Log::new(Box::new(source)),
+            name: name.to_string(),
+        }
     }
 
-    fn report(&self, source: impl Read, name: &str) -> Result<()> {
-        let mut log = Log::new(source);
-        let mut tally = Tally::with_limit(MAX_GROUPS);
-        for denial in &mut log {
-            let denial = denial.with_context(|| format!("cannot read {name}"))?;
-            if self.format == Format::Jsonl {
-                if !output::print_json_text(&serde_json::to_string(&denial)?)? {
-                    return Ok(());
-                }
-                continue;
+    fn open(path: &Path) -> Result<Input<'a>> {
+        if path == Path::new("-") {
+            return Ok(Input::new(io::stdin().lock(), "standard input"));
+        }
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Input::new(file, path.display()))
+    }
+
+    fn next(&mut self) -> Result<Option<Denial>> {
+        let denial = self.log.next().transpose();
+        denial.with_context(|| format!("cannot read {}", self.name))
+    }
+
+    /// Returns the warnings.
+    fn print_events(mut self) -> Result<Vec<String>> {
+        while let Some(denial) = self.next()? {
+            if !output::print_json_text(&serde_json::to_string(&denial)?)? {
+                break;
             }
-            let news = (self.follow && denial.noise().is_none())
-                .then(|| format!("{}: {denial}", denial.process));
+        }
+        self.warnings()
+    }
+
+    /// With `announce`, tells of each new group as it arrives, unless it is noise.
+    fn group(mut self, announce: bool) -> Result<Report> {
+        let mut tally = Tally::with_limit(MAX_GROUPS);
+        while let Some(denial) = self.next()? {
+            let is_news = announce && denial.noise().is_none();
+            let news = is_news.then(|| format!("{}: {denial}", denial.process));
             if let (true, Some(news)) = (tally.add(denial), news) {
                 output::note(printable(&news));
             }
         }
-        ensure!(
-            !log.census().nothing_recognised(),
-            "nothing in {name} is a denial or a line of the unified log; \
-             save the log as UTF-8 text with `/usr/bin/log show --style ndjson`"
-        );
-        self.print(tally, log.census().warnings())
-    }
-
-    fn print(&self, tally: Tally, mut warnings: Vec<String>) -> Result<()> {
+        let mut warnings = self.warnings()?;
         if let left_out @ 1.. = tally.ungrouped() {
             warnings.push(format!(
                 "denials left out past the first {MAX_GROUPS} groups: {left_out}; \
-                 --format jsonl lists them all"
+                 `sbgen denials --format jsonl` lists them all"
             ));
         }
-        let report = Report {
+        Ok(Report {
             format: 1,
             groups: tally.into_groups(),
             warnings,
-        };
-        let table =
-            |format| output::print(&output::table_text(&denial::table(&report.groups), format));
-        match self.format {
-            Format::Jsonl => {}
-            Format::Json => _ = output::print_json(&report)?,
-            _ if report.groups.is_empty() => output::note("found no denials"),
-            Format::Table => _ = table(output::Format::Table)?,
-            Format::Markdown => _ = table(output::Format::Markdown)?,
-        }
-        report.warnings.iter().for_each(output::warning);
-        Ok(())
+        })
+    }
+
+    fn warnings(self) -> Result<Vec<String>> {
+        ensure!(
+            !self.log.census().nothing_recognised(),
+            "nothing in {} is a denial or a line of the unified log; \
+             save the log as UTF-8 text with `/usr/bin/log show --style ndjson`",
+            self.name
+        );
+        Ok(self.log.census().warnings())
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Origin, describe, noise};
+use super::{Denial, Origin, describe, message, noise};
 use crate::text::Table;
 
 /// Names beyond this many would not help the reader, and a long log has no end of them.
@@ -23,6 +23,13 @@ pub struct Group {
     pub processes: BTreeSet<String>,
     /// Why the denial is known to do no harm, if it is.
     pub noise: Option<String>,
+}
+
+impl Group {
+    /// Whether the log cut the messages short, which leaves only the start of the target.
+    pub fn is_cut_short(&self) -> bool {
+        self.target.as_deref().is_some_and(message::is_cut_short)
+    }
 }
 
 /// The operation and its target.

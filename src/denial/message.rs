@@ -12,8 +12,11 @@ const PROFILE: &str = "Sandbox: ";
 const SYSTEM_POLICY: &str = "System Policy: ";
 /// The kernel cuts a process's name here.
 const MAX_NAME: usize = 32;
-/// Ends a message that the log cut short. The tag went with the rest.
-pub const CUT: &str = "<…>";
+
+/// Whether the log cut `text` short. The tag went with the rest.
+pub fn is_cut_short(text: &str) -> bool {
+    text.ends_with("<…>")
+}
 
 /// The denial that `message` reports, if it reports one.
 pub fn parse(message: &str) -> Option<Denial> {
@@ -29,7 +32,7 @@ pub fn parse(message: &str) -> Option<Denial> {
     }
     let (process, pid) = split_pid(who).map_or((who, None), |(name, pid)| (name, Some(pid)));
     let (what, tag) = match what.rsplit_once('\n') {
-        Some((what, tag)) if !tag.ends_with(CUT) => (what, Some(tag)),
+        Some((what, tag)) if !is_cut_short(tag) => (what, Some(tag)),
         _ => (what, None),
     };
     let (operation, target) = what.split_once([' ', '\n']).unwrap_or((what, ""));

@@ -40,9 +40,7 @@ impl Denial {
 
     /// Whether the log cut the message short, which leaves only the start of the target.
     pub fn is_cut_short(&self) -> bool {
-        self.target
-            .as_ref()
-            .is_some_and(|t| t.ends_with(message::CUT))
+        self.target.as_deref().is_some_and(message::is_cut_short)
     }
 }
 
