@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::builtin::{self, Baseline, Template};
 use super::sensitive::{self, Classifier, Sensitive};
 use super::{
-    Access, Ancestors, Deny, Document, Entry, EnvValue, FirstCopy, Grant, Origin, Policy,
-    PolicyError, Reach, Region, Resolved, Route, Scope, Target, matches, protect,
+    AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FirstCopy, Grant, Origin, Policy,
+    PolicyError, Reach, Region, Resolved, Route, Scope, Target, git, matches, protect,
 };
 use crate::os::Os;
 
@@ -26,6 +26,7 @@ impl Policy {
         {
             resolver.extend(document)?;
         }
+        resolver.provide_for_git()?;
         resolver.grant_workspace();
         for file in &self.files {
             resolver.apply(&file.document, &Origin::PolicyFile(file.path.clone()))?;
@@ -197,6 +198,37 @@ impl Resolver {
         Ok(())
     }
 
+    /// What the `git` template cannot say as data: git stops at an include that it may not read.
+    fn provide_for_git(&mut self) -> Result<(), PolicyError> {
+        let Resolved {
+            target,
+            templates,
+            warnings,
+            ..
+        } = &mut self.resolved;
+        if !templates.contains(&"git") || !target.is_host() {
+            return Ok(());
+        }
+        let is_top = |directory: &AbsPath| directory.join(".git").as_path().exists();
+        let mut enclosing = target
+            .workspace
+            .ancestors()
+            .take_while(|directory| !directory.contains(&target.home));
+        if let Some(top) = enclosing
+            .find(is_top)
+            .filter(|_| !is_top(&target.workspace))
+        {
+            warnings.push(format!(
+                "git works here only if the whole repository is granted: --workspace {top}"
+            ));
+        }
+        for file in git::files_named_by_user_config(target) {
+            let entry = Entry::new(file.as_str()).because("your git configuration names it");
+            self.grant(&entry, Access::Read, &Origin::Install("git".to_owned()))?;
+        }
+        Ok(())
+    }
+
     fn grant_workspace(&mut self) {
         let target = &self.resolved.target;
         let Route { path, links } = target.route(target.workspace.as_str());
@@ -213,7 +245,7 @@ impl Resolver {
         &self,
         entry: &Entry,
         follow_last_link: bool,
-    ) -> Result<(Region, Vec<super::AbsPath>), PolicyError> {
+    ) -> Result<(Region, Vec<AbsPath>), PolicyError> {
         let (target, path) = (&self.resolved.target, self.place(&entry.path)?);
         let route = if follow_last_link || entry.glob.is_some() {
             target.route(&path)
@@ -246,7 +278,7 @@ impl Resolver {
 fn drop_grants_through_writable_links(resolved: &mut Resolved) -> Result<(), PolicyError> {
     let writable = resolved.reach(Access::Write);
     let classifier = std::cell::LazyCell::new(|| Classifier::new(&resolved.target));
-    let replaceable = |link: &&super::AbsPath| {
+    let replaceable = |link: &&AbsPath| {
         writable.holds(link) && !matches!(classifier.classify(link), Some(Sensitive::Protected(_)))
     };
     let stored =

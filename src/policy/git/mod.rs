@@ -9,7 +9,7 @@ use std::path::Path;
 
 pub use config::Config;
 
-use super::AbsPath;
+use super::{AbsPath, Target};
 use crate::text::read_file;
 
 /// How many levels below a writable directory repositories are looked for.
@@ -135,6 +135,25 @@ pub fn nested_clones(directory: &AbsPath) -> Vec<AbsPath> {
             .collect();
     }
     clones
+}
+
+/// The regular files that the user's own configuration includes, or takes patterns from.
+pub fn files_named_by_user_config(target: &Target) -> Vec<AbsPath> {
+    let mut named = Vec::new();
+    for file in [".gitconfig", ".config/git/config"].map(|name| target.home.join(name)) {
+        let config = Config::read(&file);
+        let lists = ["excludesfile", "attributesfile"].map(|key| config.values("core", key));
+        let paths = config
+            .includes()
+            .chain(lists.into_iter().flatten())
+            .filter_map(|path| target.expand(path).ok());
+        named.extend(
+            paths
+                .map(|path| file.join("..").join(&path))
+                .filter(|path| path.as_path().is_file()),
+        );
+    }
+    named
 }
 
 /// The host's own name for an existing path.

@@ -288,11 +288,17 @@ fn start_proxy(
     if network.open || !(network.is_proxied() || job.always_proxy) {
         return Ok(None);
     }
+    // With no host listed nothing goes upstream, so the user's own proxy is of no concern.
+    let upstream = if network.is_proxied() {
+        Upstream::from_variables(&resolved.target.env)?
+    } else {
+        Upstream::default()
+    };
     let (proxy, services) = Proxy::bind(proxy::Config {
         allow: network.domains.iter().cloned().collect(),
         deny: network.deny_domains.iter().cloned().collect(),
         forwards: network.forward.iter().cloned().collect(),
-        upstream: Upstream::from_variables(&resolved.target.env)?,
+        upstream,
         resolver: job.resolver.clone(),
     })?;
     job.services.extend(services);

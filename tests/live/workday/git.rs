@@ -49,7 +49,8 @@ pub fn trials() -> Vec<Trial> {
 pub fn after(setup: &str) -> Scratch {
     let scratch = Scratch::new();
     let config = "[user]\nname = test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
-    scratch.write("../.gitconfig", config);
+    scratch.write("../.gitconfig", "[include]\npath = dotfiles/git\n");
+    scratch.write("../dotfiles/git", config);
     outside(
         &scratch,
         "git init -q ../origin; git -C ../origin commit -q --allow-empty -m first",
