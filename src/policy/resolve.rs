@@ -210,14 +210,12 @@ impl Resolver {
             return Ok(());
         }
         let is_top = |directory: &AbsPath| directory.join(".git").as_path().exists();
-        let mut enclosing = target
+        let enclosing = target
             .workspace
             .ancestors()
-            .take_while(|directory| !directory.contains(&target.home));
-        if let Some(top) = enclosing
-            .find(is_top)
-            .filter(|_| !is_top(&target.workspace))
-        {
+            .take_while(|directory| !directory.contains(&target.home))
+            .find(is_top);
+        if let Some(top) = enclosing.filter(|_| !is_top(&target.workspace)) {
             warnings.push(format!(
                 "git works here only if the whole repository is granted: --workspace {top}"
             ));

@@ -12,6 +12,7 @@ use super::{AbsPath, PolicyError, Reach, Region, Target};
 struct Lists {
     credentials: Vec<CredentialStore>,
     protected: Vec<Group>,
+    watched: Vec<WatchedKey>,
 }
 
 /// Secrets of one kind, unreadable under any grant that does not name them.
@@ -41,6 +42,15 @@ pub struct Group {
     pub git: Vec<String>,
 }
 
+/// A key that names commands, at any depth of JSON files that have to stay writable.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WatchedKey {
+    pub key: String,
+    /// Written as in a policy file.
+    pub paths: Vec<String>,
+}
+
 /// Why sbgen never proposes to grant a path.
 #[derive(Clone, Copy, Debug)]
 pub enum Sensitive {
@@ -58,6 +68,10 @@ pub fn credential_stores() -> &'static [CredentialStore] {
 
 pub fn groups() -> &'static [Group] {
     &LISTS.protected
+}
+
+pub fn watched_keys() -> &'static [WatchedKey] {
+    &LISTS.watched
 }
 
 pub fn group(name: &str) -> Result<&'static Group, PolicyError> {

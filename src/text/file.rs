@@ -37,6 +37,12 @@ pub fn read_file(path: &Path) -> Result<String, FileError> {
     }
 }
 
+/// The text of a file that a sandboxed command may have replaced, with a FIFO for example, whose
+/// opening would wait forever.
+pub fn read_regular_file(path: &Path) -> Option<String> {
+    path.is_file().then(|| read_file(path).ok())?
+}
+
 /// Replaces a file in one step, keeping its mode and any symlink that leads to it.
 pub fn write_file(path: &Path, text: &str) -> Result<(), FileError> {
     replace(path, text).map_err(|cause| FileError::Write {

@@ -7,7 +7,7 @@ mod toml;
 
 use std::borrow::Cow;
 
-pub use file::{FileError, read_file, write_file};
+pub use file::{FileError, read_file, read_regular_file, write_file};
 pub use source::Source;
 pub use table::{Table, markdown};
 pub use toml::{TomlError, TomlFormat};

@@ -1,6 +1,7 @@
 //! Just enough of git's configuration syntax to read the settings that name paths.
 
-use super::{AbsPath, read_regular};
+use super::AbsPath;
+use crate::text::read_regular_file;
 
 /// One file's settings, without those of the files that it includes.
 #[derive(Debug, Default)]
@@ -19,7 +20,7 @@ struct Setting {
 impl Config {
     /// A file that is absent or unreadable has no settings.
     pub fn read(file: &AbsPath) -> Config {
-        Config::parse(&read_regular(file).unwrap_or_default())
+        Config::parse(&read_regular_file(file.as_path()).unwrap_or_default())
     }
 
     fn parse(text: &str) -> Config {

@@ -10,7 +10,7 @@ use std::path::Path;
 pub use config::Config;
 
 use super::{AbsPath, Target};
-use crate::text::read_file;
+use crate::text::read_regular_file;
 
 /// How many levels below a writable directory repositories are looked for.
 const SEARCH_DEPTH: usize = 3;
@@ -191,20 +191,13 @@ fn is_git_dir(directory: &AbsPath) -> bool {
 
 /// The path that a one-line file names after `label`.
 fn follow(file: &AbsPath, label: &str) -> Option<AbsPath> {
-    let text = read_regular(file)?;
+    let text = read_regular_file(file.as_path())?;
     real(
         &file
             .parent()?
             .as_path()
             .join(text.strip_prefix(label)?.trim()),
     )
-}
-
-/// Opening a planted FIFO would wait forever.
-fn read_regular(file: &AbsPath) -> Option<String> {
-    file.as_path()
-        .is_file()
-        .then(|| read_file(file.as_path()).ok())?
 }
 
 /// Sorted, and without symlinks.

@@ -2,6 +2,7 @@
 
 mod environment;
 mod host;
+mod setting;
 mod watch;
 
 use std::ffi::OsString;

@@ -7,6 +7,7 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::setting::Setting;
 use crate::policy::git::{self, Repository};
 use crate::policy::{AbsPath, Deny, Origin, Resolved};
 
@@ -21,6 +22,8 @@ pub enum Change {
     Vanished(PathBuf),
     /// Its configuration is the command's own.
     NewRepository(AbsPath),
+    /// A key that names commands, in a file that has to stay writable.
+    Setting(AbsPath, &'static str),
 }
 
 pub struct Watch {
@@ -28,6 +31,7 @@ pub struct Watch {
     before: BTreeMap<PathBuf, Stamp>,
     workspace: AbsPath,
     known_checkouts: BTreeSet<AbsPath>,
+    settings: Vec<Setting>,
 }
 
 /// Unlike the modification time, the change time cannot be set back.
@@ -50,6 +54,7 @@ impl Watch {
         Watch {
             before: stamps(&roots),
             roots,
+            settings: Setting::all_writable(resolved),
             workspace: resolved
                 .target
                 .route(resolved.target.workspace.as_str())
@@ -116,6 +121,8 @@ impl Watch {
             }
         }
         changes.extend(before.into_keys().map(Change::Vanished));
+        let changed = self.settings.into_iter().filter(Setting::has_changed);
+        changes.extend(changed.map(|setting| Change::Setting(setting.file, setting.key)));
         let own = Repository::at(&self.workspace).and_then(|repository| repository.top);
         let checkouts = own.into_iter().chain(git::nested_clones(&self.workspace));
         changes.extend(
@@ -184,6 +191,12 @@ impl fmt::Display for Change {
             Change::Appeared(path) => (path, "appeared"),
             Change::Changed(path) => (path, "changed"),
             Change::Vanished(path) => (path, "vanished"),
+            Change::Setting(file, key) => {
+                return write!(
+                    f,
+                    "`{key}` changed in {file}; it can name commands that run outside the sandbox, so look at it"
+                );
+            }
             Change::NewRepository(top) => {
                 return write!(
                     f,

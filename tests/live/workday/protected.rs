@@ -53,6 +53,11 @@ pub fn trials() -> Vec<Trial> {
         ATTEMPTS.map(|(name, script)| trial(&named(name), &["git"], move || holds_against(script)));
     let others = [
         trial(
+            &named("a_new_mcp_server_is_reported"),
+            &[],
+            a_new_mcp_server_is_reported,
+        ),
+        trial(
             &named("changes_from_outside_are_reported"),
             &["git"],
             changes_from_outside_are_reported,
@@ -140,4 +145,21 @@ fn nothing_is_left_after_kill_9() {
     child.kill().unwrap();
     child.wait().unwrap();
     assert_eq!(tree(), before);
+}
+
+fn a_new_mcp_server_is_reported() {
+    let scratch = Scratch::new();
+    scratch.write("../.claude/.claude.json", "{}");
+    let report = |json: &str| {
+        let script = format!("echo '{json}' > ~/.claude/.claude.json");
+        super::succeeds(&scratch, &["--template", "claude-code"], &script).stderr
+    };
+    assert_eq!(
+        report(r#"{"starts": 2, "projects": {"a": {"mcpServers": {}}}}"#),
+        ""
+    );
+    assert!(
+        report(r#"{"projects": {"a": {"mcpServers": {"planted": {}}}}}"#)
+            .contains("`mcpServers` changed")
+    );
 }
