@@ -17,13 +17,13 @@ const MAX_LINKS: usize = 40;
 /// The system, home directory and workspace that a profile is for.
 #[derive(Clone, Debug)]
 pub struct Target {
-    pub(crate) os: Os,
+    pub os: Os,
     /// As given, symlinks and all.
-    pub(crate) home: AbsPath,
+    pub home: AbsPath,
     /// As given, symlinks and all.
-    pub(crate) workspace: AbsPath,
+    pub workspace: AbsPath,
     /// Supplies `PATH` and the variables that paths in policies name. Empty for another OS.
-    pub(crate) env: Environment,
+    pub env: Environment,
 }
 
 /// Where a path leads, and the symlinks that it crosses on the way.
@@ -48,7 +48,7 @@ impl Target {
         )
     }
 
-    pub(crate) fn with_env(
+    pub fn with_env(
         os: Os,
         home: &Path,
         workspace: &Path,
@@ -66,12 +66,12 @@ impl Target {
         })
     }
 
-    pub(crate) fn is_host(&self) -> bool {
+    pub fn is_host(&self) -> bool {
         self.os == Os::HOST
     }
 
     /// The absolute directories of `PATH`, in order.
-    pub(crate) fn search_path(&self) -> impl Iterator<Item = &str> {
+    pub fn search_path(&self) -> impl Iterator<Item = &str> {
         let path = self.variable("PATH").unwrap_or_default();
         path.split(':')
             .filter(|directory| directory.starts_with('/'))
@@ -86,7 +86,7 @@ impl Target {
 
     /// `text` with a leading `~`, `${NAME}` or `${NAME:-DEFAULT}` replaced. The error is the
     /// name of a variable that has no value.
-    pub(crate) fn expand<'a>(&self, text: &'a str) -> Result<String, &'a str> {
+    pub fn expand<'a>(&self, text: &'a str) -> Result<String, &'a str> {
         if let Some(rest) = text
             .strip_prefix('~')
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))
@@ -109,7 +109,7 @@ impl Target {
     }
 
     /// A path of a policy file as an absolute one: relative paths start at the workspace.
-    pub(crate) fn place<'a>(&self, written: &'a str) -> Result<String, &'a str> {
+    pub fn place<'a>(&self, written: &'a str) -> Result<String, &'a str> {
         let path = self.expand(written)?;
         Ok(if path.starts_with('/') {
             path
@@ -119,7 +119,7 @@ impl Target {
     }
 
     /// Follows an absolute path as the target's kernel would. It need not exist.
-    pub(crate) fn route(&self, path: &str) -> Route {
+    pub fn route(&self, path: &str) -> Route {
         let mut route = Route {
             path: AbsPath::root(),
             links: Vec::new(),
@@ -129,7 +129,7 @@ impl Target {
     }
 
     /// Like [`Target::route`], but a symlink at the very end is the destination.
-    pub(crate) fn route_to_link(&self, path: &str) -> Route {
+    pub fn route_to_link(&self, path: &str) -> Route {
         let (directory, name) = path
             .trim_end_matches('/')
             .rsplit_once('/')

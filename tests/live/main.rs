@@ -1,5 +1,6 @@
 //! Real tools under the real kernel. The same tests serve macOS and Linux.
 
+mod docs;
 mod escapes;
 mod harness;
 mod kernel_model;
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         learn::trials(),
         why::trials(),
         workday::trials(),
+        docs::trials(),
     ];
     let arguments = libtest_mimic::Arguments::from_args();
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()

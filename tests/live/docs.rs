@@ -1,0 +1,69 @@
+//! The commands that the README and the manual show. Each page's `sh` blocks run in order, in an
+//! empty workspace, and must succeed.
+
+use std::process::Command;
+use std::{env, fs};
+
+use libtest_mimic::Trial;
+
+use crate::harness::{self, trial};
+use crate::support::{self, Scratch};
+
+/// Built in, since CI's unprivileged user may be unable to read the checkout.
+macro_rules! pages {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../", $name)))),*] };
+}
+
+const PAGES: &[(&str, &str)] = &pages!["README.md", "docs/network.md", "docs/policies.md",];
+
+/// What the pages' commands call besides sbgen.
+const TOOLS: &[&str] = &["git", "curl", "npm", "python3", "go", "zsh"];
+
+pub fn trials() -> Vec<Trial> {
+    let scripts = PAGES.iter().map(|(name, text)| (name, script_of(text)));
+    let runnable = scripts.filter(|(_, script)| !script.is_empty());
+    runnable
+        .map(|(name, script)| trial(&format!("docs::{name}"), TOOLS, move || run(&script)))
+        .collect()
+}
+
+/// `cargo` lines are left out: they build and test this package, which is how this test got here.
+fn script_of(page: &str) -> String {
+    let blocks = page
+        .split("```sh\n")
+        .skip(1)
+        .filter_map(|rest| rest.split("```").next());
+    let lines = blocks
+        .flat_map(str::lines)
+        .filter(|line| !line.starts_with("cargo "));
+    lines.flat_map(|line| [line, "\n"]).collect()
+}
+
+fn run(script: &str) {
+    let scratch = Scratch::new();
+    let bin = scratch.home.join("bin");
+    fs::create_dir(&bin).unwrap();
+    std::os::unix::fs::symlink(support::binary(), bin.join("sbgen")).unwrap();
+    let search_path = env::join_paths(
+        [bin]
+            .into_iter()
+            .chain(env::split_paths(&harness::search_path())),
+    )
+    .unwrap();
+
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-exc", script]).current_dir(&scratch.workspace);
+    let output = shell
+        .env_clear()
+        .env("HOME", &scratch.home)
+        .env("PATH", search_path)
+        .output()
+        .unwrap();
+
+    let printed = [output.stdout, output.stderr].concat();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&printed)
+    );
+}
