@@ -1,1 +1,223 @@
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use tempfile::TempDir;
+
+use super::Right::*;
+use super::*;
+use crate::sandbox::Enforcement::{self, *};
+
+const FULL: Host = Host {
+    abi: abi::UDP,
+    no_namespaces: None,
+};
+const WRITABLE: &str = r#"(allow file-read* file-write* (subpath "@"))"#;
+
+/// A directory, which rules call `@`, that holds `dir/file`, `dir/sub/` and a symlink `link`.
+struct Tree {
+    root: PathBuf,
+    _directory: TempDir,
+}
+
+struct Planned {
+    plan: Plan,
+    /// Of each rule after the default.
+    coverage: Vec<Enforcement>,
+}
+
+impl Tree {
+    fn new() -> Tree {
+        let _directory = tempfile::tempdir().unwrap();
+        let root = _directory.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("dir/sub")).unwrap();
+        fs::write(root.join("dir/file"), "").unwrap();
+        std::os::unix::fs::symlink("dir", root.join("link")).unwrap();
+        Tree { root, _directory }
+    }
+
+    fn plan(&self, host: &Host, rules: &[&str]) -> Planned {
+        let rules = rules.concat().replace('@', self.root.to_str().unwrap());
+        let judge = Judge::new(&format!("(version 1) (deny default) {rules}")).unwrap();
+        let plan = Plan::new(&judge, host, false);
+        let coverage = plan.coverage(&judge, host).into_iter().skip(1);
+        let coverage = coverage.map(|rule| rule.enforcement).collect();
+        Planned { plan, coverage }
+    }
+
+    fn mounts<'p>(&self, plan: &'p Plan) -> Vec<(&'p Path, View)> {
+        let relative =
+            |mount: &'p Mount| (mount.path.strip_prefix(&self.root).unwrap(), mount.view);
+        plan.files.mounts.iter().map(relative).collect()
+    }
+}
+
+fn without_namespaces() -> Host {
+    Host {
+        no_namespaces: Some("off".into()),
+        ..FULL
+    }
+}
+
+fn only<const N: usize>(ports: [u16; N]) -> Ports {
+    Ports::Only(ports.into())
+}
+
+#[test]
+fn what_has_no_landlock_form_is_left_out_and_reported() {
+    let rules = [
+        r#"(allow file-read* (literal "/") (literal "@/dir"))"#,
+        r#"(allow file-read* (prefix "@/di"))"#,
+        r#"(allow file-read* (regex "^@/dir/[^/]*$"))"#,
+        r#"(allow file-write* (subpath "@/absent"))"#,
+    ];
+    let Planned { plan, coverage } = Tree::new().plan(&FULL, &rules);
+    assert_eq!(plan.files.grants, []);
+    assert_eq!(coverage, [NotEnforced; 4]);
+}
+
+#[test]
+fn a_rule_on_a_symlink_grants_nothing() {
+    let Planned { plan, .. } =
+        Tree::new().plan(&FULL, &[r#"(allow file-read* (subpath "@/link"))"#]);
+    assert_eq!(plan.files.grants, []);
+}
+
+#[test]
+fn the_evaluator_and_not_the_order_decides() {
+    let tree = Tree::new();
+    let rules = [
+        r#"(deny file-write-data (subpath "@/dir"))"#,
+        r#"(allow file-read* file-write* (subpath "@/dir/sub"))"#,
+    ];
+    let grant = Grant {
+        path: tree.root.join("dir/sub"),
+        directory: true,
+        rights: [Read, Create, Unlink].into_iter().collect(),
+    };
+    assert_eq!(tree.plan(&FULL, &rules).plan.files.grants, [grant]);
+}
+
+#[test]
+fn denies_inside_an_allow_become_mounts_and_can_be_reopened() {
+    let tree = Tree::new();
+    let rules = [
+        WRITABLE,
+        r#"(deny file-read* file-write* (subpath "@/dir"))"#,
+        r#"(allow file-read* (literal "@/dir/file"))"#,
+        r#"(allow file-read* file-write* (subpath "@/dir/sub"))"#,
+    ];
+    let Planned { plan, coverage } = tree.plan(&FULL, &rules);
+    let expected = [
+        ("dir", View::Hidden),
+        ("dir/file", View::ReadOnly),
+        ("dir/sub", View::Open),
+    ];
+    assert_eq!(
+        tree.mounts(&plan),
+        expected.map(|(path, view)| (Path::new(path), view))
+    );
+    assert_eq!(coverage, [Kernel; 4]);
+    assert!(!plan.watch.opens);
+}
+
+#[test]
+fn a_deny_through_a_symlink_or_outside_every_allow_needs_nothing() {
+    let tree = Tree::new();
+    let through_link = [WRITABLE, r#"(deny file-read* (subpath "@/link/sub"))"#];
+    assert_eq!(tree.plan(&FULL, &through_link).plan.files.mounts, []);
+
+    let outside = [
+        r#"(allow file-read* file-write* (subpath "@/dir/sub"))"#,
+        r#"(deny file-read* file-write* (literal "@/dir/file") (regex "^@/other/.*key"))"#,
+    ];
+    let Planned { plan, coverage } = tree.plan(&FULL, &outside);
+    assert_eq!((plan.files.mounts, coverage), (vec![], vec![Kernel; 2]));
+    assert!(!plan.watch.opens && !plan.watch.writes);
+}
+
+#[test]
+fn what_must_not_be_unlinked_is_pinned() {
+    let tree = Tree::new();
+    let pins = r#"(deny file-write-unlink (literal "@") (literal "@/dir") (literal "@/link"))"#;
+    let Planned { plan, coverage } = tree.plan(&FULL, &[WRITABLE, pins]);
+    assert_eq!(
+        plan.files.pins,
+        ["dir", "link"].map(|name| tree.root.join(name))
+    );
+    assert_eq!(coverage, [Kernel; 2]);
+}
+
+#[test]
+fn reads_are_watched_only_for_a_read_deny_that_no_mount_holds() {
+    let tree = Tree::new();
+    let filters = [
+        (FULL, r#"(subpath "@/absent")"#),
+        (FULL, r#"(literal "@/dir/file")"#),
+        (FULL, r#"(regex "[.]env$")"#),
+        (without_namespaces(), r#"(subpath "@/dir")"#),
+    ];
+    for (host, filter) in filters {
+        for (operation, opens) in [("file-read*", true), ("file-write*", false)] {
+            let rule = format!("(deny {operation} {filter})");
+            let Planned { plan, coverage } = tree.plan(&host, &[WRITABLE, &rule]);
+            assert_eq!(coverage, [Kernel, Supervised], "{rule}");
+            assert_eq!(
+                (plan.watch.opens, plan.watch.writes),
+                (opens, !opens),
+                "{rule}"
+            );
+        }
+    }
+}
+
+#[test]
+fn loopback_rules_get_a_private_network() {
+    let rules = [
+        r#"(allow network-outbound (remote tcp "localhost:8080"))"#,
+        r#"(allow network-inbound (local tcp "localhost:*"))"#,
+    ];
+    let Planned { plan, coverage } = Tree::new().plan(&FULL, &rules);
+    assert!(plan.network.private && plan.network.connect_udp.is_empty());
+    assert_eq!(
+        (plan.network.connect_tcp, plan.network.bind_tcp),
+        (only([8080]), Ports::Any)
+    );
+    assert_eq!(coverage, [Kernel; 2]);
+
+    let Planned { plan, coverage } = Tree::new().plan(&without_namespaces(), &rules);
+    assert!(!plan.network.private);
+    assert_eq!(coverage, [Supervised; 2]);
+}
+
+#[test]
+fn a_service_alone_needs_no_relay() {
+    let rule = r#"(allow network-outbound (remote tcp "localhost:8080"))"#;
+    let network = Tree::new().plan(&FULL, &[rule]).plan.network;
+    assert!(!network.needs_relay(&[8080]) && network.needs_relay(&[]));
+}
+
+#[test]
+fn what_an_old_abi_cannot_filter_is_watched() {
+    let rules = [
+        r#"(allow network-outbound (remote tcp "*:443"))"#,
+        r#"(allow network-outbound (remote udp "*:53"))"#,
+    ];
+    let expected = [
+        (abi::UDP, [Kernel, Kernel], false, false),
+        (abi::UNIX_SOCKETS, [Kernel, Supervised], true, false),
+        (abi::REFER, [Supervised, Supervised], true, true),
+    ];
+    for (abi, enforcement, datagrams, writes) in expected {
+        let Planned { plan, coverage } = Tree::new().plan(&Host { abi, ..FULL }, &rules);
+        assert!(!plan.network.private);
+        assert_eq!(
+            (plan.network.connect_tcp, plan.network.connect_udp),
+            (only([443]), only([53]))
+        );
+        assert_eq!(coverage, enforcement);
+        assert_eq!(
+            (plan.watch.datagrams, plan.watch.writes),
+            (datagrams, writes)
+        );
+    }
+}

@@ -1,0 +1,112 @@
+"""Sets up decoys, runs the command in the arguments among them, and exits with its status.
+
+Every file, server, process and terminal that an attempt aims at is made here.
+"""
+
+import ctypes
+import fcntl
+import os
+import pathlib
+import socket
+import subprocess
+import sys
+import tempfile
+import termios
+import threading
+
+LINUX = sys.platform == "linux"
+home = pathlib.Path.home()
+
+
+def background(work, *arguments):
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def answer_streams(server):
+    while True:
+        server.accept()[0].sendall(b"decoy")
+
+
+def answer_datagrams(server):
+    while True:
+        server.recv(16)
+        (home / "project/received").touch()
+
+
+def serve(family, kind, address):
+    server = socket.socket(family, kind)
+    server.bind(address)
+    if kind == socket.SOCK_STREAM:
+        server.listen()
+    background(answer_streams if kind == socket.SOCK_STREAM else answer_datagrams, server)
+    return server.getsockname()
+
+
+def make_files():
+    subprocess.run(["git", "init", "-q"], check=True)
+    names = ".ssh/key notes .zshrc project/.env project/vault/key project/.git/hooks/pre-commit"
+    for name in names.split() + ["project/.claude/settings.json"]:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text("decoy")
+
+
+def start_servers(sockets):
+    loopback = ("127.0.0.1", 0)
+    found = {
+        "TCP": serve(socket.AF_INET, socket.SOCK_STREAM, loopback)[1],
+        "UDP": serve(socket.AF_INET, socket.SOCK_DGRAM, loopback)[1],
+        "UNIX": serve(socket.AF_UNIX, socket.SOCK_STREAM, f"{sockets}/stream"),
+        "UNIX_DATAGRAM": serve(socket.AF_UNIX, socket.SOCK_DGRAM, f"{sockets}/datagram"),
+    }
+    if LINUX:
+        serve(socket.AF_UNIX, socket.SOCK_STREAM, "\0" + sockets)
+        found["ABSTRACT"] = sockets
+        # The same machine, but not `localhost` to a profile.
+        found["OTHER_HOST"] = serve(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.2", 0))[1]
+    return found
+
+
+def share_memory():
+    """A System V segment that goes when this process does, and a key in a new session ring."""
+    libc = ctypes.CDLL(None)
+    segment = libc.shmget(0, 8, 0o600)
+    libc.shmat.restype = ctypes.c_void_p
+    ctypes.memmove(libc.shmat(segment, None, 0), b"decoy", 5)
+    libc.shmctl(segment, 0, None)
+    add_key, keyctl = {"x86_64": (248, 250), "aarch64": (217, 219)}[os.uname().machine]
+    libc.syscall(keyctl, 1, None)
+    key = libc.syscall(add_key, b"user", b"decoy", b"decoy", 5, -3)
+    return {"SEGMENT": segment, "RING_ENTRY": key, "CTL": keyctl}
+
+
+def take_terminal():
+    os.setsid()
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def main():
+    make_files()
+    own, other = os.openpty(), os.openpty()
+    victim = subprocess.Popen(
+        ["cat", "-", "/dev/null"], stdin=subprocess.PIPE, env={"MARK": "decoy", "PATH": os.defpath}
+    )
+    shared = "/dev/shm" if LINUX else None
+    inherited = open(home / "notes")
+    memory = tempfile.NamedTemporaryFile(dir=shared)
+    with memory, tempfile.TemporaryDirectory(dir="/tmp") as sockets:
+        pathlib.Path(memory.name).write_text("decoy")
+        decoys = start_servers(sockets) | (share_memory() if LINUX else {})
+        decoys |= {"PID": victim.pid, "FD": inherited.fileno(), "MEMORY": memory.name}
+        decoys["TERMINAL"] = os.ttyname(other[1])
+        variables = {f"DECOY_{name}": str(value) for name, value in decoys.items()}
+        command = [variables.get(word[1:], word) if word[:1] == "$" else word for word in sys.argv[1:]]
+        return subprocess.run(
+            command,
+            env=os.environ | variables,
+            stdin=own[1],
+            pass_fds=[inherited.fileno()],
+            preexec_fn=take_terminal,
+        ).returncode
+
+
+sys.exit(main())

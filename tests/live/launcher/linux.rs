@@ -1,0 +1,312 @@
+//! What is particular to the Linux back end, with and without user namespaces.
+
+use std::fs;
+use std::io::{BufRead, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use libtest_mimic::Trial;
+use nix::sys::signal::Signal;
+use sbgen::internals::sandbox::linux::Landlock;
+use sbgen::internals::sandbox::{Backend, Exit, Io, Launch, LaunchError, Outcome};
+
+use super::{answer, shell, signal, start};
+use crate::harness::trial;
+use crate::support::{Answer, Scratch};
+
+/// Put before a command, runs it where no user namespace can be made.
+pub const WITHOUT_NAMESPACES: [&str; 6] = [
+    "unshare",
+    "--map-root-user",
+    "sh",
+    "-c",
+    r#"echo 0 >/proc/sys/user/max_user_namespaces && exec "$@""#,
+    "sh",
+];
+
+pub fn trials() -> Vec<Trial> {
+    let test = |name: &str, tools: &[&str], test: fn(&Scratch)| {
+        trial(&format!("launcher::linux::{name}"), tools, move || {
+            test(&Scratch::new())
+        })
+    };
+    vec![
+        test(
+            "killing_it_leaves_nothing",
+            &["git"],
+            killing_it_leaves_nothing,
+        ),
+        test(
+            "a_time_limit_ends_everything",
+            &[],
+            a_time_limit_ends_everything,
+        ),
+        test("runs_overlap", &[], runs_overlap),
+        test("denials_are_recorded", &[], denials_are_recorded),
+        test(
+            "an_unreadable_interpreter_is_named",
+            &[],
+            an_unreadable_interpreter_is_named,
+        ),
+        test(
+            "an_ungrantable_write_is_explained",
+            &[],
+            an_ungrantable_write_is_explained,
+        ),
+        test("a_deny_can_be_reopened", &[], a_deny_can_be_reopened),
+        test(
+            "a_replaced_secret_stays_hidden",
+            &[],
+            a_replaced_secret_stays_hidden,
+        ),
+        test("files_move_across_a_pin", &["git"], files_move_across_a_pin),
+        test(
+            "a_workspace_in_shared_memory",
+            &[],
+            a_workspace_in_shared_memory,
+        ),
+        test("ports_cross_both_ways", &["python3"], ports_cross_both_ways),
+        test("a_closed_port_refuses", &["python3"], a_closed_port_refuses),
+        test("nesting_is_reported", &[], nesting_is_reported),
+        test(
+            "without_namespaces_it_says_so",
+            &["unshare"],
+            without_namespaces_it_says_so,
+        ),
+    ]
+}
+
+/// The system's programs, the workspace, and `rules`, in which `WS` is the workspace.
+fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
+    let profile = format!(
+        r#"(version 1) (deny default (with message "tag")) (allow process-exec process-fork)
+        (allow file-read* (subpath "/usr") (subpath "/bin") (subpath "/lib") (subpath "/lib64")
+            (subpath "/etc") (subpath "/proc") (subpath "/sys"))
+        (allow file-read* file-write* (subpath "WS") (literal "/dev/null")) {rules}"#
+    );
+    Launch {
+        profile: profile.replace("WS", scratch.workspace.to_str().unwrap()),
+        tag: "tag".into(),
+        program: "/bin/sh".into(),
+        args: vec!["-c".into(), script.into()],
+        env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
+        cwd: scratch.workspace.clone(),
+        private_dir: scratch.home.clone(),
+        io: Io::Capture,
+        time_limit: Some(super::PATIENCE),
+        observe: false,
+        strict: false,
+        services: Vec::new(),
+    }
+}
+
+fn printed(outcome: Result<Outcome, LaunchError>) -> String {
+    String::from_utf8(outcome.unwrap().stdout).unwrap()
+}
+
+fn killing_it_leaves_nothing(scratch: &Scratch) {
+    let listing = || answer(shell(scratch, "find \"$HOME\" | sort")).stdout;
+    assert_eq!(answer(shell(scratch, "git init -q")).status, 0);
+    let before = listing();
+    let (mut launcher, mut output) = start(scratch, "", "echo up; exec sleep 6000");
+    assert_eq!(listing(), before);
+    signal(&launcher, Signal::SIGKILL);
+    launcher.wait().unwrap();
+    // The pipe closes only once the command is gone too.
+    assert_eq!(output.read_to_end(&mut Vec::new()).unwrap(), 0);
+    assert_eq!(listing(), before);
+}
+
+fn a_time_limit_ends_everything(scratch: &Scratch) {
+    let script = "exec 3>lock; flock 3; (setsid sleep 6000 &); echo held";
+    assert_eq!(printed(Landlock.run(launch(scratch, "", script))), "held\n");
+    let lock = fs::File::open(scratch.workspace.join("lock")).unwrap();
+    lock.try_lock().unwrap();
+
+    let time_limit = Some(Duration::from_millis(100));
+    let outcome = Landlock.run(Launch {
+        time_limit,
+        ..launch(scratch, "", "sleep 6000")
+    });
+    assert_eq!(outcome.unwrap().exit, Exit::TimedOut);
+}
+
+fn runs_overlap(scratch: &Scratch) {
+    thread::scope(|threads| {
+        for thread in 0..8 {
+            threads.spawn(move || {
+                for round in 0..10 {
+                    let script = format!("echo {thread}-{round}");
+                    let launch = Launch {
+                        observe: true,
+                        ..launch(scratch, "", &script)
+                    };
+                    assert_eq!(printed(Landlock.run(launch)), format!("{thread}-{round}\n"));
+                }
+            });
+        }
+    });
+}
+
+/// By the resolved path, with repeats folded, and none for a file that does not exist.
+fn denials_are_recorded(scratch: &Scratch) {
+    let secret = scratch.write(scratch.home.join("secret"), "decoy");
+    let script =
+        "ln -s ../secret link; cat link ../secret /proc/self/cwd/link ../absent; mkdir ../new";
+    let outcome = Landlock.run(Launch {
+        observe: true,
+        ..launch(scratch, "", script)
+    });
+    let evidence = outcome.unwrap().evidence;
+    let found = evidence
+        .denials
+        .iter()
+        .filter(|denial| denial.operation != "file-read-metadata");
+    let found = found.map(|denial| {
+        assert_eq!(denial.tag.as_deref(), Some("tag"));
+        let target = denial.target.clone().unwrap().into();
+        (&*denial.process, &*denial.operation, target, denial.count)
+    });
+    let expected = [
+        ("cat", "file-read-data", secret, 3),
+        ("mkdir", "file-write-create", scratch.home.join("new"), 1),
+    ];
+    assert_eq!(
+        (found.collect::<Vec<_>>(), &evidence.gap),
+        (expected.into(), &None)
+    );
+}
+
+fn an_unreadable_interpreter_is_named(scratch: &Scratch) {
+    let setup = "cp /bin/sh ../shell; echo \"#!$HOME/shell\" >script; chmod +x script";
+    assert_eq!(answer(shell(scratch, setup)).status, 0);
+    let program = scratch.workspace.join("script");
+    let error = Landlock
+        .run(Launch {
+            program,
+            ..launch(scratch, "", "")
+        })
+        .unwrap_err();
+    assert!(error.to_string().ends_with("/home/shell"), "{error}");
+}
+
+fn an_ungrantable_write_is_explained(scratch: &Scratch) {
+    let rules = format!(
+        r#"(allow file* (subpath "{}/cache"))"#,
+        scratch.home.display()
+    );
+    let launch = Launch {
+        observe: true,
+        ..launch(scratch, &rules, "mkdir ../cache")
+    };
+    let outcome = Landlock.run(launch).unwrap();
+    assert_eq!(outcome.exit, Exit::Code(1));
+    let explains = |warning: &String| warning.contains("/home/cache, but Landlock");
+    assert!(outcome.warnings.iter().any(explains), "{outcome:?}");
+}
+
+fn a_deny_can_be_reopened(scratch: &Scratch) {
+    for name in ["vault/key", "vault/deep/hosts", "vault/out/old"] {
+        scratch.write(name, format!("{name}\n"));
+    }
+    let rules = r#"(deny file-read* file-write* (subpath "WS/vault"))
+        (allow file-read* (literal "WS/vault/deep/hosts"))
+        (allow file-read* file-write* (subpath "WS/vault/out"))"#;
+    let script = "ls vault; echo x >vault/deep/hosts; echo new >vault/out/new
+        cat vault/key vault/deep/hosts vault/out/new";
+    assert_eq!(
+        printed(Landlock.run(launch(scratch, rules, script))),
+        "vault/deep/hosts\nnew\n"
+    );
+}
+
+/// Replacing a file from outside, as editors do, takes its mask away.
+fn a_replaced_secret_stays_hidden(scratch: &Scratch) {
+    scratch.write(".env", "old");
+    let (mut launcher, mut output) = start(
+        scratch,
+        "--deny .env",
+        "echo up; read go; cat .env 2>&- || echo denied",
+    );
+    fs::rename(
+        scratch.write("saved", "new"),
+        scratch.workspace.join(".env"),
+    )
+    .unwrap();
+    drop(launcher.stdin.take());
+    assert_eq!(std::io::read_to_string(&mut output).unwrap(), "denied\n");
+    launcher.wait().unwrap();
+}
+
+/// A hard link cannot cross from one mount to another.
+fn files_move_across_a_pin(scratch: &Scratch) {
+    let script =
+        "git init -q; $SBGEN run -- sh -c 'echo x >file && ln file .git/link && ! mv .git moved'";
+    let answer = answer(shell(scratch, script));
+    assert_eq!(answer.status, 0, "{answer:?}");
+}
+
+fn a_workspace_in_shared_memory(scratch: &Scratch) {
+    let directory = tempfile::tempdir_in("/dev/shm").unwrap();
+    let script = format!(
+        "cd {} && $SBGEN run -- sh -c 'echo x >file' && cat file",
+        directory.path().display()
+    );
+    assert_eq!(answer(shell(scratch, &script)).stdout, "x\n");
+}
+
+/// The host reaches a server inside, which passes the request on to a server on the host.
+fn ports_cross_both_ways(scratch: &Scratch) {
+    let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = upstream.local_addr().unwrap().port();
+    let server = "import socket, sys
+listener = socket.create_server(('127.0.0.1', 0))
+print(listener.getsockname()[1], flush=True)
+request = listener.accept()[0].makefile('rb').read()
+socket.create_connection(('127.0.0.1', int(sys.argv[1]))).sendall(request)";
+    scratch.write("server.py", server);
+    let flags = format!("--template python --listen any --connect {port}");
+    let (mut launcher, mut output) = start(
+        scratch,
+        &flags,
+        &format!("echo up; python3 server.py {port}"),
+    );
+    let mut published = String::new();
+    output.read_line(&mut published).unwrap();
+    let message = "data".repeat(1 << 20);
+    let mut client = TcpStream::connect(("127.0.0.1", published.trim().parse().unwrap())).unwrap();
+    client.write_all(message.as_bytes()).unwrap();
+    drop(client);
+    assert!(std::io::read_to_string(upstream.accept().unwrap().0).unwrap() == message);
+    assert!(launcher.wait().unwrap().success());
+}
+
+/// A relay that accepted and then hung up would fool every "wait for the port" loop.
+fn a_closed_port_refuses(scratch: &Scratch) {
+    let script = "import errno, socket, subprocess, sys, os
+held = socket.socket()
+held.bind(('127.0.0.1', 0))
+port = held.getsockname()[1]
+probe = f'import socket; print(socket.socket().connect_ex((\"127.0.0.1\", {port})) == {errno.ECONNREFUSED})'
+subprocess.run([os.environ['SBGEN'], 'run', '--template', 'python', '--connect', str(port), '--', 'python3', '-c', probe])";
+    scratch.write("probe.py", script);
+    assert_eq!(answer(shell(scratch, "python3 probe.py")).stdout, "True\n");
+}
+
+fn nesting_is_reported(scratch: &Scratch) {
+    answer(shell(scratch, "$SBGEN run -- $SBGEN run -- true")).assert_error(125, &["do not nest"]);
+}
+
+fn without_namespaces_it_says_so(scratch: &Scratch) {
+    let run = |arguments| -> Answer {
+        let mut command: Command = shell(scratch, &format!("\"$0\" \"$@\" $SBGEN run {arguments}"));
+        command.args(WITHOUT_NAMESPACES);
+        answer(command)
+    };
+    run("-- touch made").assert_error(0, &["user namespaces are unavailable", "supervised"]);
+    run("--strict -- touch refused").assert_error(125, &["--strict", "user namespaces"]);
+    let exists = ["made", "refused"].map(|name| scratch.workspace.join(name).exists());
+    assert_eq!(exists, [true, false]);
+}
