@@ -64,6 +64,11 @@ impl Advisor {
         &self.limits.home
     }
 
+    /// What the user should hear of the policy itself.
+    pub fn warnings(&self) -> &[String] {
+        &self.resolved.warnings
+    }
+
     /// Takes note of a run's `Evidence::directories`.
     pub fn note_directories(&mut self, directories: &BTreeSet<String>) {
         self.directories.extend(directories.iter().cloned());
@@ -99,6 +104,9 @@ impl Advisor {
     pub fn judge(&self, denial: &Group) -> Result<Need, Refusal> {
         if denial.origin == Origin::SystemPolicy {
             return Err(Refusal::SystemPolicy);
+        }
+        if denial.is_cut_short() {
+            return Err(Refusal::CutShort);
         }
         let target = denial.target.as_deref().unwrap_or_default();
         if let Some(address) = target.strip_prefix("remote:") {

@@ -22,9 +22,21 @@ pub enum Refusal {
     /// A connection or a name lookup that went past the proxy.
     DirectNetwork,
     SystemPolicy,
+    /// The log has only the start of the target.
+    CutShort,
     /// The denial came from another profile, or from a rule that this host cannot enforce.
     AlreadyAllowed,
     NoGrant,
+}
+
+impl Refusal {
+    /// Whether the user should hear of the attempt even if the command did without.
+    pub fn is_sensitive(&self) -> bool {
+        matches!(
+            self,
+            Refusal::Credential(_) | Refusal::Protected(_) | Refusal::WayOut(_)
+        )
+    }
 }
 
 impl fmt::Display for Refusal {
@@ -54,6 +66,7 @@ impl fmt::Display for Refusal {
             Refusal::SystemPolicy => {
                 f.write_str("macOS itself refused, which no profile overrules")
             }
+            Refusal::CutShort => f.write_str("the log cut its target short"),
             Refusal::AlreadyAllowed => f.write_str("the policy allows it already"),
             Refusal::NoGrant => f.write_str("no safe grant is known for it"),
         }
