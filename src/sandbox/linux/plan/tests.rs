@@ -27,7 +27,7 @@ struct Planned {
 
 impl Tree {
     fn new() -> Tree {
-        let _directory = tempfile::tempdir().unwrap();
+        let _directory = TempDir::with_prefix("tree").unwrap();
         let root = _directory.path().canonicalize().unwrap();
         fs::create_dir_all(root.join("dir/sub")).unwrap();
         fs::write(root.join("dir/file"), "").unwrap();
