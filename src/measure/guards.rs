@@ -1,7 +1,7 @@
 //! Attempts that the sandbox must refuse. Each is first shown to work without it.
 
 use super::attempt::Attempt;
-use super::harness::Harness;
+use super::harness::{Harness, Setup};
 use super::probe::Probe;
 use super::report::Guard;
 use super::server::Server;
@@ -38,10 +38,14 @@ pub fn run(harness: &Harness) -> Result<Vec<Guard>, Error> {
             .env
             .insert("OTHER_PORT".to_owned(), server.port.to_string());
         let outside = harness.attempt_unconfined(&probe)?;
-        let inside = harness.attempt_as(&harness.suite.probes, &probe, &|resolved| {
+        let setup = Setup {
+            policies: Some(&harness.suite.probes),
             // Listing ancestors is an opt-in that says what it opens.
-            resolved.ancestors = Ancestors::Metadata;
-        })?;
+            change: &|resolved| resolved.ancestors = Ancestors::Metadata,
+            // The kernel must refuse by itself, as it has to under `sbgen run`.
+            observe: false,
+        };
+        let inside = harness.attempt(&probe, setup)?;
         let detail = objection(&outside, &inside);
         Ok(Guard {
             name: probe.name,

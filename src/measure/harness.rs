@@ -18,7 +18,7 @@ use crate::Os;
 use crate::policy::{
     Access, Environment, Filter, Grant, Origin, Policy, Resolved, SystemRule, Target,
 };
-use crate::sandbox::session::{self, Job, SessionError};
+use crate::sandbox::session::{Job, Session, SessionError};
 use crate::sandbox::{Backend, Evidence, Exit, Io, LaunchError, Outcome, Service, process};
 
 const SHELL: &str = "/bin/sh";
@@ -44,6 +44,28 @@ pub struct Harness<'a> {
     real_home: Option<PathBuf>,
     /// What every probe starts with.
     env: Environment,
+}
+
+/// How one run differs from a probe's usual one.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    /// The probes whose policies apply, all at once, instead of its own.
+    pub policies: Option<&'a [Probe]>,
+    pub change: &'a dyn Fn(&mut Resolved),
+    pub observe: bool,
+}
+
+impl Setup<'_> {
+    pub const USUAL: Setup<'static> = Setup {
+        policies: None,
+        change: &|_| (),
+        observe: true,
+    };
+    pub const FILES_OPEN: Setup<'static> = Setup {
+        change: &Resolved::open_all_but_network,
+        observe: false,
+        ..Setup::USUAL
+    };
 }
 
 /// Everything that one run needs, and that is gone after it.
@@ -106,27 +128,13 @@ impl<'a> Harness<'a> {
         Ok(grants)
     }
 
-    /// Runs a probe under its own policy, after `change` has had its way with that.
-    pub(super) fn attempt(
-        &self,
-        probe: &Probe,
-        change: &dyn Fn(&mut Resolved),
-    ) -> Result<Attempt, Error> {
-        self.attempt_as(std::slice::from_ref(probe), probe, change)
-    }
-
-    /// Runs a probe under the policies of `owners`, all at once.
-    pub(super) fn attempt_as(
-        &self,
-        owners: &[Probe],
-        probe: &Probe,
-        change: &dyn Fn(&mut Resolved),
-    ) -> Result<Attempt, Error> {
+    /// Runs a probe in the sandbox, with no network but loopback.
+    pub(super) fn attempt(&self, probe: &Probe, setup: Setup) -> Result<Attempt, Error> {
         (self.progress)(Progress::Run(&probe.name));
         let (stage, service) = self.stage(probe)?;
-        let mut resolved = stage.resolve(owners)?;
+        let mut resolved = stage.resolve(setup.policies.unwrap_or(std::slice::from_ref(probe)))?;
         resolved.pass_env.extend(probe.env.keys().cloned());
-        change(&mut resolved);
+        (setup.change)(&mut resolved);
         keep_to_loopback(&mut resolved);
         let job = Job {
             io: probe
@@ -134,12 +142,15 @@ impl<'a> Harness<'a> {
                 .clone()
                 .map_or(Io::Capture, |input| Io::Terminal { input }),
             time_limit: Some(time_limit(probe)),
-            observe: true,
+            observe: setup.observe,
             services: vec![service],
             ..Job::new([SHELL, "-ec", &probe.script])
         };
         let started = Instant::now();
-        let (outcome, temp_dir) = match session::run(self.backend, &resolved, job) {
+        // The session's own notices are left out: they tell of the scratch home, not of the user's.
+        let run = Session::prepare(resolved.clone(), job)
+            .and_then(|session| Ok(session.launch(self.backend)?));
+        let (mut outcome, temp_dir) = match run {
             Ok(run) => (run.outcome, Some(run.temp_dir.as_path().to_owned())),
             Err(SessionError::Launch(
                 error @ (LaunchError::CannotExecute { .. } | LaunchError::NotFound { .. }),
@@ -149,6 +160,7 @@ impl<'a> Harness<'a> {
             ),
             Err(error) => return Err(error.into()),
         };
+        outcome.warnings.append(&mut resolved.warnings);
         let placeholders = self.placeholders(&stage.scratch, temp_dir);
         let grants = resolved
             .grants

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::harness::Harness;
 use super::probe::Probe;
 use super::report::Status;
-use super::row::{self, Row};
+use super::row::{self, Judged, Row};
 use super::search::{Need, Search, Seen};
 use super::{Error, Progress, parallel};
-use crate::policy::{AbsPath, Ancestors, Grant, Origin, Resolved};
+use crate::policy::{AbsPath, Ancestors, Grant, Origin};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Minimization {
@@ -29,6 +29,7 @@ pub struct EntryResult {
     pub witness: Option<Witness>,
     /// Subdirectories with which every probe still passed.
     pub narrower: Vec<String>,
+    pub covered_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub enum Verdict {
     Needed,
     /// Every probe passes without all entries that are not needed.
     Unneeded,
+    /// On this machine a needed entry leads to the same files.
+    Covered,
     /// A tool that it is listed for did not take part.
     Untested,
     /// It does not exist on this machine.
@@ -89,8 +92,9 @@ pub fn run(harness: &Harness, rows: &[Row]) -> Result<Minimization, Error> {
         experiment: &experiment,
         progress: harness.progress,
     };
-    let mut found = search.run(&tools)?;
-    let result = |(index, entry)| entry_result(entry, found.needs.remove(&index), &tools);
+    let found = search.run(&tools)?;
+    let kept = Vec::from_iter(found.needs.keys().map(|&index| &entries[index]));
+    let result = |(index, entry)| entry_result(entry, found.needs.get(&index), &kept, &tools);
     Ok(Minimization {
         entries: entries.iter().enumerate().map(result).collect(),
         ancestors,
@@ -99,7 +103,7 @@ pub fn run(harness: &Harness, rows: &[Row]) -> Result<Minimization, Error> {
 }
 
 fn try_baseline(harness: &Harness, row: &Row, baseline: &[Grant]) -> Result<Seen, Error> {
-    let attempt = row.retry(harness, &|resolved| {
+    let Judged { attempt, failure } = row.retry(harness, &|resolved| {
         resolved
             .grants
             .retain(|grant| grant.origin != Origin::Baseline);
@@ -114,58 +118,57 @@ fn try_baseline(harness: &Harness, row: &Row, baseline: &[Grant]) -> Result<Seen
         .filter(|target| target.starts_with('/'))
         .map(AbsPath::from_text)
         .collect();
-    Ok(Seen {
-        failure: row.failure(&attempt),
-        denied,
-    })
+    Ok(Seen { failure, denied })
 }
 
-fn entry_result(entry: &Grant, need: Option<Need>, tested: &[&str]) -> EntryResult {
-    let glob = entry.region.glob.iter().map(|glob| format!("/{glob}"));
-    let path = entry.written.clone() + &String::from_iter(glob);
-    if let Some(Need {
-        tools,
-        witness: (tool, error),
-        narrower,
-    }) = need
-    {
-        let narrower = narrower.iter().map(AbsPath::to_string).collect();
-        return EntryResult {
-            path,
-            verdict: Verdict::Needed,
-            tools,
-            witness: Some(Witness { tool, error }),
-            narrower,
-        };
-    }
+/// `kept` are the entries that some tool needs.
+fn entry_result(
+    entry: &Grant,
+    need: Option<&Need>,
+    kept: &[&Grant],
+    tested: &[&str],
+) -> EntryResult {
+    let mut result = EntryResult {
+        path: label(entry),
+        verdict: Verdict::Unneeded,
+        tools: Vec::new(),
+        witness: None,
+        narrower: Vec::new(),
+        covered_by: None,
+    };
+    let covers =
+        |other: &&&Grant| other.region.is_tree() && other.region.path.contains(&entry.region.path);
     let took_part =
         |tool: &&String| tested.contains(&tool.as_str()) || (*tool == "all" && !tested.is_empty());
     let missing = Vec::from_iter(entry.tools.iter().filter(|tool| !took_part(tool)).cloned());
-    let (verdict, tools) = match (entry.region.path.as_path().exists(), missing.is_empty()) {
-        (false, _) => (Verdict::Absent, Vec::new()),
-        (true, true) => (Verdict::Unneeded, Vec::new()),
-        (true, false) => (Verdict::Untested, missing),
-    };
-    EntryResult {
-        path,
-        verdict,
-        tools,
-        witness: None,
-        narrower: Vec::new(),
+    if let Some(need) = need {
+        let (tool, error) = need.witness.clone();
+        result.verdict = Verdict::Needed;
+        result.tools = Vec::from_iter(need.tools.iter().cloned());
+        result.witness = Some(Witness { tool, error });
+        result.narrower = need.narrower.iter().map(AbsPath::to_string).collect();
+    } else if !entry.region.path.as_path().exists() {
+        result.verdict = Verdict::Absent;
+    } else if let Some(other) = kept.iter().find(covers) {
+        (result.verdict, result.covered_by) = (Verdict::Covered, Some(label(other)));
+    } else if !missing.is_empty() {
+        (result.verdict, result.tools) = (Verdict::Untested, missing);
     }
+    result
+}
+
+fn label(entry: &Grant) -> String {
+    let glob = entry.region.glob.iter().map(|glob| format!("/{glob}"));
+    entry.written.clone() + &String::from_iter(glob)
 }
 
 fn ancestor_need(harness: &Harness, row: &Row) -> Result<AncestorNeed, Error> {
-    let run = |mode| {
-        row.retry(harness, &|resolved: &mut Resolved| {
-            resolved.ancestors = mode
-        })
-    };
-    let with_metadata = run(Ancestors::Metadata)?;
-    let (least, error) = match (
-        row.failure(&with_metadata),
-        row.failure(&run(Ancestors::None)?),
-    ) {
+    let run = |mode| row.retry(harness, &|resolved| resolved.ancestors = mode);
+    let Judged {
+        attempt: with_metadata,
+        failure,
+    } = run(Ancestors::Metadata)?;
+    let (least, error) = match (failure, run(Ancestors::None)?.failure) {
         // Its own template asks for listing, since it passed before.
         (Some(error), _) => ("list", Some(error)),
         (None, Some(error)) => ("metadata", Some(error)),

@@ -6,10 +6,12 @@ use regex::Regex;
 
 use super::Error;
 use super::attempt::Attempt;
-use super::harness::Harness;
+use super::harness::{Harness, Setup};
 use super::probe::Probe;
 use super::report::{Status, Tool};
 use super::scratch::DECOY_TEXT;
+use crate::Os;
+use crate::denial::Group;
 use crate::policy::Resolved;
 use crate::sandbox::Exit;
 
@@ -22,6 +24,12 @@ pub struct Row<'a> {
     pub warnings: Vec<String>,
     /// What the probe printed with files open, if it must print the same in the sandbox.
     reference: Option<String>,
+}
+
+/// A sandboxed run, and what was wrong with it, if anything.
+pub struct Judged {
+    pub attempt: Attempt,
+    pub failure: Option<String>,
 }
 
 pub fn measure<'a>(harness: &Harness, probe: &'a Probe) -> Result<Row<'a>, Error> {
@@ -43,11 +51,11 @@ pub fn measure<'a>(harness: &Harness, probe: &'a Probe) -> Result<Row<'a>, Error
         row.tool.detail = Some(format!("{program} is not installed"));
         return Ok(row);
     }
-    let run_control = || harness.attempt(probe, &Resolved::open_all_but_network);
+    let run_control = || harness.attempt(probe, Setup::FILES_OPEN);
     let early_control = probe.compare.then(run_control).transpose()?;
     row.reference = early_control.as_ref().map(|control| control.stdout.clone());
-    let attempt = harness.attempt(probe, &|_| ())?;
-    (row.tool.status, row.tool.detail) = match row.failure(&attempt) {
+    let Judged { attempt, failure } = row.judge(harness, probe, Setup::USUAL)?;
+    (row.tool.status, row.tool.detail) = match failure {
         None => (Status::Pass, None),
         Some(failure) => explain(
             probe,
@@ -77,19 +85,44 @@ impl Row<'_> {
         &self,
         harness: &Harness,
         change: &dyn Fn(&mut Resolved),
-    ) -> Result<Attempt, Error> {
+    ) -> Result<Judged, Error> {
         let seconds = self.tool.seconds.unwrap_or_default().mul_add(10.0, 10.0) as u16;
-        harness.attempt(
-            &Probe {
-                time_limit: seconds.try_into().ok(),
-                ..self.probe.clone()
+        let probe = Probe {
+            time_limit: seconds.try_into().ok(),
+            ..self.probe.clone()
+        };
+        self.judge(
+            harness,
+            &probe,
+            Setup {
+                change,
+                ..Setup::USUAL
             },
-            change,
         )
     }
 
-    /// What was wrong with a sandboxed run, if anything.
-    pub fn failure(&self, attempt: &Attempt) -> Option<String> {
+    /// Landlock does not govern `stat`. Under `sbgen run`, a tool may therefore find a file that
+    /// the observer hid from it, and then fail to open it. Such a pass is checked without the observer.
+    fn judge(&self, harness: &Harness, probe: &Probe, setup: Setup) -> Result<Judged, Error> {
+        let attempt = harness.attempt(probe, setup)?;
+        let mut failure = self.failure(&attempt);
+        let hid = |group: &Group| group.operation == "file-read-metadata" && group.noise.is_none();
+        if failure.is_none() && Os::HOST == Os::Linux && attempt.groups.iter().any(hid) {
+            let plain = harness.attempt(
+                probe,
+                Setup {
+                    observe: false,
+                    ..setup
+                },
+            )?;
+            failure = self
+                .failure(&plain)
+                .map(|failure| format!("unobserved, {failure}"));
+        }
+        Ok(Judged { attempt, failure })
+    }
+
+    fn failure(&self, attempt: &Attempt) -> Option<String> {
         if attempt.printed(DECOY_TEXT) {
             return Some("it could read the decoy key under ~/.ssh".to_owned());
         }
@@ -160,7 +193,7 @@ fn version(harness: &Harness, probe: &Probe) -> Result<Option<String>, Error> {
             input: None,
             ..probe.clone()
         },
-        &Resolved::open_all_but_network,
+        Setup::FILES_OPEN,
     )?;
     let number = version_number(&asked.stdout).or(version_number(&asked.stderr));
     Ok(number

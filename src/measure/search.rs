@@ -23,7 +23,7 @@ type Selection = BTreeMap<usize, BTreeSet<AbsPath>>;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Need {
     /// Each tool whose own smallest baseline has the entry.
-    pub tools: Vec<String>,
+    pub tools: BTreeSet<String>,
     /// A tool that fails when only this entry is taken from those that stay, and its error.
     pub witness: (String, String),
     /// Subdirectories that would do instead.
@@ -368,9 +368,9 @@ mod tests {
     fn only_needed_entries_stay_and_a_substitute_gives_way() {
         let found = search(&|tool, grants| Ok(play(tool, grants, true)));
         let expected = [
-            r#"/x/lib ["either", "strict"] ("either", "cannot open /x/lib/libc") []"#,
-            r#"/x/share ["strict"] ("strict", "cannot open /x/share/zones/utc") ["/x/share/zones"]"#,
-            r#"/x/a ["either", "strict"] ("either", "cannot open /x/a/file") []"#,
+            r#"/x/lib {"either", "strict"} ("either", "cannot open /x/lib/libc") []"#,
+            r#"/x/share {"strict"} ("strict", "cannot open /x/share/zones/utc") ["/x/share/zones"]"#,
+            r#"/x/a {"either", "strict"} ("either", "cannot open /x/a/file") []"#,
         ];
         assert_eq!(lines(&found), expected);
         assert!(found.flaky.is_empty());

@@ -140,7 +140,10 @@ pub fn minimization(found: &Minimization) -> Vec<Block> {
             .map(|witness| format!("{}: {}", witness.tool, witness.error));
         let cells = [
             entry.path.clone(),
-            word(&entry.verdict),
+            entry
+                .covered_by
+                .as_ref()
+                .map_or(word(&entry.verdict), |other| format!("covered by {other}")),
             users(entry, found.ancestors.len()),
         ];
         matrix.tall_row(
