@@ -1,6 +1,8 @@
 //! What every back end is given, and what it reports.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fmt;
 use std::io;
 use std::net::TcpListener;
 use std::path::PathBuf;
@@ -93,12 +95,24 @@ pub enum Exit {
     TimedOut,
 }
 
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Exit::Code(code) => write!(f, "exit status {code}"),
+            Exit::Signal(signal) => write!(f, "ended by signal {signal}"),
+            Exit::TimedOut => f.write_str("ended at its time limit"),
+        }
+    }
+}
+
 /// The denials of a run, and how far they can be trusted.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub denials: Vec<Denial>,
     /// Why denials are missing, in part or whole. With a gap, an empty list proves nothing.
     pub gap: Option<String>,
+    /// The targets of `file-write-create` denials that were to be directories, where that is known.
+    pub directories: BTreeSet<String>,
 }
 
 /// Why a command did not start.

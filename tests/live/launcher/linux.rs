@@ -160,6 +160,8 @@ fn denials_are_recorded(scratch: &Scratch) {
         ..launch(scratch, "", script)
     });
     let evidence = outcome.unwrap().evidence;
+    let made = scratch.home.join("new").to_str().unwrap().to_owned();
+    assert_eq!(evidence.directories, [made].into());
     let found = evidence
         .denials
         .iter()

@@ -124,6 +124,7 @@ fn attempt(launch: &mut Launch, judge: &Judge, host: &Host) -> Result<Outcome, S
         evidence: Evidence {
             denials: ledger.denials,
             gap: ledger.gap,
+            directories: ledger.directories,
         },
         warnings,
     })
