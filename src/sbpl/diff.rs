@@ -45,19 +45,26 @@ impl Change<'_> {
         self.new.effect > self.old.effect
     }
 
-    /// The operations in few words: a wildcard stands for them if all that it covers changed.
-    pub fn operations_in_short(&self) -> Vec<Operation> {
-        let changed = |one: &Operation| self.operations.contains(one);
-        let below =
-            |top: Operation| Operation::all().filter(move |&one| one != top && top.covers(one));
-        let is_whole = |top: &Operation| changed(top) && below(*top).all(|one| changed(&one));
-        let whole = Vec::from_iter(self.operations.iter().copied().filter(is_whole));
-        let is_shown = |one: &Operation| {
-            let is_wildcard = one.name().ends_with('*') && below(*one).any(|one| changed(&one));
-            let is_implied = one.lineage().skip(1).any(|above| whole.contains(&above));
-            !is_implied && (whole.contains(one) || !is_wildcard)
-        };
-        self.operations.iter().copied().filter(is_shown).collect()
+    /// The operations in few lines: a wildcard stands for them if most that it covers changed.
+    pub fn operations_in_short(&self) -> Vec<String> {
+        let mut general_first = self.operations.clone();
+        general_first.sort_by_key(|operation| operation.lineage().count());
+        let (mut shown, mut lines) = (Vec::<Operation>::new(), Vec::new());
+        for operation in general_first {
+            if shown.iter().any(|above| above.covers(operation)) {
+                continue;
+            }
+            let (changed, same): (Vec<_>, Vec<_>) = (operation.covered().iter().copied())
+                .partition(|one| self.operations.contains(one));
+            if same.len() < changed.len().min(4) {
+                shown.push(operation);
+                lines.push(operation.to_string());
+                lines.extend(same.iter().map(|one| format!("but not {one}")));
+            } else if changed.len() == 1 || !operation.name().ends_with('*') {
+                lines.push(operation.to_string());
+            }
+        }
+        lines
     }
 }
 

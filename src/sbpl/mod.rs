@@ -19,6 +19,8 @@ mod rule;
 mod scheme;
 mod stems;
 mod target;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub use decide::{Decision, Effect, Verdict};

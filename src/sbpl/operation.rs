@@ -197,6 +197,18 @@ impl Operation {
         other.lineage().any(|ancestor| ancestor == self)
     }
 
+    /// This operation and all that fall back on it.
+    pub(super) fn covered(self) -> &'static [Operation] {
+        static COVERED: LazyLock<Vec<Vec<Operation>>> = LazyLock::new(|| {
+            let mut covered = vec![Vec::new(); ROWS.len()];
+            for operation in Operation::all() {
+                (operation.lineage()).for_each(|above| covered[above.index()].push(operation));
+            }
+            covered
+        });
+        &COVERED[self.index()]
+    }
+
     pub(crate) fn subject(self) -> Subject {
         self.row().subject
     }

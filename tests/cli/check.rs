@@ -1,1 +1,147 @@
-//! `sbgen check`
+use std::os::unix::fs::symlink;
+
+use serde_json::json;
+
+use crate::support::{Answer, Scratch};
+
+fn check(scratch: &Scratch, words: &str) -> Answer {
+    scratch.sbgen(&Vec::from_iter(
+        ["check"].into_iter().chain(words.split(' ')),
+    ))
+}
+
+#[test]
+fn the_verdict_comes_first_then_the_rule_its_line_and_its_reason() {
+    let scratch = Scratch::new();
+    let profile = "\u{feff}(version 1)\r\n(allow default)\r\n;; keys stay private\r\n\
+                   (deny file-read* (literal \"/a\")\r\n  (subpath (param \"KEYS\")))";
+    scratch.write("p.sb", profile);
+
+    let denied = check(&scratch, "--profile p.sb -D KEYS=/keys read /keys/k/");
+    let allowed = check(&scratch, "--profile p.sb -D KEYS=/keys write /keys/k");
+
+    let expected = "deny file-read-data /keys/k
+  rule: (deny file-read* (subpath \"/keys\") ...)
+  at: line 4 of p.sb
+  reason: keys stay private
+";
+    assert_eq!((denied.status, &*denied.stdout), (1, expected));
+    assert!(allowed.status == 0 && allowed.stdout.starts_with("allow "));
+    check(&scratch, "--profile p.sb read /a").assert_error(2, &["-D KEYS=", "p.sb:5:3"]);
+}
+
+#[test]
+fn a_missing_import_is_named_until_it_is_supplied() {
+    let scratch = Scratch::new();
+    scratch.write("p.sb", "(version 1)(import \"base.sb\")");
+    scratch.write("lib/base.sb", "(allow process-fork)");
+
+    let unknown = check(&scratch, "--profile p.sb process-fork --format json");
+
+    let expected = json!({
+        "verdict": "unknown", "operation": "process-fork", "target": "",
+        "rule": null, "file": null, "line": null, "reason": [],
+        "depends_on": "the import \"base.sb\", which is not on this machine", "otherwise": "deny",
+    });
+    assert_eq!((unknown.status, unknown.json()), (3, expected));
+    assert_eq!(
+        check(&scratch, "--profile p.sb -I lib process-fork").status,
+        0
+    );
+}
+
+#[test]
+fn the_type_of_a_file_is_taken_from_this_host() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "p.sb",
+        "(version 1)(allow file-read* (vnode-type DIRECTORY))",
+    );
+    let status = |name| {
+        let path = scratch.workspace.join(name);
+        let args = ["check", "--profile", "p.sb", "read", path.to_str().unwrap()];
+        scratch.sbgen(&args).status
+    };
+    assert_eq!(["", "p.sb", "absent"].map(status), [0, 1, 3]);
+}
+
+#[test]
+fn a_policys_target_is_resolved_as_the_kernel_would() {
+    let scratch = Scratch::new();
+    symlink(
+        scratch.write("../secret", ""),
+        scratch.workspace.join("link"),
+    )
+    .unwrap();
+    let cases = [
+        ("write new/file", 0),
+        ("write ~/project/file", 0),
+        ("read ../secret", 1),
+        ("read link", 1),
+        ("file-write-unlink link", 0),
+        ("--read ../secret read link", 0),
+        ("--os macos --workspace /tmp/w write /tmp/w/file", 0),
+    ];
+    for (words, status) in cases {
+        let answer = check(&scratch, words);
+        assert_eq!(answer.status, status, "{words}: {answer:?}");
+    }
+}
+
+#[test]
+fn a_policys_deny_shows_the_users_reason() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "p.toml",
+        "deny = [{ path = \"data\", why = \"customer records\" }]",
+    );
+    let answer = check(&scratch, "--policy p.toml read data/a.csv");
+    assert!(
+        answer.status == 1 && answer.stdout.contains("customer records"),
+        "{answer:?}"
+    );
+}
+
+#[test]
+fn a_host_gets_the_proxys_answer_too() {
+    let scratch = Scratch::new();
+    let ask = |host| {
+        check(
+            &scratch,
+            &format!("--domain a.example network-outbound tcp:{host}:443"),
+        )
+    };
+    ask("a.example").assert_error(0, &["admits a.example:443"]);
+    ask("b.example").assert_error(0, &["refuses b.example:443"]);
+}
+
+#[test]
+fn names_stay_text_in_the_terminal() {
+    let scratch = Scratch::new();
+    let answer = scratch.sbgen(&["check", "read", "/a\nallow \x1b[2J"]);
+    assert!(
+        answer
+            .stdout
+            .starts_with("deny file-read-data /a\\nallow \\u{1b}[2J\n")
+    );
+}
+
+#[test]
+fn bad_usage_names_the_way_out() {
+    let scratch = Scratch::new();
+    scratch.write("p.sb", "(version 1)");
+    let cases = [
+        ("file-raed-data /a", "file-read-data"),
+        ("network-outbound example.com:443", "tcp:HOST:PORT"),
+        ("--profile p.sb read a", "absolute"),
+        ("--profile p.sb --template git read /a", "no policy flags"),
+        ("--profile p.toml read /a", "--policy"),
+        ("--profile absent.sb read /a", "cannot read absent.sb"),
+        ("--profile p.sb -D KEY read /a", "KEY=VALUE"),
+        ("--profile p.sb -I absent read /a", "not a directory"),
+        ("-D A=b read /a", "--profile"),
+    ];
+    for (words, way_out) in cases {
+        check(&scratch, words).assert_error(2, &[way_out]);
+    }
+}

@@ -55,6 +55,7 @@ pub fn changes(old: &Resolved, new: &Resolved) -> Vec<Row> {
                 widens: is_added != (new.states[1] == "deny"),
                 operation: new.name,
                 operations: vec![new.name],
+                operations_in_short: vec![new.name.to_owned()],
                 target: entry.clone(),
                 old: new.states[usize::from(!is_added)].to_owned(),
                 new: new.states[usize::from(is_added)].to_owned(),

@@ -32,6 +32,8 @@ pub struct Row {
     pub new_rule: Option<String>,
     pub depends_on: Option<String>,
     pub systems: Vec<Os>,
+    #[serde(skip)]
+    pub operations_in_short: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -122,7 +124,7 @@ impl Report {
             };
             table.tall_row([
                 change,
-                row.operations.iter().map(|name| name.to_string()).collect(),
+                row.operations_in_short.clone(),
                 example,
                 side(&row.old, &row.old_rule),
                 side(&row.new, &row.new_rule),
@@ -134,12 +136,12 @@ impl Report {
 
 impl Row {
     fn of(change: &Change) -> Row {
-        let operations = change.operations_in_short();
         Row {
             widens: change.widens(),
             operation: change.operations[0].name(),
             target: change.target.to_string(),
-            operations: operations.iter().map(|one| one.name()).collect(),
+            operations_in_short: change.operations_in_short(),
+            operations: change.operations.iter().map(|one| one.name()).collect(),
             old: change.old.effect.to_string(),
             new: change.new.effect.to_string(),
             old_rule: cause(&change.old),

@@ -3,7 +3,7 @@
 //! The patterns' stems cut all texts into regions: those whose longest stem is the same. Inside a
 //! region only the stem itself and the regexes can make a difference.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use super::automaton::{Alphabet, Automaton, Shape};
 use crate::sbpl::decide::{Chain, Entry};
@@ -25,7 +25,8 @@ pub struct Texts<'c> {
     regions: BTreeMap<String, Option<&'c Pattern>>,
     /// Each use of a regex, by the stem outside which it has no say.
     regexes: Stems<Use<'c>>,
-    changed_regexes: HashSet<&'c Pattern>,
+    /// The regexes that are changed entries, by the region where they start to match.
+    changed_regexes: HashMap<&'c str, Vec<&'c Pattern>>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +66,8 @@ impl<'c> Texts<'c> {
             let pattern = test.pattern_for(operation).map(|pattern| &**pattern);
             pattern.filter(|_| test.form() == Some(form))
         };
-        let mut regions = BTreeMap::from([(String::from(if is_path { "/" } else { "" }), None)]);
+        let top = if is_path { "/" } else { "" };
+        let mut regions = BTreeMap::from([(top.to_owned(), None)]);
         let mut regexes = Vec::new();
         // Neighbours with one effect are alternatives too.
         let runs = chains.map(|chain| chain.entries.chunk_by(|a, b| a.effect == b.effect));
@@ -92,7 +94,18 @@ impl<'c> Texts<'c> {
             }
         }
         let changed = changed.iter().filter_map(|entry| entry.filter.as_ref());
-        let changed = changed.filter_map(pattern_of);
+        let mut changed_regexes = HashMap::<_, Vec<_>>::new();
+        for regex in changed
+            .filter_map(pattern_of)
+            .filter(|one| one.regex.is_some())
+        {
+            let region = if regex.stem().is_empty() {
+                top
+            } else {
+                regex.stem()
+            };
+            changed_regexes.entry(region).or_default().push(regex);
+        }
         Texts {
             is_path,
             matching: if is_path {
@@ -103,7 +116,7 @@ impl<'c> Texts<'c> {
             focus,
             regions,
             regexes: Stems::new(regexes),
-            changed_regexes: changed.filter(|one| one.regex.is_some()).collect(),
+            changed_regexes,
         }
     }
 
@@ -143,12 +156,9 @@ impl<'c> Texts<'c> {
             let automaton = automaton.or_insert_with(|| Automaton::new(&groups(&lists), &alphabet));
             is_complete &= explore(automaton).is_some();
             // A group gives one witness. Each changed regex in it deserves its own.
-            if is_new && lists.iter().map(|list| list.len()).sum::<usize>() > 1 {
-                let regexes = lists.iter().copied().flatten().map(|one| one.regex);
-                for regex in regexes.filter(|regex| self.changed_regexes.contains(regex)) {
-                    if regex.stem() == stem || (regex.stem().is_empty() && stem == "/") {
-                        explore(&mut Automaton::new(&[vec![regex]], &alphabet));
-                    }
+            if lists.len() > 1 || innermost.len() > 1 {
+                for &regex in self.changed_regexes.get(&**stem).into_iter().flatten() {
+                    explore(&mut Automaton::new(&[vec![regex]], &alphabet));
                 }
             }
             if inner.is_empty() && is_new {

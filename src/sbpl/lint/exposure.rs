@@ -138,7 +138,9 @@ impl<'p> Linter<'p> {
         let chains = [read, unlink].map(|operation| self.profile.chain(operation));
         let found = compare(read, chains, self.profile.matching).disagreements;
         hidden.extend(found.iter().map(|one| one.target.text.to_string()));
-        let readable = self.writable().filter(|top| self.allows(read, top));
+        let readable = self
+            .writable()
+            .filter(|top| !top.starts_with("/dev/") && self.allows(read, top));
         let landings = Vec::from_iter(readable.take(MAX_TRIED));
         let mut reported = HashSet::new();
         for path in &hidden {
@@ -163,12 +165,17 @@ impl<'p> Linter<'p> {
 
     /// A rename of `path` or of a directory above it, after which it can be read.
     fn revealing_move<'a>(&self, path: &'a str, landings: &[&str]) -> Option<(&'a str, String)> {
-        // Only root may move the top two levels, such as /Users/me.
+        // Only root may move what lies as high as /Users/me or /private/var/tmp.
+        let fixed = if path.starts_with("/private/var/") {
+            4
+        } else {
+            3
+        };
         let mut ends = path
             .match_indices('/')
             .map(|(at, _)| at)
             .chain([path.len()])
-            .skip(3);
+            .skip(fixed);
         ends.find_map(|end| {
             let (from, below) = path.split_at(end);
             let (parent, _) = from.rsplit_once('/')?;
@@ -227,9 +234,15 @@ impl<'p> Linter<'p> {
             let named = chain
                 .by_stem
                 .under(&inside)
-                .map(|(stem, _)| &stem[key.len()..]);
-            let probes = ["", "/x"].into_iter().chain(named.take(MAX_TRIED));
-            let mut probes = probes.map(|rest| format!("{place}{rest}"));
+                .flat_map(|(_, indices)| indices);
+            let named =
+                named.filter_map(|&at| chain.entries[at].filter.as_ref()?.pattern_for(operation));
+            let named = named
+                .map(|pattern| pattern.spelled_stem().into_owned())
+                .take(MAX_TRIED);
+            let mut probes = [place.clone(), format!("{place}/x")]
+                .into_iter()
+                .chain(named);
             let Some(path) = probes.find(|path| self.allows(operation, path)) else {
                 continue;
             };

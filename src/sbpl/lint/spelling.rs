@@ -23,6 +23,7 @@ impl Linter<'_> {
             self.report(&gap.place, Severity::Note, "missing-import", message, fix);
         }
         for rule in &self.profile.rules {
+            self.check_sysctl_write(rule);
             let mut bytes = 0;
             for filter in &rule.filters {
                 filter.each_test(&mut |test| {
@@ -67,13 +68,6 @@ impl Linter<'_> {
                     ),
                     "write file-mount or file-unmount",
                 ),
-                (Token::Atom, "sysctl-write") => (
-                    Severity::Note,
-                    "wide-alias",
-                    "`sysctl-write` stands for `sysctl*` in macOS 10.15, so it also decides reads"
-                        .to_owned(),
-                    "give sysctl-read a rule of its own",
-                ),
                 (Token::Atom, "trace" | "debug") if file.text[..bytes.start].ends_with('(') => (
                     Severity::Note,
                     "no-effect",
@@ -84,6 +78,23 @@ impl Linter<'_> {
             };
             let file = file.clone();
             self.report(&Place { file, bytes }, severity, code, message, fix);
+        }
+    }
+
+    fn check_sysctl_write(&mut self, rule: &Rule) {
+        if (rule.action == Action::Deny || rule.filters.is_empty())
+            && rule.operations.iter().any(|one| one.name() == "sysctl*")
+            && rule.to_string().contains("sysctl-write")
+        {
+            let message = "`sysctl-write` stands for `sysctl*`, so this rule also decides reads";
+            let fix = "give sysctl-read a rule of its own";
+            self.report(
+                &rule.place,
+                Severity::Note,
+                "wide-alias",
+                message.into(),
+                fix,
+            );
         }
     }
 
