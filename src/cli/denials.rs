@@ -171,12 +171,14 @@ impl<'a> Input<'a> {
     }
 
     fn warnings(self) -> Result<Vec<String>> {
+        let census = self.log.census();
+        let gaps = String::from_iter(census.gaps().iter().map(|gap| format!(" ({gap})")));
         ensure!(
-            !self.log.census().nothing_recognised(),
-            "nothing in {} is a denial or a line of the unified log; \
+            !census.nothing_recognised(),
+            "nothing in {} is a denial or a line of the unified log{gaps}; \
              save the log as UTF-8 text with `/usr/bin/log show --style ndjson`",
             self.name
         );
-        Ok(self.log.census().warnings())
+        Ok(census.warnings())
     }
 }

@@ -39,7 +39,7 @@ impl Census {
     pub fn gaps(&self) -> Vec<String> {
         sentences([
             (self.losses, "times that the log dropped events"),
-            (self.damaged, "records skipped as cut-off or invalid JSON"),
+            (self.damaged, "records skipped as cut off or malformed"),
             (self.oversized, "records skipped as too long for a denial"),
         ])
     }

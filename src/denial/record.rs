@@ -22,7 +22,7 @@ pub enum Record {
     Loss,
     /// Log output of any other kind.
     Unrelated,
-    /// JSON that is cut off or otherwise invalid.
+    /// Invalid JSON, or text that was a denial before something cut or mangled it.
     Damaged,
     Oversized,
     /// Not something that the log writes.
@@ -94,11 +94,16 @@ impl Record {
             // A field of a damaged JSON object. As text it would escape the check of its sender.
             return Record::Foreign;
         }
+        if line.split('\r').skip(1).any(looks_like_denial) {
+            // Several lines that end in a bare carriage return.
+            return Record::Damaged;
+        }
         let denial = message::split_columns(line)
             .and_then(|(columns, message)| Record::from_message(message, sender(columns, message)));
         match denial {
             Some(record) => record,
             None if line.starts_with("=== Messages dropped") => Record::Loss,
+            None if looks_like_denial(line) => Record::Damaged,
             None if is_log_line(line) => Record::Unrelated,
             None => Record::Foreign,
         }
@@ -113,6 +118,10 @@ impl Record {
             Sender::Other => Record::Forged,
         })
     }
+}
+
+fn looks_like_denial(line: &str) -> bool {
+    line.contains("Sandbox:") && line.contains("deny(")
 }
 
 /// Whether `line` is a heading of the log's or has a time of day, as each of its records does.

@@ -167,10 +167,17 @@ fn what_was_lost_is_reported_and_the_rest_is_read() {
         0,
         &[
             "dropped events: 2",
-            "invalid JSON: 2",
+            "malformed: 2",
             "too long for a denial: 1",
         ],
     );
+}
+
+#[test]
+fn mangled_text_is_not_misread() {
+    for log in [READ.replace(' ', "\u{a0}"), format!("{READ}\r{REPEATS}\r")] {
+        denials(log, "table").assert_error(2, &["malformed: 1"]);
+    }
 }
 
 #[test]
