@@ -1,6 +1,7 @@
 //! `excludedCommands`: whether a command leaves Claude Code's sandbox, and why.
 
 use super::shell::Call;
+use crate::text::wildcard_match;
 
 /// Words that permission rules look past. Whether exclusions do is not documented.
 const WRAPPERS: [&str; 8] = [
@@ -65,20 +66,6 @@ impl<'a> Exclusion<'a> {
             ))
         }
     }
-}
-
-pub fn wildcard_match(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text
-        .strip_prefix(first)
-        .and_then(|text| text.strip_suffix(last));
-    between.is_some_and(|between| {
-        let after = |text, piece| str::split_once(text, piece).map(|(_, after)| after);
-        middle.split('*').try_fold(between, after).is_some()
-    })
 }
 
 /// What Claude Code does with one command.

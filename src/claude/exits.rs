@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::exclusion::wildcard_match;
+use crate::text::wildcard_match;
 
 pub static EXITS: LazyLock<Exits> =
     LazyLock::new(|| toml::from_str(include_str!("exits.toml")).expect("exits.toml is valid"));

@@ -3,6 +3,7 @@
 mod duplicates;
 mod exclusion;
 mod exits;
+mod import;
 mod keys;
 mod lint;
 mod path;
@@ -13,6 +14,7 @@ mod settings;
 mod shell;
 
 pub use exits::EXITS;
+pub use import::import;
 pub use lint::lint;
 pub use scope::{Places, Scope};
 pub use settings::{Settings, SettingsError};

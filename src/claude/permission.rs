@@ -28,6 +28,18 @@ impl<'a> Rule<'a> {
             .filter(|_| self.tool == "WebFetch")
     }
 
+    /// The sandbox's list that this rule joins from `permissions.LIST`, and the entry it becomes.
+    pub fn feeds(self, list: &str) -> Option<(&'static str, &'a str)> {
+        match (self.tool, list) {
+            ("Edit", "allow") => Some(("filesystem.allowWrite", self.argument?)),
+            ("Edit", "deny") => Some(("filesystem.denyWrite", self.argument?)),
+            ("Read", "deny") => Some(("filesystem.denyRead", self.argument?)),
+            ("WebFetch", "allow") => Some(("network.allowedDomains", self.domain()?)),
+            ("WebFetch", "deny") => Some(("network.deniedDomains", self.domain()?)),
+            _ => None,
+        }
+    }
+
     /// For a tool whose path rules are accepted and never used, the tool whose rules govern it.
     pub fn governed_by(self) -> Option<&'static str> {
         match self.tool {
