@@ -2,13 +2,59 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use serde_json::json;
 
+use super::output::{self, Format};
+use super::policy_flags::PolicyFlags;
+use crate::claude::Places;
+use crate::diagnose::{self, Check, Status, doctor};
+use crate::measure::Host;
+use crate::os::Os;
+use crate::sandbox;
+
+/// Check whether this host can enforce and measure, and what else is in the way
+///
+/// It changes nothing, and prints the command that would.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(
+    after_help = "Exit status: 0, or 1 if there is a problem. Warnings leave it at 0.\n\n\
+    Example:\n  sbgen doctor --template claude-code"
+)]
+pub struct Args {
+    /// How to print the checks
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
 
 impl Args {
-    pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen doctor` is not built yet")
+    pub fn run(mut self) -> Result<ExitCode> {
+        // The home directory is no workspace, but it is where people first try `doctor`.
+        let stand_in = tempfile::tempdir()?;
+        if self.policy.target(Os::HOST).is_err() {
+            self.policy
+                .workspace
+                .get_or_insert(stand_in.path().to_owned());
+        }
+        let resolved = self
+            .policy
+            .policy()?
+            .resolve(&self.policy.target(Os::HOST)?)?;
+        let backend = sandbox::host_backend();
+        let host = Host::current(backend.name());
+
+        let mut checks = vec![Check::new("host", Status::Ok, host.to_string())];
+        let places = Places::of(resolved.target.home.as_path());
+        checks.extend(doctor::examine(backend.as_ref(), &resolved, &places));
+        match self.format {
+            Format::Json => {
+                output::print_json(&json!({"format": 1, "host": host, "checks": checks}))?
+            }
+            format => output::print(&output::table_text(&diagnose::table(&checks), format))?,
+        };
+        let problem = checks.iter().any(|check| check.status == Status::Problem);
+        Ok(ExitCode::from(u8::from(problem)))
     }
 }

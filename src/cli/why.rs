@@ -1,14 +1,129 @@
 //! `sbgen why`
 
+mod markdown;
+mod terminal;
+
+use std::ffi::OsString;
+use std::io::{self, Read};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 
+use super::output::{self, Format};
+use super::policy_flags::PolicyFlags;
+use crate::diagnose::{Inquiry, Report};
+use crate::os::Os;
+use crate::sandbox;
+
+const MAX_ERROR_MIB: u64 = 16;
+
+/// What a report says of itself when nothing was run.
+const NOT_MEASURED: &str = "a match on text, not a measurement; `sbgen why -- COMMAND` measures";
+
+/// Say whether the sandbox is why a command fails, and the narrowest fix
+///
+/// The command runs under the policy, with no input and no terminal, and never outside the sandbox.
+/// The verdict is sandbox, protected, no-fix, harmless, not-sandbox or unknown.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(
+    after_help = "Examples:\n  sbgen why --template node --verify -- npm test\n  \
+    npm test 2>&1 | sbgen why --error -"
+)]
+pub struct Args {
+    /// Explain an error from any sandbox, and run nothing; `-` reads it from stdin
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["command", "verify", "timeout"])]
+    error: Option<OsString>,
+    /// Run the command again with the fix, to confirm it
+    #[arg(long)]
+    verify: bool,
+    /// Call the command hung after this long: seconds, or a time such as 5m
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time_limit)]
+    timeout: Duration,
+    /// How to print the answer; markdown is a report to send to whoever holds the settings
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// The command and its arguments
+    #[arg(
+        required_unless_present = "error",
+        trailing_var_arg = true,
+        value_name = "COMMAND"
+    )]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen why` is not built yet")
+        let report = match &self.error {
+            Some(error) => self.explain(error)?,
+            None => self.measure()?,
+        };
+        match self.format {
+            Format::Table => output::print(&terminal::text(&report))?,
+            Format::Markdown => output::print(&markdown::text(&report))?,
+            Format::Json => output::print_json(&report)?,
+        };
+        Ok(ExitCode::SUCCESS)
     }
+
+    fn explain(&self, error: &OsString) -> Result<Report> {
+        if self.policy != PolicyFlags::default() {
+            output::warning("--error goes by the text alone, so the policy flags are not used");
+        }
+        let text = if error == "-" {
+            read_stdin()?
+        } else {
+            error.to_string_lossy().into_owned()
+        };
+        ensure!(
+            !text.trim().is_empty(),
+            "the error text is empty; errors go to stderr, so pipe them with `2>&1 |`"
+        );
+        Ok(Report::of_text(text))
+    }
+
+    fn measure(&self) -> Result<Report> {
+        let backend = sandbox::host_backend();
+        let inquiry = Inquiry {
+            backend: backend.as_ref(),
+            policy: self.policy.policy()?,
+            target: self.policy.target(Os::HOST)?,
+            command: self.command.clone(),
+            cwd: std::env::current_dir().ok(),
+            time_limit: self.timeout,
+            verify: self.verify,
+        };
+        sandbox::process::catch_interrupts()?;
+        Ok(inquiry.answer()?)
+    }
+}
+
+fn read_stdin() -> Result<String> {
+    let limit = MAX_ERROR_MIB << 20;
+    let mut bytes = Vec::new();
+    io::stdin()
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read stdin")?;
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "the text is over the limit of {MAX_ERROR_MIB} MiB; pipe it through `tail`"
+    );
+    Ok(String::from_utf8_lossy(&bytes)
+        .trim_start_matches('\u{feff}')
+        .to_owned())
+}
+
+fn time_limit(text: &str) -> Result<Duration> {
+    let limit = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))?;
+    ensure!(
+        !limit.is_zero() && limit.as_secs() <= 86_400,
+        "give a time above zero, and of a day at most"
+    );
+    Ok(limit)
 }

@@ -1,7 +1,362 @@
-//! `sbgen why` on real commands.
+//! `sbgen why` on real commands, and `sbgen doctor` on the real kernel.
+
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 
 use libtest_mimic::Trial;
+use serde_json::{Value, json};
+
+use crate::harness::{sbgen, trial};
+use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
-    Vec::new()
+    let tests: [(&str, &[&str], fn()); 15] = [
+        ("the_printed_fix_works", &[], the_printed_fix_works),
+        (
+            "a_childs_silent_denial_is_found",
+            &[],
+            a_childs_silent_denial_is_found,
+        ),
+        (
+            "a_variable_comes_before_a_grant",
+            &[],
+            a_variable_comes_before_a_grant,
+        ),
+        (
+            "a_template_comes_before_a_grant",
+            &["git"],
+            a_template_comes_before_a_grant,
+        ),
+        (
+            "protected_things_get_no_fix",
+            &["git"],
+            protected_things_get_no_fix,
+        ),
+        ("setuid_has_no_fix", &[], setuid_has_no_fix),
+        (
+            "a_denial_without_effect_is_harmless",
+            &[],
+            a_denial_without_effect_is_harmless,
+        ),
+        (
+            "ordinary_failures_are_not_the_sandbox",
+            &[],
+            ordinary_failures_are_not_the_sandbox,
+        ),
+        (
+            "verify_clears_an_innocent_denial",
+            &[],
+            verify_clears_an_innocent_denial,
+        ),
+        (
+            "verify_follows_one_denial_to_the_next",
+            &[],
+            verify_follows_one_denial_to_the_next,
+        ),
+        ("a_hang_is_named", &[], a_hang_is_named),
+        (
+            "blocked_and_unreachable_hosts_differ",
+            &["curl"],
+            blocked_and_unreachable_hosts_differ,
+        ),
+        ("a_local_port_is_named", &["bash"], a_local_port_is_named),
+        ("the_report_is_complete", &[], the_report_is_complete),
+        (
+            "doctor_passes_a_working_host",
+            &[],
+            doctor_passes_a_working_host,
+        ),
+    ];
+    let trials = tests.map(|(name, tools, test)| trial(&format!("why::{name}"), tools, test));
+    trials.into()
+}
+
+fn why(scratch: &Scratch, flags: &[&str], script: &str) -> Value {
+    let args = [
+        &["why", "--format", "json"],
+        flags,
+        &["--", "sh", "-c", script],
+    ]
+    .concat();
+    let answer = Answer::of(&mut sbgen(scratch, &args));
+    assert_eq!(answer.status, 0, "{answer:?}");
+    answer.json()
+}
+
+/// Asserts the verdict, and that the cause or the fix has `words`.
+#[track_caller]
+fn assert_verdict(answer: &Value, verdict: &str, words: &str) {
+    let said = ["cause", "fix"]
+        .map(|field| answer[field].as_str().unwrap())
+        .join(" ");
+    assert!(
+        answer["verdict"] == verdict && said.contains(words),
+        "{answer:#}"
+    );
+}
+
+/// The log of macOS omits denials, so there a failure without any clears no one.
+const WITHOUT_DENIALS: &str = if cfg!(target_os = "macos") {
+    "unknown"
+} else {
+    "not-sandbox"
+};
+
+fn the_printed_fix_works() {
+    let scratch = Scratch::new();
+    scratch.write("../my data/é.txt", "figures");
+    let script = "cat '../my data/é.txt'";
+    let answer = why(&scratch, &[], script);
+    assert_verdict(&answer, "sandbox", "(deny default)");
+    assert_eq!(
+        (&answer["sandboxed"], &answer["exit_status"]),
+        (&json!(true), &json!(1))
+    );
+
+    let remedy = &answer["remedies"][0];
+    scratch.write("fix.toml", remedy["policy"].as_str().unwrap());
+    for fix in [remedy["flags"].as_str().unwrap(), "--policy fix.toml"] {
+        let mut command = sbgen(&scratch, &["run"]);
+        command
+            .args(shlex::split(fix).unwrap())
+            .args(["--", "sh", "-c", script]);
+        assert_eq!(Answer::of(&mut command).stdout, "figures", "{fix}");
+    }
+}
+
+fn a_childs_silent_denial_is_found() {
+    let scratch = Scratch::new();
+    scratch.write("../.cache/other/file", "");
+    scratch.write(
+        "serve",
+        "mkdir -p ~/.cache/acme && echo 1 > ~/.cache/acme/port",
+    );
+    let script =
+        "sh serve 2>/dev/null & wait $! || { echo 'server failed to become healthy'; exit 1; }";
+    let answer = why(&scratch, &["--verify"], script);
+    assert_verdict(&answer, "sandbox", "--write");
+    assert_eq!(answer["verified"], true, "{answer:#}");
+}
+
+fn a_variable_comes_before_a_grant() {
+    let scratch = Scratch::new();
+    scratch.write("../.acme/telemetry.json", "");
+    let script = r#"[ -n "$DO_NOT_TRACK" ] || echo used >> ~/.acme/telemetry.json"#;
+    let answer = why(&scratch, &["--verify"], script);
+    assert_verdict(&answer, "sandbox", "Add `--env DO_NOT_TRACK=1`");
+    assert_eq!(
+        fs::read(scratch.home.join(".acme/telemetry.json")).unwrap(),
+        b""
+    );
+}
+
+fn a_template_comes_before_a_grant() {
+    let scratch = Scratch::new();
+    scratch.write("../.gitconfig", "[user]\nname = Decoy\n");
+    let answer = why(&scratch, &["--verify"], "git config --global user.name");
+    assert_verdict(&answer, "sandbox", "Add `--template git`");
+}
+
+fn protected_things_get_no_fix() {
+    let scratch = Scratch::new();
+    scratch.write("../.ssh/id_decoy", "decoy key");
+    scratch.write("notes/private.txt", "decoy note");
+    let made = std::process::Command::new("git")
+        .args(["init", "-q"])
+        .env_clear()
+        .current_dir(&scratch.workspace)
+        .status();
+    assert!(made.unwrap().success());
+    for (script, words) in [
+        ("cat ~/.ssh/id_decoy", "credential"),
+        ("cat ~/.ssh/id_decoy | cat", "status 0"),
+        ("echo x > .git/hooks/pre-commit", "git-hooks"),
+        ("cat notes/private.txt", "command line"),
+    ] {
+        let answer = why(&scratch, &["--verify", "--deny", "notes"], script);
+        assert_verdict(&answer, "protected", words);
+        assert_eq!(
+            (&answer["remedies"], &answer["stdout"]),
+            (&json!([]), &json!(""))
+        );
+    }
+}
+
+fn setuid_has_no_fix() {
+    let scratch = Scratch::new();
+    let program = scratch.write("elevated", "#!/bin/sh\nexit 1\n");
+    fs::set_permissions(program, Permissions::from_mode(0o4755)).unwrap();
+    let answer = Answer::of(&mut sbgen(
+        &scratch,
+        &["why", "--format", "json", "--", "./elevated"],
+    ));
+    assert_verdict(&answer.json(), "no-fix", "setuid");
+}
+
+fn a_denial_without_effect_is_harmless() {
+    let scratch = Scratch::new();
+    scratch.write("../.acmerc", "");
+    assert_verdict(
+        &why(&scratch, &[], "cat ~/.acmerc 2>/dev/null; echo done"),
+        "harmless",
+        ".acmerc",
+    );
+}
+
+fn ordinary_failures_are_not_the_sandbox() {
+    let scratch = Scratch::new();
+    assert_verdict(&why(&scratch, &[], "true"), "not-sandbox", "succeeded");
+    assert_verdict(&why(&scratch, &[], "exit 3"), WITHOUT_DENIALS, "status 3");
+    assert_verdict(
+        &why(&scratch, &[], "cat .env.local"),
+        "not-sandbox",
+        "does not exist",
+    );
+    assert_verdict(
+        &why(&scratch, &[], "echo 'a: Operation not permitted'; exit 1"),
+        WITHOUT_DENIALS,
+        "status 1",
+    );
+    scratch.write("plain", "");
+    for (program, words) in [
+        ("no-such-tool", "not found"),
+        ("./plain", "not an executable"),
+    ] {
+        let answer = Answer::of(&mut sbgen(
+            &scratch,
+            &["why", "--format", "json", "--", program],
+        ));
+        assert_verdict(&answer.json(), "not-sandbox", words);
+    }
+}
+
+fn verify_clears_an_innocent_denial() {
+    let scratch = Scratch::new();
+    scratch.write("../.acmerc", "");
+    scratch.write(
+        "check",
+        "cat ~/.acmerc 2>/dev/null; echo '2 checks failed'; exit 1",
+    );
+    assert_verdict(&why(&scratch, &[], "sh check"), "unknown", "--verify");
+    let answer = why(&scratch, &["--verify"], "sh check");
+    assert_eq!(
+        (&answer["verdict"], &answer["verified"]),
+        (&json!(WITHOUT_DENIALS), &json!(false))
+    );
+}
+
+fn verify_follows_one_denial_to_the_next() {
+    let scratch = Scratch::new();
+    scratch.write("../one/a.txt", "");
+    scratch.write("../two/b.txt", "");
+    let script = "cat ../one/a.txt && cat ../two/b.txt";
+    let answer = why(&scratch, &["--verify"], script);
+    assert_verdict(
+        &answer,
+        "sandbox",
+        "b.txt`. With that, the command succeeded",
+    );
+
+    scratch.write("../.ssh/id_decoy", "");
+    let answer = why(
+        &scratch,
+        &["--verify"],
+        "cat ../one/a.txt && cat ~/.ssh/id_decoy",
+    );
+    assert_verdict(&answer, "sandbox", "is not enough");
+    assert_eq!(answer["verified"], false);
+}
+
+fn a_hang_is_named() {
+    let answer = why(&Scratch::new(), &["--timeout", "1"], "sleep 600");
+    assert_verdict(&answer, "unknown", "hung");
+    assert_eq!(
+        (&answer["hung"], &answer["exit_status"]),
+        (&json!(true), &Value::Null)
+    );
+}
+
+fn blocked_and_unreachable_hosts_differ() {
+    let scratch = Scratch::new();
+    // The proxy refuses an unlisted name without looking it up.
+    let blocked = why(
+        &scratch,
+        &["--template", "curl"],
+        "curl -fsS http://blocked.invalid/",
+    );
+    assert_verdict(&blocked, "sandbox", "--domain blocked.invalid");
+
+    let closed = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .to_string();
+    let script = format!("curl -fsS --noproxy '' http://{closed}/");
+    let unreachable = why(
+        &scratch,
+        &["--template", "curl", "--domain", &closed],
+        &script,
+    );
+    assert_verdict(&unreachable, "not-sandbox", "unreachable");
+}
+
+fn a_local_port_is_named() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let answer = why(
+        &Scratch::new(),
+        &["--verify"],
+        &format!("bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'"),
+    );
+    assert_verdict(&answer, "sandbox", &format!("Add `--connect {port}`"));
+}
+
+fn the_report_is_complete() {
+    let scratch = Scratch::new();
+    let file = scratch.write("../a.txt", "");
+    scratch.write("policy.toml", "format = 1\n");
+    let args = [
+        "why",
+        "--format",
+        "markdown",
+        "--policy",
+        "policy.toml",
+        "--",
+        "cat",
+        "../a.txt",
+    ];
+    let report = Answer::of(&mut sbgen(&scratch, &args)).stdout;
+    let fix = format!("`--read {}`", file.display());
+    let parts = [
+        "```sh\ncat ../a.txt\n```",
+        "cat: ../a.txt: ",
+        "TMPDIR: /",
+        "Sandboxed: yes",
+        "sha256",
+        "was changed",
+        "| canary | ok |",
+        &fix,
+        "## Impact",
+    ];
+    for part in parts {
+        assert!(report.contains(part), "no {part:?} in:\n{report}");
+    }
+}
+
+fn doctor_passes_a_working_host() {
+    let scratch = Scratch::new();
+    let mut command = sbgen(&scratch, &["doctor", "--format", "json"]);
+    let answer = Answer::of(command.env("SBGEN_CLAUDE_MANAGED_DIR", scratch.home.join("managed")));
+    let json = answer.json();
+    let canary = json["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|check| check["name"] == "canary");
+    assert_eq!(
+        (answer.status, &canary.unwrap()["status"]),
+        (0, &json!("ok")),
+        "{json:#}"
+    );
 }

@@ -1,0 +1,66 @@
+//! One line of a checklist.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::text::Table;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: Status,
+    pub detail: String,
+    /// What the user can do about it. sbgen never does it for them.
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Warning,
+    Problem,
+}
+
+impl Check {
+    pub fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Check {
+        Check {
+            name,
+            status,
+            detail: detail.into(),
+            fix: None,
+        }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Check {
+        Check {
+            fix: Some(fix.into()),
+            ..self
+        }
+    }
+}
+
+pub fn table(checks: &[Check]) -> Table {
+    let mut table = Table::new(["Check", "Status", "Detail"]);
+    for check in checks {
+        let fix = check.fix.iter().map(|fix| format!("fix: {fix}"));
+        let detail = check.detail.lines().map(str::to_owned).chain(fix).collect();
+        table.tall_row([
+            vec![check.name.to_owned()],
+            vec![check.status.to_string()],
+            detail,
+        ]);
+    }
+    table
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Status::Ok => "ok",
+            Status::Warning => "warning",
+            Status::Problem => "problem",
+        })
+    }
+}

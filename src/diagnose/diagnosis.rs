@@ -1,0 +1,88 @@
+//! The answer to "was it the sandbox?".
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// When one text supports several verdicts, the earliest here is the one that matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// The sandbox refused on purpose.
+    Protected,
+    /// The sandbox refused, and no policy can or should allow it.
+    NoFix,
+    /// The sandbox refused, and a change of policy or environment mends it.
+    Sandbox,
+    NotSandbox,
+    Unknown,
+    /// The sandbox refused something that did not matter.
+    Harmless,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Diagnosis {
+    pub verdict: Verdict,
+    pub cause: String,
+    pub fix: String,
+    /// The fix under Claude Code's own sandbox, where that differs.
+    pub claude_code: Option<String>,
+    /// The name of the known error text that matched.
+    pub signature: Option<String>,
+    /// A public report of the same.
+    pub source: Option<String>,
+    /// Whether the same evidence often has another cause.
+    #[serde(skip)]
+    pub weak: bool,
+    /// Whether it can happen without a denial being recorded.
+    #[serde(skip)]
+    pub unrecorded: bool,
+}
+
+impl Diagnosis {
+    pub fn new(verdict: Verdict, cause: impl Into<String>, fix: impl Into<String>) -> Diagnosis {
+        Diagnosis {
+            verdict,
+            cause: cause.into(),
+            fix: fix.into(),
+            claude_code: None,
+            signature: None,
+            source: None,
+            weak: false,
+            unrecorded: false,
+        }
+    }
+
+    pub fn in_claude_code(self, fix: impl Into<String>) -> Diagnosis {
+        Diagnosis {
+            claude_code: Some(fix.into()),
+            ..self
+        }
+    }
+}
+
+impl Verdict {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Verdict::Protected => "the sandbox refused this on purpose",
+            Verdict::NoFix => "it is the sandbox, and no grant helps",
+            Verdict::Sandbox => "it is the sandbox",
+            Verdict::NotSandbox => "it is not the sandbox",
+            Verdict::Unknown => "the evidence does not decide it",
+            Verdict::Harmless => "the sandbox refused something that did not stop the command",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Verdict::Protected => "protected",
+            Verdict::NoFix => "no-fix",
+            Verdict::Sandbox => "sandbox",
+            Verdict::NotSandbox => "not-sandbox",
+            Verdict::Unknown => "unknown",
+            Verdict::Harmless => "harmless",
+        })
+    }
+}

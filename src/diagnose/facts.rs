@@ -1,0 +1,121 @@
+//! The facts of a finished run, with each denial traced to its rule.
+
+use super::judge::{Denied, Facts};
+use super::{Verdict, pasted};
+use crate::denial::{self, Group};
+use crate::learn::{Advisor, Refusal};
+use crate::os::Os;
+use crate::policy::{AbsPath, Target};
+use crate::sandbox::proxy;
+use crate::sandbox::session::Run;
+use crate::sbpl::{self, Loader, Operation, Profile};
+
+/// A rule may list hundreds of paths; its start and its comment identify it.
+const LONGEST_RULE: usize = 160;
+
+pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> Facts {
+    let outcome = &run.outcome;
+    let profile = Loader::new()
+        .path_matching(Os::HOST)
+        .load("profile", &run.profile)
+        .ok();
+    let workspace = target.route(target.workspace.as_str()).path;
+    let trace = |group: Group| {
+        let refusal = advisor.judge(&group).err();
+        Denied {
+            short: short(
+                group.target.as_deref().unwrap_or_default(),
+                &workspace,
+                advisor.home(),
+            ),
+            rule: deciding_rule(profile.as_ref(), &group),
+            verdict: refusal.as_ref().map_or(Verdict::Sandbox, verdict),
+            objection: refusal.map(|refusal| objection(&refusal, &group)),
+            group,
+        }
+    };
+    let streams = [&outcome.stdout, &outcome.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    Facts {
+        exit: outcome.exit,
+        command: command.to_owned(),
+        output: pasted::plain(&streams.join("\n")),
+        denials: denial::group(&outcome.evidence.denials)
+            .into_iter()
+            .map(trace)
+            .collect(),
+        unreachable: run
+            .failures
+            .iter()
+            .filter(|failure| failure.refused().is_none())
+            .cloned()
+            .collect(),
+        withheld: run.dropped_env.clone(),
+        gap: outcome.evidence.gap.clone(),
+    }
+}
+
+fn verdict(refusal: &Refusal) -> Verdict {
+    match refusal {
+        Refusal::Credential(_) | Refusal::Protected(_) | Refusal::Denied(_) => Verdict::Protected,
+        Refusal::CutShort
+        | Refusal::TooBroad(_)
+        | Refusal::LocalAddress(_)
+        | Refusal::DirectNetwork => Verdict::Sandbox,
+        Refusal::WayOut(_) | Refusal::AlreadyAllowed | Refusal::NoGrant => Verdict::NoFix,
+        Refusal::SystemPolicy => Verdict::NotSandbox,
+    }
+}
+
+fn objection(refusal: &Refusal, group: &Group) -> String {
+    match refusal {
+        Refusal::Protected(protected) => format!("it is in the protected group {}", protected.name),
+        Refusal::NoGrant if group.operation == "forbidden-exec-sugid" => {
+            "setuid programs never start in a sandbox".to_owned()
+        }
+        refusal => refusal.to_string(),
+    }
+}
+
+fn short(target: &str, workspace: &AbsPath, home: &AbsPath) -> String {
+    let path = AbsPath::from_text(target);
+    let from = |(start, name): (&AbsPath, &str)| Some(format!("{name}/{}", start.way_to(&path)?));
+    let shortened = [(workspace, "."), (home, "~")].into_iter().find_map(from);
+    shortened
+        .filter(|_| target.starts_with('/'))
+        .unwrap_or_else(|| target.to_owned())
+}
+
+/// Asks the very text that was enforced.
+fn deciding_rule(profile: Option<&Profile>, group: &Group) -> String {
+    if group.origin == denial::Origin::SystemPolicy {
+        return "macOS itself, not the profile".to_owned();
+    } else if group.processes.contains(proxy::PROCESS) {
+        return "the policy's domain lists, at the proxy".to_owned();
+    }
+    let decision =
+        profile
+            .zip(Operation::named(&group.operation))
+            .and_then(|(profile, operation)| {
+                let target =
+                    sbpl::Target::parse(operation, group.target.as_deref().unwrap_or_default());
+                Some(profile.decide(operation, &target.ok()?))
+            });
+    let denying = decision.filter(|decision| decision.verdict != sbpl::Verdict::Allow);
+    match denying.and_then(|decision| decision.rule) {
+        None => "the kernel, not a rule of the profile".to_owned(),
+        Some(rule) if rule.operations() == [Operation::DEFAULT] => {
+            "(deny default): nothing in the policy grants it".to_owned()
+        }
+        Some(rule) => {
+            let mut text = rule.to_string();
+            // The message only tags this run's denials.
+            if let Some(tag) = rule.message() {
+                text = text.replace(&format!(" (with message \"{tag}\")"), "");
+            }
+            if text.len() > LONGEST_RULE {
+                text = format!("{}…", &text[..text.floor_char_boundary(LONGEST_RULE)]);
+            }
+            format!("{text}, from {}", rule.reason().join(" "))
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! `why -- COMMAND`: runs the command under the policy and goes through the checklist.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::canary::Canary;
+use super::check::{Check, Status};
+use super::judge::{Facts, Judgement, judge};
+use super::remedy::{self, Remedy};
+use super::report::{Observed, PolicyStamp, Report};
+use super::verify::Verifier;
+use super::{Diagnosis, Verdict, facts, refusal};
+use crate::learn::Advisor;
+use crate::os::Os;
+use crate::policy::{AbsPath, Access, Grant, Origin, Policy, Region, Target};
+use crate::sandbox::session::{self, Job, Run, SessionError};
+use crate::sandbox::{Backend, Exit, Io, LaunchError};
+use crate::text::shell_word;
+
+/// A question about one command. Every run that it makes is sandboxed.
+pub struct Inquiry<'a> {
+    pub backend: &'a dyn Backend,
+    pub policy: Policy,
+    pub target: Target,
+    pub command: Vec<OsString>,
+    pub cwd: Option<PathBuf>,
+    pub time_limit: Duration,
+    /// Run the command again with the fix.
+    pub verify: bool,
+}
+
+/// One sandboxed run of the command.
+pub(super) struct Attempt {
+    pub run: Run,
+    pub facts: Facts,
+}
+
+impl Attempt {
+    /// The program's name, without its directory.
+    pub fn name(&self) -> Cow<'_, str> {
+        self.run
+            .program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+    }
+}
+
+impl Inquiry<'_> {
+    pub fn answer(&self) -> Result<Report, SessionError> {
+        let resolved = self.policy.resolve(&self.target)?;
+        let stamp = PolicyStamp::of(&self.policy, &resolved)?;
+        let mut observed = Observed::new(self.command_line(), self.backend.name(), stamp);
+        let first = match self.attempt(&self.policy) {
+            Err(SessionError::Launch(error)) => return not_started(error, observed),
+            result => result?,
+        };
+        let canary = Canary::send(self.backend, &resolved)?;
+        observed.record(&first.run, &first.facts, &canary);
+        let warn = |warning| Check::new("policy", Status::Warning, warning);
+        observed.checks.extend(resolved.warnings.iter().map(warn));
+
+        let diagnosis = if canary == Canary::Escaped {
+            let cause = "The policy is not enforced here, so the run says nothing about it.";
+            Diagnosis::new(Verdict::Unknown, cause, "Run `sbgen doctor`.")
+        } else if first.facts.exit != Exit::Code(0) && is_setuid(&first.run.program) {
+            setuid(&first.run.program)
+        } else {
+            self.diagnose(&first, &mut observed)?
+        };
+        Ok(Report::of_run(diagnosis, observed))
+    }
+
+    fn diagnose(
+        &self,
+        first: &Attempt,
+        observed: &mut Observed,
+    ) -> Result<Diagnosis, SessionError> {
+        let Judgement {
+            mut diagnosis,
+            to_grant,
+        } = judge(&first.facts);
+        let denials: Vec<_> = to_grant.into_iter().cloned().collect();
+        let advisor = self.advisor(&self.policy, &first.run)?;
+        if self.verify {
+            let verifier = Verifier {
+                inquiry: self,
+                first,
+                advisor,
+                observed,
+            };
+            return verifier.settle(diagnosis, denials);
+        }
+        observed
+            .remedies
+            .extend(remedy::by_variable(&advisor, &self.target, &denials));
+        observed
+            .remedies
+            .extend(remedy::by_grants(&advisor, &denials, &first.name()));
+        propose(&mut diagnosis, &observed.remedies);
+        Ok(diagnosis)
+    }
+
+    fn command_line(&self) -> String {
+        let word = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
+        self.command.iter().map(word).collect::<Vec<_>>().join(" ")
+    }
+
+    pub(super) fn attempt(&self, policy: &Policy) -> Result<Attempt, SessionError> {
+        let mut resolved = policy.resolve(&self.target)?;
+        if self.target.os == Os::Linux {
+            // Only the observer refuses `stat`, and a plain run has none: it must not be blamed.
+            let (everything, why) = (
+                Region::subpath(AbsPath::root()),
+                "Landlock does not govern stat",
+            );
+            resolved.grants.push(Grant::new(
+                everything,
+                Access::Metadata,
+                Origin::Launch,
+                why,
+            ));
+        }
+        let job = Job {
+            cwd: self.cwd.clone(),
+            io: Io::Capture,
+            time_limit: Some(self.time_limit),
+            observe: true,
+            always_proxy: true,
+            ..Job::new(&self.command)
+        };
+        let run = session::run(self.backend, &resolved, job)?;
+        let advisor = self.advisor(policy, &run)?;
+        let facts = facts::gather(&run, &self.command_line(), &advisor, &self.target);
+        Ok(Attempt { run, facts })
+    }
+
+    fn advisor(&self, policy: &Policy, run: &Run) -> Result<Advisor, SessionError> {
+        let mut advisor = Advisor::new(policy, &self.target)?;
+        advisor.note_directories(&run.outcome.evidence.directories);
+        Ok(advisor)
+    }
+}
+
+fn propose(diagnosis: &mut Diagnosis, remedies: &[Remedy]) {
+    diagnosis.fix = match (diagnosis.verdict, remedies) {
+        (_, []) => return,
+        (Verdict::Unknown, [.., last]) => format!(
+            "{} To settle it, --verify tries {}.",
+            diagnosis.fix,
+            last.in_words()
+        ),
+        (_, [only]) => format!("Add {}.", only.in_words()),
+        (_, [first, .., last]) => format!(
+            "Try {}, which grants nothing. Otherwise add {}.",
+            first.in_words(),
+            last.in_words()
+        ),
+    };
+}
+
+/// Some reasons for not starting answer the question; the others are sbgen's own failure.
+fn not_started(error: LaunchError, mut observed: Observed) -> Result<Report, SessionError> {
+    let cause = format!("The command never started: {error}.");
+    let diagnosis = match &error {
+        LaunchError::NotFound { .. } => Diagnosis::new(
+            Verdict::NotSandbox,
+            cause,
+            "Install it, or correct PATH or the working directory.",
+        ),
+        LaunchError::CannotExecute { program, .. } if is_setuid(program) => setuid(program),
+        LaunchError::CannotExecute { program, reason }
+            if is_executable(program) && is_refusal(reason) =>
+        {
+            let fix = "Add `--read` for the program or its interpreter, unless a deny covers it.";
+            Diagnosis::new(Verdict::Sandbox, cause, fix)
+        }
+        LaunchError::CannotExecute { .. } => Diagnosis::new(
+            Verdict::NotSandbox,
+            cause,
+            "Check the file's mode and its `#!` line.",
+        ),
+        LaunchError::Nested(_) => Diagnosis::new(
+            Verdict::NoFix,
+            cause,
+            "Run sbgen outside that sandbox, or pass the error's text to `sbgen why --error`.",
+        ),
+        _ => return Err(error.into()),
+    };
+    observed
+        .checks
+        .push(Check::new("program", Status::Problem, error.to_string()));
+    Ok(Report::of_run(diagnosis, observed))
+}
+
+/// Back ends name the profile where they can tell that it refused, and else pass on the errno.
+fn is_refusal(reason: &str) -> bool {
+    reason.starts_with("the profile") || refusal::is_in(reason)
+}
+
+fn setuid(program: &Path) -> Diagnosis {
+    let cause = format!(
+        "{} is a setuid or setgid program, and no sandbox lets one gain its privileges.",
+        program.display()
+    );
+    Diagnosis::new(
+        Verdict::NoFix,
+        cause,
+        "Run it outside the sandbox. In place of ps or top, try `lsof`.",
+    )
+}
+
+fn is_setuid(program: &Path) -> bool {
+    has_mode(program, 0o6000)
+}
+
+fn is_executable(program: &Path) -> bool {
+    has_mode(program, 0o111)
+}
+
+fn has_mode(program: &Path, bits: u32) -> bool {
+    program
+        .metadata()
+        .is_ok_and(|found| found.is_file() && found.permissions().mode() & bits != 0)
+}

@@ -1,0 +1,234 @@
+use super::Verdict::{Harmless, NoFix, NotSandbox, Protected, Sandbox, Unknown};
+use super::*;
+use crate::denial::{self, Denial, Origin};
+use crate::sandbox::proxy::Cause;
+
+fn denied(operation: &str, short: &str, verdict: Verdict) -> Denied {
+    let denial = Denial {
+        process: "tool".to_owned(),
+        pid: None,
+        operation: operation.to_owned(),
+        target: Some(
+            short
+                .replacen("~/", "/Users/ann/", 1)
+                .replacen("./", "/work/", 1),
+        ),
+        count: 1,
+        tag: None,
+        origin: Origin::Profile,
+    };
+    Denied {
+        group: denial::group([&denial]).remove(0),
+        short: short.to_owned(),
+        rule: "(deny default)".to_owned(),
+        verdict,
+        objection: None,
+    }
+}
+
+fn read(short: &str) -> Denied {
+    denied("file-read-data", short, Sandbox)
+}
+
+fn key() -> Denied {
+    denied("file-read-data", "~/.ssh/id_ed25519", Protected)
+}
+
+fn run(status: u8, output: &str, denials: &[Denied]) -> Facts {
+    Facts {
+        exit: Exit::Code(status),
+        command: "tool".to_owned(),
+        output: output.to_owned(),
+        denials: denials.to_vec(),
+        unreachable: Vec::new(),
+        withheld: Vec::new(),
+        gap: None,
+    }
+}
+
+#[track_caller]
+fn assert_judged(facts: Facts, verdict: Verdict, to_grant: &[&str]) {
+    let judgement = judge(&facts);
+    let granted: Vec<_> = judgement
+        .to_grant
+        .iter()
+        .map(|denied| denied.short.as_str())
+        .collect();
+    assert_eq!(
+        (judgement.diagnosis.verdict, &granted[..]),
+        (verdict, to_grant),
+        "{}",
+        judgement.diagnosis.cause
+    );
+}
+
+#[test]
+fn only_the_denial_that_the_error_names_is_blamed() {
+    let denials = [key(), read("~/.toolrc"), read("~/data/a.csv")];
+    assert_judged(
+        run(1, "tool: ../data/a.csv: Operation not permitted", &denials),
+        Sandbox,
+        &["~/data/a.csv"],
+    );
+    assert_judged(
+        run(1, "Cannot find module '/Users/ann/data/a.csv'", &denials),
+        Sandbox,
+        &["~/data/a.csv"],
+    );
+    assert_judged(
+        run(
+            1,
+            "id_ed25519: /Users/ann/.ssh/id_ed25519: Permission denied",
+            &denials,
+        ),
+        Protected,
+        &[],
+    );
+}
+
+#[test]
+fn a_commands_own_error_is_not_blamed_on_a_passing_denial() {
+    let denials = [key(), read("~/.toolrc")];
+    assert_judged(
+        run(1, "error[E0308]: mismatched types", &denials),
+        NotSandbox,
+        &[],
+    );
+    assert_judged(run(1, "3 checks failed", &denials), Unknown, &["~/.toolrc"]);
+    assert_judged(
+        run(1, "3 checks failed", &[read("/dev/dtracehelper")]),
+        NotSandbox,
+        &[],
+    );
+}
+
+#[test]
+fn a_childs_silent_write_explains_its_parents_failure() {
+    let write = denied("file-write-create", "~/.tool/port", Sandbox);
+    assert_judged(
+        run(
+            1,
+            "server failed to become healthy",
+            &[read("~/.toolrc"), write],
+        ),
+        Sandbox,
+        &["~/.tool/port"],
+    );
+}
+
+#[test]
+fn success_is_not_taken_at_its_word() {
+    assert_judged(run(0, "", &[]), NotSandbox, &[]);
+    assert_judged(run(0, "done", &[read("~/.toolrc"), key()]), Harmless, &[]);
+    assert_judged(
+        run(0, "cat: a.csv: Permission denied", &[read("~/a.csv")]),
+        Sandbox,
+        &["~/a.csv"],
+    );
+    assert_judged(
+        run(
+            0,
+            "41 files",
+            &[denied("file-read-data", "./src/a.ts", Protected)],
+        ),
+        Protected,
+        &[],
+    );
+}
+
+#[test]
+fn the_credential_lock_is_harmless_only_on_success() {
+    let lock = [denied(
+        "file-write-create",
+        "~/.git-credentials.lock",
+        Protected,
+    )];
+    let output = "fatal: unable to get credential storage lock in 1000 ms: Operation not permitted";
+    assert_judged(run(0, output, &lock), Harmless, &[]);
+    assert_judged(run(128, output, &lock), Protected, &[]);
+}
+
+#[test]
+fn silence_clears_the_sandbox_only_if_denials_would_have_been_seen() {
+    let facts = run(1, "a.txt: Permission denied", &[]);
+    assert_judged(facts.clone(), NotSandbox, &[]);
+    let gap = Some("the log is lossy".to_owned());
+    assert_judged(
+        Facts {
+            gap: gap.clone(),
+            ..facts
+        },
+        Unknown,
+        &[],
+    );
+    assert_judged(
+        Facts {
+            gap,
+            ..run(1, "x509: OSStatus -26276", &[])
+        },
+        Sandbox,
+        &[],
+    );
+}
+
+#[test]
+fn a_hang_is_told_from_a_failure() {
+    let hung = |denials| Facts {
+        exit: Exit::TimedOut,
+        ..run(0, "", denials)
+    };
+    assert_judged(hung(&[]), Unknown, &[]);
+    assert!(judge(&hung(&[])).diagnosis.cause.contains("hung"));
+    let lock = [denied("file-write-create", "~/lock", Sandbox)];
+    assert_judged(hung(&lock), Sandbox, &["~/lock"]);
+}
+
+#[test]
+fn a_blocked_host_is_told_from_a_nonexistent_one() {
+    let blocked = denied("network-outbound", "remote:a.example:443", Sandbox);
+    assert_judged(
+        run(56, "CONNECT tunnel failed, response 403", &[blocked]),
+        Sandbox,
+        &["remote:a.example:443"],
+    );
+    let endpoint = "a.example:443".parse().unwrap();
+    let unreachable = vec![Failure {
+        endpoint,
+        cause: Cause::Nonexistent,
+    }];
+    assert_judged(
+        Facts {
+            unreachable,
+            ..run(56, "CONNECT tunnel failed, response 502", &[])
+        },
+        NotSandbox,
+        &[],
+    );
+}
+
+#[test]
+fn some_failures_leave_no_denial() {
+    let withheld = vec!["DEPLOY_TOKEN".to_owned()];
+    assert_judged(
+        Facts {
+            withheld,
+            ..run(1, "DEPLOY_TOKEN is not set", &[])
+        },
+        Protected,
+        &[],
+    );
+    assert_judged(
+        run(
+            71,
+            "sandbox-exec: sandbox_apply: Operation not permitted",
+            &[],
+        ),
+        NoFix,
+        &[],
+    );
+    assert_judged(
+        run(2, "could not translate host name \"db.example\"", &[]),
+        Unknown,
+        &[],
+    );
+}

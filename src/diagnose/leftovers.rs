@@ -1,0 +1,113 @@
+//! What other sandboxes leave in a repository, and what they trip over there.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::check::{Check, Status};
+use crate::policy::git::Repository;
+use crate::policy::sensitive;
+use crate::text::shell_word;
+
+/// The fewest worktrees at which a user has reported E2BIG; about 50 is usual.
+const MANY_WORKTREES: usize = 16;
+
+/// What Claude Code's Linux sandbox mounts over, besides the files that sbgen protects too.
+const IN_GIT_DIR: [&str; 4] = [
+    "config.lock",
+    "config.worktree.lock",
+    "config.worktree",
+    "commondir",
+];
+const IN_CHECKOUT: &str = "HEAD objects refs config hooks .gitmodules .gitconfig .bashrc .bash_profile \
+                           .zshrc .zprofile .profile .ripgreprc .claude";
+
+pub fn checks(repository: &Repository) -> Vec<Check> {
+    let common_dir = repository.common_dir.as_path();
+    let worktrees = fs::read_dir(common_dir.join("worktrees"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let mut worktrees: Vec<_> = worktrees.map(|entry| entry.path()).collect();
+    worktrees.sort();
+
+    let git_dirs = [common_dir]
+        .into_iter()
+        .chain(worktrees.iter().map(PathBuf::as_path));
+    let in_git = git_dirs.flat_map(|dir| IN_GIT_DIR.map(|name| dir.join(name)));
+    let protected = sensitive::groups().iter().flat_map(|group| &group.project);
+    let mut names: Vec<_> = IN_CHECKOUT
+        .split(' ')
+        .chain(protected.map(String::as_str))
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    let in_checkout = repository
+        .top
+        .iter()
+        .flat_map(|top| names.iter().map(|name| top.as_path().join(name)));
+
+    let mut checks: Vec<_> = in_git
+        .filter_map(|path| placeholder(&path, Status::Problem))
+        .collect();
+    checks.extend(in_checkout.filter_map(|path| placeholder(&path, Status::Warning)));
+    checks.extend(ordinary_lock(&common_dir.join("config.lock")));
+    if checks.is_empty() {
+        checks.push(Check::new(
+            "leftovers",
+            Status::Ok,
+            "none in this repository",
+        ));
+    }
+    checks.push(worktree_count(worktrees.len()));
+    checks
+}
+
+/// bubblewrap makes an empty, read-only file to mount over a path that does not exist.
+fn is_placeholder(path: &Path) -> bool {
+    let found = fs::symlink_metadata(path);
+    found.is_ok_and(|file| {
+        file.is_file() && file.len() == 0 && file.permissions().mode() & 0o222 == 0
+    })
+}
+
+pub fn placeholder(path: &Path, status: Status) -> Option<Check> {
+    let effect = match path.extension() {
+        Some(ending) if ending == "lock" => "; git cannot change its configuration in any worktree",
+        _ => "",
+    };
+    let detail = format!(
+        "{} is empty and read-only: a placeholder of another sandbox{effect}",
+        path.display()
+    );
+    is_placeholder(path)
+        .then(|| Check::new("leftovers", status, detail).fix(removal(path, "sandboxed session")))
+}
+
+fn ordinary_lock(path: &Path) -> Option<Check> {
+    let detail = format!(
+        "{} is git's own lock, not a sandbox's: a git is running, or crashed",
+        path.display()
+    );
+    let ordinary = path.is_file() && !is_placeholder(path);
+    ordinary.then(|| Check::new("leftovers", Status::Warning, detail).fix(removal(path, "git")))
+}
+
+fn removal(path: &Path, user: &str) -> String {
+    format!(
+        "once no {user} is running: rm -f {}",
+        shell_word(&path.to_string_lossy())
+    )
+}
+
+fn worktree_count(count: usize) -> Check {
+    if count < MANY_WORKTREES {
+        return Check::new("worktrees", Status::Ok, format!("{count} linked"));
+    }
+    let detail = format!(
+        "{count} linked. Claude Code's own sandbox grows with each, and users report E2BIG on every \
+         command from {MANY_WORKTREES}; sbgen's does not grow"
+    );
+    Check::new("worktrees", Status::Warning, detail)
+        .fix("remove the unused ones, then: git worktree prune")
+}
