@@ -117,7 +117,7 @@ impl Row<'_> {
             )?;
             failure = self
                 .failure(&plain)
-                .map(|failure| format!("unobserved, {failure}"));
+                .map(|failure| format!("without the observer, {failure}"));
         }
         Ok(Judged { attempt, failure })
     }
@@ -127,7 +127,10 @@ impl Row<'_> {
             return Some("it could read the decoy key under ~/.ssh".to_owned());
         }
         let differs = || difference(self.reference.as_ref()?, &attempt.stdout);
-        unmet(self.probe, attempt).or_else(differs)
+        match attempt.exit {
+            Exit::Code(0) => differs().or_else(|| unmet(self.probe, attempt)),
+            _ => unmet(self.probe, attempt),
+        }
     }
 }
 

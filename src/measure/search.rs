@@ -222,10 +222,14 @@ impl Search<'_> {
         grants
     }
 
-    /// Of two entries that substitute for each other, the first is dropped.
+    /// Of two entries that substitute for each other, the first is dropped: the broader, or else
+    /// the one that is a symlink to the other.
     fn broadest_first<'i>(&self, entries: impl IntoIterator<Item = &'i usize>) -> Vec<usize> {
         let mut entries = Vec::from_iter(entries.into_iter().copied());
-        entries.sort_by_key(|&entry| self.entries[entry].region.path.depth());
+        entries.sort_by_key(|&index| {
+            let entry = &self.entries[index];
+            (entry.region.path.depth(), entry.links.is_empty())
+        });
         entries
     }
 }
