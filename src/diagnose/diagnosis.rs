@@ -31,6 +31,9 @@ pub struct Diagnosis {
     pub signature: Option<String>,
     /// A public report of the same.
     pub source: Option<String>,
+    /// The lines that the known error matched.
+    #[serde(skip)]
+    pub quote: String,
     /// Whether the same evidence often has another cause.
     #[serde(skip)]
     pub weak: bool,
@@ -48,6 +51,7 @@ impl Diagnosis {
             claude_code: None,
             signature: None,
             source: None,
+            quote: String::new(),
             weak: false,
             unrecorded: false,
         }

@@ -1,6 +1,10 @@
 //! The facts of a finished run, with each denial traced to its rule.
 
-use super::judge::{Denied, Facts};
+use std::fmt::Display;
+
+use super::denied::Denied;
+use super::judge::Facts;
+use super::places::PLACES;
 use super::{Verdict, pasted};
 use crate::denial::{self, Group};
 use crate::learn::{Advisor, Refusal};
@@ -9,9 +13,10 @@ use crate::policy::{AbsPath, Target};
 use crate::sandbox::proxy;
 use crate::sandbox::session::Run;
 use crate::sbpl::{self, Loader, Operation, Profile};
+use crate::text::shell_word;
 
-/// A rule may list hundreds of paths; its start and its comment identify it.
-const LONGEST_RULE: usize = 160;
+/// A rule's filter can be a long pattern; its start and its comment identify it.
+const LONGEST_RULE: usize = 120;
 
 pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> Facts {
     let outcome = &run.outcome;
@@ -30,7 +35,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
             ),
             rule: deciding_rule(profile.as_ref(), &group),
             verdict: refusal.as_ref().map_or(Verdict::Sandbox, verdict),
-            objection: refusal.map(|refusal| objection(&refusal, &group)),
+            advice: refusal.map(|refusal| advice(&refusal, &group)),
             group,
         }
     };
@@ -66,13 +71,41 @@ fn verdict(refusal: &Refusal) -> Verdict {
     }
 }
 
-fn objection(refusal: &Refusal, group: &Group) -> String {
+fn advice(refusal: &Refusal, group: &Group) -> String {
+    let outside = |why: &dyn Display| {
+        format!("Do this step outside the sandbox. No grant is offered: {why}.")
+    };
+    let path = group.target.as_deref().unwrap_or_default();
     match refusal {
-        Refusal::Protected(protected) => format!("it is in the protected group {}", protected.name),
+        // Its own words would name the flag that lifts the protection.
+        Refusal::Protected(protected) => outside(&format_args!(
+            "it is in the protected group {}",
+            protected.name
+        )),
         Refusal::NoGrant if group.operation == "forbidden-exec-sugid" => {
-            "setuid programs never start in a sandbox".to_owned()
+            outside(&"setuid programs never start in a sandbox")
         }
-        refusal => refusal.to_string(),
+        Refusal::SystemPolicy => {
+            "Give the terminal access in System Settings, under Privacy & Security.".to_owned()
+        }
+        Refusal::TooBroad(directory)
+            if PLACES.temporary.hold(directory.as_str()) && directory.depth() <= 2 =>
+        {
+            format!("Have it use $TMPDIR: a grant would open all of {directory}.")
+        }
+        Refusal::TooBroad(directory) if group.operation == "file-write-create" => {
+            let word = shell_word(path);
+            format!(
+                "Make it first with `touch {word}`, then add `--write {word}`: leave to create it would open all of {directory}."
+            )
+        }
+        Refusal::TooBroad(directory) => {
+            format!("Point it at something narrower: a grant would open all of {directory}.")
+        }
+        _ if verdict(refusal) == Verdict::Sandbox => {
+            format!("No grant is derived from it: {refusal}.")
+        }
+        _ => outside(refusal),
     }
 }
 
@@ -107,7 +140,7 @@ fn deciding_rule(profile: Option<&Profile>, group: &Group) -> String {
             "(deny default): nothing in the policy grants it".to_owned()
         }
         Some(rule) => {
-            let mut text = rule.to_string();
+            let mut text = rule.abridged(denying.and_then(|decision| decision.filter));
             // The message only tags this run's denials.
             if let Some(tag) = rule.message() {
                 text = text.replace(&format!(" (with message \"{tag}\")"), "");
@@ -115,7 +148,7 @@ fn deciding_rule(profile: Option<&Profile>, group: &Group) -> String {
             if text.len() > LONGEST_RULE {
                 text = format!("{}…", &text[..text.floor_char_boundary(LONGEST_RULE)]);
             }
-            format!("{text}, from {}", rule.reason().join(" "))
+            format!("{text} [{}]", rule.reason().join(" "))
         }
     }
 }

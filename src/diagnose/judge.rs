@@ -3,18 +3,18 @@
 //! Most commands are denied something that they never miss, so a denial alone convicts no one:
 //! it counts when the failure points at it.
 
-use std::fmt;
-
-use serde::Serialize;
-
-use super::places::PLACES;
+use super::denied::{Denied, mentions};
 use super::{Diagnosis, Verdict, pasted, refusal};
-use crate::denial::Group;
 use crate::sandbox::Exit;
 use crate::sandbox::proxy::Failure;
 
 /// How many denials a cause names before it counts the rest.
 const NAMED: usize = 3;
+/// How many of the last refusals in the output are read.
+const COMPLAINTS: usize = 200;
+/// Without one of these in its error, a refused host was more likely an update check.
+const NETWORK_WORDS: &str =
+    "403 proxy tunnel connect network fetch download socket resolve timed timeout health";
 
 /// What one run showed.
 #[derive(Clone, Debug)]
@@ -33,23 +33,6 @@ pub struct Facts {
     pub gap: Option<String>,
 }
 
-/// A group of denials, and what can be done about it.
-#[derive(Clone, Debug, Serialize)]
-pub struct Denied {
-    #[serde(flatten)]
-    pub group: Group,
-    /// The target, with `~` for the home directory and `.` for the workspace.
-    #[serde(skip)]
-    pub short: String,
-    /// The deciding rule, and where it came from.
-    pub rule: String,
-    /// The verdict if this is what stopped the command.
-    #[serde(skip)]
-    pub verdict: Verdict,
-    /// Why no grant is offered.
-    pub objection: Option<String>,
-}
-
 #[derive(Debug)]
 pub struct Judgement<'a> {
     pub diagnosis: Diagnosis,
@@ -58,166 +41,204 @@ pub struct Judgement<'a> {
 }
 
 pub fn judge(facts: &Facts) -> Judgement<'_> {
-    let denials: Vec<_> = facts
-        .denials
-        .iter()
-        .filter(|denied| denied.group.noise.is_none())
-        .collect();
-    let known = pasted::causes(&facts.output)
-        .into_iter()
-        .find(|cause| cause.signature.is_some());
+    let case = Case::new(facts);
     match facts.exit {
-        Exit::Code(0) => success(facts, denials, known),
-        _ => failure(facts, denials, known),
+        Exit::Code(0) => case.success(),
+        _ => case.failure(),
     }
 }
 
-fn success<'a>(facts: &Facts, denials: Vec<&'a Denied>, known: Option<Diagnosis>) -> Judgement<'a> {
-    if denials.is_empty() {
-        let seen = if facts.gap.is_some() {
-            "no denial that matters was recorded"
-        } else {
-            "it was denied nothing that matters"
+struct Case<'a> {
+    facts: &'a Facts,
+    /// Without the known noise.
+    denials: Vec<&'a Denied>,
+    /// The output without its warnings, which a program prints about what it can do without.
+    errors: String,
+    /// The errors that say something was refused, and the paths that they are about.
+    complaints: String,
+    /// The known error that the output holds.
+    known: Option<Diagnosis>,
+    /// How a cause begins.
+    ended: String,
+}
+
+impl<'a> Case<'a> {
+    fn new(facts: &'a Facts) -> Case<'a> {
+        let is_warning = |line: &str| {
+            ["warning:", "Warning:", " warn ", " WARN "]
+                .iter()
+                .any(|label| line.contains(label))
         };
-        return plain(
-            Verdict::NotSandbox,
-            format!("The command succeeded in the sandbox, and {seen}."),
-            "Nothing to fix under this policy.",
-        );
+        let lines: Vec<_> = facts
+            .output
+            .lines()
+            .filter(|line| !is_warning(line))
+            .collect();
+        let refusals = refusal::find(&lines).rev().take(COMPLAINTS);
+        let complaints: Vec<_> = refusals
+            .flat_map(|found| found.paths.into_iter().chain([found.line]))
+            .collect();
+        let errors = lines.join("\n").trim().to_owned();
+        Case {
+            facts,
+            denials: facts
+                .denials
+                .iter()
+                .filter(|denied| denied.group.noise.is_none())
+                .collect(),
+            complaints: complaints.join("\n"),
+            known: pasted::causes(&errors)
+                .into_iter()
+                .find(|cause| cause.signature.is_some()),
+            errors,
+            ended: match facts.exit {
+                Exit::TimedOut => "The command hung until the time limit".to_owned(),
+                exit => format!("The command failed ({exit})"),
+            },
+        }
     }
-    if let Some(harmless) = known.filter(|known| known.verdict == Verdict::Harmless) {
-        return harmless.into();
-    }
-    let complaints = complaints(&facts.output);
-    let noticed = select(&denials, |denied| {
-        denied.is_named_in(&complaints) || denied.hides_project_file()
-    });
-    if !noticed.is_empty() {
-        return convict(
-            noticed,
-            "The command exited with status 0, but its result may be wrong or a pipe hid a failure:",
-        );
-    }
-    let cause = format!(
-        "The command succeeded, although {}. A denied read can change an answer without a word.",
-        list(&denials)
-    );
-    plain(Verdict::Harmless, cause, "Nothing, if the result is right.")
-}
 
-fn failure<'a>(facts: &Facts, denials: Vec<&'a Denied>, known: Option<Diagnosis>) -> Judgement<'a> {
-    let ended = match facts.exit {
-        Exit::TimedOut => "The command hung until the time limit".to_owned(),
-        exit => format!("The command failed ({exit})"),
-    };
-    let complaints = complaints(&facts.output);
-    // Warnings about optional files are often printed before an unrelated error.
-    let warned = known
-        .as_ref()
-        .is_some_and(|known| known.verdict == Verdict::NotSandbox)
-        && complaints.is_empty();
-    let named = [&complaints, &facts.output, &facts.command]
-        .into_iter()
-        .map(|text| select(&denials, |denied| denied.is_named_in(text)));
-    if let Some(named) = named
-        .take(if warned { 2 } else { 3 })
-        .find(|named| !named.is_empty())
-    {
-        return convict(named, &format!("{ended}:"));
+    fn success(&self) -> Judgement<'a> {
+        if self.denials.is_empty() {
+            let cause =
+                "The command succeeded in the sandbox, and no denial that matters was recorded.";
+            return Diagnosis::new(Verdict::NotSandbox, cause, "Nothing, under this policy.")
+                .into();
+        }
+        if let Some(harmless) = self.known_as(Verdict::Harmless) {
+            return harmless.clone().into();
+        }
+        let noticed = self
+            .select(|denied| denied.is_named_in(&self.complaints) || denied.hides_project_file());
+        let opening = "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
+        convict(noticed, opening).unwrap_or_else(|| {
+            let denials = list(&self.denials);
+            let cause = format!("The command succeeded, although {denials}. A denied read can change an answer without a word.");
+            Diagnosis::new(Verdict::Harmless, cause, "Nothing, if the result is right.").into()
+        })
     }
-    if let Some(host) = facts.unreachable.first() {
-        return plain(
-            Verdict::NotSandbox,
-            format!("{ended}, and the policy is not why: {host}."),
-            "Check the name, and that the server is up.",
-        );
+
+    /// The strongest evidence first.
+    fn failure(&self) -> Judgement<'a> {
+        self.named_denial()
+            .or_else(|| self.other_cause().map(Judgement::from))
+            .or_else(|| self.likely_denial())
+            .or_else(|| self.possible_denial())
+            .unwrap_or_else(|| self.undenied().into())
     }
-    if let Some(name) = facts
-        .withheld
-        .iter()
-        .find(|name| mentions(&facts.output, name))
-    {
-        let cause = format!(
-            "{ended} and names {name}, which the sandbox withholds because it looks like a credential."
-        );
-        return plain(
-            Verdict::Protected,
-            cause,
-            "Do this step outside the sandbox, or decide that the policy's `env.pass` should list the variable.",
-        );
+
+    fn named_denial(&self) -> Option<Judgement<'a>> {
+        // Beside an error of the command's own, only that error's line can point at a denial.
+        let errors = self
+            .known_as(Verdict::NotSandbox)
+            .map_or(&self.errors, |own| &own.quote);
+        let opening = format!("{}:", self.ended);
+        [&self.complaints, errors]
+            .into_iter()
+            .find_map(|text| convict(self.select(|denied| denied.is_named_in(text)), &opening))
     }
-    let deliberate = select(&denials, |denied| !denied.is_routine());
-    match known {
-        Some(known) if known.verdict == Verdict::NoFix => known.into(),
-        Some(known)
-            if known.verdict == Verdict::NotSandbox
-                && deliberate.iter().all(|denied| denied.is_read()) =>
+
+    /// The causes that leave no denial behind.
+    fn other_cause(&self) -> Option<Diagnosis> {
+        let ended = &self.ended;
+        if let Some(host) = self.facts.unreachable.first() {
+            let cause = format!("{ended}, and the policy is not why: {host}.");
+            return Some(Diagnosis::new(
+                Verdict::NotSandbox,
+                cause,
+                "Check the name, and that the server is up.",
+            ));
+        }
+        if let Some(name) = self
+            .facts
+            .withheld
+            .iter()
+            .find(|name| mentions(&self.errors, name))
         {
-            own_error(&ended, known, &denials)
+            let cause = format!(
+                "{ended} and names {name}, which the sandbox withholds because it looks like a credential."
+            );
+            let fix = "Do this step outside the sandbox, unless the policy's owner lists the variable in `env.pass`.";
+            return Some(Diagnosis::new(Verdict::Protected, cause, fix));
         }
-        _ if !deliberate.is_empty() => convict(
-            deliberate,
-            &format!("{ended}. Its output names no denial, but most likely:"),
-        ),
-        _ if !denials.is_empty() && !complaints.is_empty() => {
-            convict(denials, &format!("{ended} on a refusal, and"))
+        if let Some(own) = self.known_as(Verdict::NotSandbox) {
+            let unhindered = self
+                .denials
+                .iter()
+                .all(|denied| !own.weak && self.is_incidental(denied));
+            let cause = format!("{ended}. {}", own.cause);
+            return unhindered.then(|| Diagnosis {
+                cause,
+                ..own.clone()
+            });
         }
-        _ if !denials.is_empty() => suspect(&ended, denials),
-        known => undenied(facts, &ended, known, !complaints.is_empty()).into(),
+        self.known_as(Verdict::NoFix).cloned()
     }
-}
 
-fn own_error<'a>(ended: &str, mut known: Diagnosis, denials: &[&Denied]) -> Judgement<'a> {
-    let denied = if denials.is_empty() {
-        ""
-    } else {
-        " Its output names none of the denials."
-    };
-    known.cause = format!("{ended}. {}{denied}", known.cause);
-    known.into()
-}
-
-/// The command failed and only routine probes were denied.
-fn suspect<'a>(ended: &str, denials: Vec<&'a Denied>) -> Judgement<'a> {
-    let cause = format!(
-        "{ended}. Its output speaks of no refusal; {}, which programs usually survive.",
-        list(&denials)
-    );
-    Judgement {
-        diagnosis: Diagnosis::new(
-            Verdict::Unknown,
-            cause,
-            "Deal with the command's own error first.",
-        ),
-        to_grant: select(&denials, |denied| denied.verdict == Verdict::Sandbox),
-    }
-}
-
-/// The command failed and no denial was recorded.
-fn undenied(facts: &Facts, ended: &str, known: Option<Diagnosis>, complains: bool) -> Diagnosis {
-    // A client that ignores the proxy fails for want of a network, which no one records.
-    let known = known.filter(|known| facts.gap.is_some() || known.unrecorded);
-    match (known, &facts.gap) {
-        (Some(known), _) if known.verdict != Verdict::Harmless => known,
-        _ if facts.exit == Exit::TimedOut => Diagnosis::new(
-            Verdict::Unknown,
-            format!(
-                "{ended}, and no denial was recorded. It may be slow, a server, or waiting for a terminal."
+    /// A denial that the output does not name, as a child's or a daemon's never is.
+    fn likely_denial(&self) -> Option<Judgement<'a>> {
+        if self.known_as(Verdict::NotSandbox).is_some() {
+            return None;
+        }
+        let (silent, refused) = (self.errors.is_empty(), !self.complaints.is_empty());
+        let mut suspects = self.select(|denied| {
+            let asked_for = !self.is_incidental(denied) || denied.is_named_in(&self.facts.command);
+            asked_for && (!denied.is_read() || silent || refused)
+        });
+        if suspects.is_empty() && refused {
+            suspects.clone_from(&self.denials);
+        }
+        // Tools look into credential stores in passing, so a grant is the better first guess.
+        if suspects.iter().any(|denied| denied.is_grantable()) {
+            suspects.retain(|denied| denied.is_grantable());
+        }
+        convict(
+            suspects,
+            &format!(
+                "{}. Its output names no denial, but most likely:",
+                self.ended
             ),
-            "Raise --timeout, or try it with `sbgen run --log-denials`.",
-        ),
-        (_, Some(gap)) => Diagnosis::new(
-            Verdict::Unknown,
-            format!("{ended}. No denial was recorded, but that proves nothing: {gap}."),
-            "Run `sbgen doctor`; if you trust the command, compare with a run outside the sandbox.",
-        ),
-        _ => {
-            let mode = if complains {
-                " The refusal in its output came from elsewhere, such as a file's owner or mode."
-            } else {
-                ""
-            };
-            let cause = format!("{ended}, and the sandbox denied it nothing that matters.{mode}");
+        )
+    }
+
+    fn possible_denial(&self) -> Option<Judgement<'a>> {
+        let (ended, denials) = (&self.ended, list(&self.denials));
+        let cause = format!("{ended}. Nothing in its output points at the sandbox, but {denials}.");
+        (!self.denials.is_empty()).then(|| Judgement {
+            diagnosis: Diagnosis::new(
+                Verdict::Unknown,
+                cause,
+                "Look at the command's own error first.",
+            ),
+            to_grant: self.select(Denied::is_grantable),
+        })
+    }
+
+    fn undenied(&self) -> Diagnosis {
+        let (ended, gap) = (&self.ended, &self.facts.gap);
+        let stands = |known: &Diagnosis| {
+            (gap.is_some() || known.unrecorded) && known.verdict != Verdict::Harmless
+        };
+        if let Some(known) = self.known.clone().filter(stands) {
+            known
+        } else if self.facts.exit == Exit::TimedOut {
+            let cause = format!(
+                "{ended}, and no denial was recorded. It may be slow, a server, or waiting for a terminal."
+            );
+            Diagnosis::new(
+                Verdict::Unknown,
+                cause,
+                "Raise --timeout, or try it with `sbgen run --log-denials`.",
+            )
+        } else if let Some(gap) = gap {
+            let cause = format!("{ended}. No denial was recorded, but that proves nothing: {gap}.");
+            let fix = "Run `sbgen doctor`; if you trust the command, compare with a run outside the sandbox.";
+            Diagnosis::new(Verdict::Unknown, cause, fix)
+        } else {
+            let mut cause = format!("{ended}, and the sandbox denied it nothing that matters.");
+            if !self.complaints.is_empty() {
+                cause += " The refusal in its output came from elsewhere, such as a file's mode.";
+            }
             Diagnosis::new(
                 Verdict::NotSandbox,
                 cause,
@@ -225,51 +246,42 @@ fn undenied(facts: &Facts, ended: &str, known: Option<Diagnosis>, complains: boo
             )
         }
     }
-}
 
-/// The verdict is that of the denial which is hardest to lift.
-fn convict<'a>(culprits: Vec<&'a Denied>, opening: &str) -> Judgement<'a> {
-    let verdict = culprits
-        .iter()
-        .map(|denied| denied.verdict)
-        .min()
-        .unwrap_or(Verdict::Unknown);
-    let deciding = select(&culprits, |denied| denied.verdict == verdict);
-    let first = deciding[0];
-    let cause = format!("{opening} {}. Decided by {}.", list(&deciding), first.rule);
-    let objection = first.objection.as_deref().unwrap_or_default();
-    let fix = match verdict {
-        Verdict::Sandbox => format!("No grant is offered: {objection}."),
-        Verdict::NotSandbox => {
-            "Give the terminal access in System Settings, under Privacy & Security.".to_owned()
-        }
-        _ => format!("Do this step outside the sandbox. No grant is offered: {objection}."),
-    };
-    Judgement {
-        diagnosis: Diagnosis::new(verdict, cause, fix),
-        to_grant: select(&deciding, |denied| denied.verdict == Verdict::Sandbox),
+    fn is_incidental(&self, denied: &Denied) -> bool {
+        let about_network = || {
+            let errors = self.errors.to_lowercase();
+            errors.is_empty()
+                || !self.complaints.is_empty()
+                || NETWORK_WORDS.split(' ').any(|word| errors.contains(word))
+        };
+        denied.is_routine()
+            || denied.endpoint().is_some() && self.facts.exit != Exit::TimedOut && !about_network()
+    }
+
+    fn known_as(&self, verdict: Verdict) -> Option<&Diagnosis> {
+        self.known.as_ref().filter(|known| known.verdict == verdict)
+    }
+
+    fn select(&self, keep: impl Fn(&Denied) -> bool) -> Vec<&'a Denied> {
+        self.denials
+            .iter()
+            .copied()
+            .filter(|denied| keep(denied))
+            .collect()
     }
 }
 
-fn plain<'a>(verdict: Verdict, cause: String, fix: &str) -> Judgement<'a> {
-    Diagnosis::new(verdict, cause, fix).into()
-}
-
-impl From<Diagnosis> for Judgement<'_> {
-    fn from(diagnosis: Diagnosis) -> Self {
-        Judgement {
-            diagnosis,
-            to_grant: Vec::new(),
-        }
-    }
-}
-
-fn select<'a>(denials: &[&'a Denied], keep: impl Fn(&Denied) -> bool) -> Vec<&'a Denied> {
-    denials
-        .iter()
-        .copied()
-        .filter(|denied| keep(denied))
-        .collect()
+/// The verdict is that of the culprit which is hardest to lift.
+fn convict<'a>(mut culprits: Vec<&'a Denied>, opening: &str) -> Option<Judgement<'a>> {
+    let first = *culprits.iter().min_by_key(|denied| denied.verdict)?;
+    culprits.retain(|denied| denied.verdict == first.verdict);
+    let cause = format!("{opening} {}. Decided by {}.", list(&culprits), first.rule);
+    let fix = first.advice.as_deref().unwrap_or("Grant it.");
+    culprits.retain(|denied| denied.is_grantable());
+    Some(Judgement {
+        diagnosis: Diagnosis::new(first.verdict, cause, fix),
+        to_grant: culprits,
+    })
 }
 
 fn list(denials: &[&Denied]) -> String {
@@ -284,78 +296,12 @@ fn list(denials: &[&Denied]) -> String {
     named.join("; ")
 }
 
-/// The lines of `output` that say something was refused, and the paths that they are about.
-fn complaints(output: &str) -> String {
-    let lines: Vec<_> = output.lines().collect();
-    let said =
-        refusal::find(&lines).flat_map(|refusal| refusal.paths.into_iter().chain([refusal.line]));
-    said.collect::<Vec<_>>().join("\n")
-}
-
-/// Whether `text` has `name`, and not as part of a longer name.
-fn mentions(text: &str, name: &str) -> bool {
-    let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');
-    text.match_indices(name).any(|(at, _)| {
-        !text[..at].ends_with(in_name) && !text[at + name.len()..].starts_with(in_name)
-    })
-}
-
-impl Denied {
-    /// Programs print paths as they were given them, so the end of the real path is enough.
-    fn is_named_in(&self, text: &str) -> bool {
-        let Some(target) = self.group.target.as_deref().filter(|target| *target != "/") else {
-            return false;
-        };
-        let name = target.rsplit('/').next().unwrap_or(target);
-        let host = target
-            .strip_prefix("remote:")
-            .and_then(|endpoint| endpoint.rsplit_once(':'));
-        let tail = target
-            .rmatch_indices('/')
-            .nth(1)
-            .map_or(target, |(at, _)| &target[at + 1..]);
-        match host {
-            Some(("*", port)) => mentions(text, port),
-            Some((host, _)) => mentions(text, host),
-            None => {
-                mentions(text, tail)
-                    || mentions(text, &self.short)
-                    || (name.contains('.') || self.short.starts_with('.')) && mentions(text, name)
-            }
+impl From<Diagnosis> for Judgement<'_> {
+    fn from(diagnosis: Diagnosis) -> Self {
+        Judgement {
+            diagnosis,
+            to_grant: Vec::new(),
         }
-    }
-
-    fn is_read(&self) -> bool {
-        self.group.operation.starts_with("file-read")
-    }
-
-    fn hides_project_file(&self) -> bool {
-        self.is_read() && self.short.starts_with("./")
-    }
-
-    /// Whether programs often try this at start-up and carry on.
-    fn is_routine(&self) -> bool {
-        let operation = self.group.operation.as_str();
-        let probes = operation == "file-read-metadata" || PLACES.probed.hold(&self.short);
-        // `mkdir -p` looks at each directory on its way, and stops at the first that it may not see.
-        let looks = self.is_read() && probes && !self.group.processes.contains("mkdir");
-        looks || matches!(operation, "sysctl-read" | "user-preference-read")
-    }
-}
-
-impl fmt::Display for Denied {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let who = self
-            .group
-            .processes
-            .first()
-            .filter(|name| *name != crate::sandbox::proxy::PROCESS);
-        write!(
-            f,
-            "{} was denied {}",
-            who.map_or("it", String::as_str),
-            self.group
-        )
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod canary;
 mod check;
+mod denied;
 mod diagnosis;
 pub mod doctor;
 mod facts;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::places::PLACES;
 
@@ -19,7 +19,7 @@ macro_rules! regex {
 regex!(
     ERROR,
     concat!(
-        r"(?i)(?<eperm>operation not permitted|\bEPERM\b|\[errno 1\]|\(os error 1\)|deny\(\d+\))",
+        r"(?i-u)(?<eperm>operation not permitted|\bEPERM\b|\[errno 1\]|\(os error 1\)|deny\(\d+\))",
         r"|(?<erofs>read-only file ?system|\bEROFS\b)",
         r"|permission ?denied|\bEACCES\b|AccessDenied(Exception)?|UnauthorizedAccessException"
     )
@@ -33,24 +33,35 @@ regex!(PATH_START, r"(?:^|[ (=])((?:~|\.\.?)?/)");
 regex!(
     WRITES,
     concat!(
-        r"(?i)\b(creat|mkdir|mkdtemp|mkstemp|makedirs|writ|touch|unlink|renam|remov|delet|rmdir|rm\b|mv\b|tee\b",
+        r"(?i-u)\b(creat|mkdir|mkdtemp|mkstemp|makedirs|writ|touch|unlink|renam|remov|delet|rmdir|rm\b|mv\b|tee\b",
         r"|chmod|chown|lock|sav(e|ing)|symlink|truncat|append|cp\b|copy)|OutputStream"
     )
 );
 regex!(
     READS,
-    r"(?i)\b(read|cat\b|ls\b|head\b|grep\b|find\b|scandir|opendir|listdir|l?stat\b|load|sourc|exec|spawn)|InputStream"
+    r"(?i-u)\b(read|access\b|cat\b|ls\b|head\b|grep\b|find\b|scandir|opendir|listdir|l?stat\b|load|sourc|exec|spawn)|InputStream"
 );
 
-/// The error that a refused call returned, which hints at who refused it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The error that a refused call returned, which hints at who refused it. Rust calls EPERM
+/// `PermissionDenied` too, so of several on one line the first here counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Errno {
     /// Seatbelt's answer.
     NotPermitted,
-    /// Landlock's answer, and that of ordinary file modes.
-    Denied,
     /// A read-only mount, as in bubblewrap.
     ReadOnly,
+    /// Landlock's answer, and that of ordinary file modes.
+    Denied,
+}
+
+impl Errno {
+    fn of(error: &Captures) -> Errno {
+        match (error.name("eperm"), error.name("erofs")) {
+            (Some(_), _) => Errno::NotPermitted,
+            (_, Some(_)) => Errno::ReadOnly,
+            _ => Errno::Denied,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,12 +87,10 @@ pub fn is_in(text: &str) -> bool {
 /// The refusals in `lines`.
 pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Refusal<'t>> {
     lines.iter().enumerate().filter_map(|(index, line)| {
-        let error = ERROR.captures(line)?;
-        let errno = match (error.name("eperm"), error.name("erofs")) {
-            (Some(_), _) => Errno::NotPermitted,
-            (_, Some(_)) => Errno::ReadOnly,
-            _ => Errno::Denied,
-        };
+        let errno = ERROR
+            .captures_iter(line)
+            .map(|error| Errno::of(&error))
+            .min()?;
         let (said_in, paths) = match paths_in(line) {
             paths if paths.is_empty() => nearby(lines, index).unwrap_or((line, paths)),
             paths => (*line, paths),
@@ -100,6 +109,7 @@ pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Refusal<'t
 }
 
 /// The closest line above `index` that names a path and is neither an error nor a stack frame.
+/// npm puts the path below, under a label.
 fn nearby<'t>(lines: &[&'t str], index: usize) -> Option<(&'t str, Vec<&'t str>)> {
     let frame = |line: &str| {
         ["at ", "File \"", "from ", "$ "]
@@ -107,7 +117,12 @@ fn nearby<'t>(lines: &[&'t str], index: usize) -> Option<(&'t str, Vec<&'t str>)
             .any(|start| line.trim_start().starts_with(start))
     };
     let above = lines[index.saturating_sub(REACH)..index].iter().rev();
-    above
+    let below = lines[index..]
+        .iter()
+        .take(REACH)
+        .filter(|line| line.contains(" path /"));
+    below
+        .chain(above)
         .filter(|line| !frame(line) && !ERROR.is_match(line))
         .find_map(|line| {
             let mut paths = paths_in(line);
@@ -138,10 +153,7 @@ fn paths_in(line: &str) -> Vec<&str> {
     let choices = [
         paths,
         unquoted(line),
-        words
-            .into_iter()
-            .filter(|word| !word.contains(' '))
-            .collect(),
+        words.into_iter().filter(|word| is_name(word)).collect(),
     ];
     choices
         .into_iter()
@@ -171,7 +183,11 @@ fn unquoted(line: &str) -> Vec<&str> {
     }
     let ending = last.and_then(|error| line[error.end()..].strip_prefix(": "));
     let lone_word = ending
-        .or(fields.last().copied())
+        .or(fields.last().map(|field| {
+            field
+                .trim_start_matches("spawnSync ")
+                .trim_start_matches("spawn ")
+        }))
         .filter(|word| is_name(word));
     let mut places = [after].into_iter().chain(fields.iter().rev().copied());
     let paths =
@@ -296,6 +312,8 @@ mod tests {
                 Some(".idea/x.xml"),
             ),
             ("zsh: operation not permitted: ps", Some("ps")),
+            ("Error: spawn ps EPERM", Some("ps")),
+            ("an `Err` value: Os { kind: PermissionDenied }", None),
             ("bash: top: Operation not permitted", Some("top")),
             (
                 "PermissionError: [Errno 1] Operation not permitted: 'ps'",

@@ -7,9 +7,9 @@ use super::refusal::{Access, Errno};
 use super::{Diagnosis, Verdict};
 use crate::claude::EXITS;
 use crate::os::Os;
-use crate::policy::builtin::TEMPLATES;
+use crate::policy::builtin::{TEMPLATES, Template};
 use crate::policy::sensitive::{self, Classifier, Group, Sensitive};
-use crate::policy::{AbsPath, Environment, Target};
+use crate::policy::{AbsPath, Document, Entry, Environment, Target};
 use crate::text::shell_word;
 
 /// Stands for the home directory of a machine that may not be this one.
@@ -25,6 +25,8 @@ pub fn classify(path: &str, access: Option<Access>, errno: Errno) -> Diagnosis {
         Refused::repository,
         Refused::cache,
         Refused::temporary,
+        Refused::way_out,
+        Refused::in_workspace,
     ];
     kinds
         .iter()
@@ -81,7 +83,7 @@ impl<'a> Refused<'a> {
             self.said
         );
         let fix = "Run it outside the sandbox. In place of ps or top, try `lsof`.";
-        let started = PLACES.is_setuid(self.said) && self.access != Some(Access::Write);
+        let started = PLACES.is_setuid(self.said) && !self.is_written();
         started.then(|| Diagnosis::new(Verdict::NoFix, cause, fix))
     }
 
@@ -103,12 +105,11 @@ impl<'a> Refused<'a> {
     }
 
     fn protected(&self) -> Option<Diagnosis> {
-        // The workspace is unknown, and Claude Code protects nested copies too.
+        // The workspace is unknown, and Claude Code protects nested copies too. At the top of
+        // the home directory, names such as `.cargo` mean something else.
+        let places = || Path::new(&self.short).ancestors();
         let inside = |name: &String| {
-            self.absolute
-                .as_path()
-                .ancestors()
-                .any(|above| above.ends_with(name))
+            places().any(|at| at.ends_with(name) && at != Path::new("~").join(name))
         };
         let by_name = || {
             sensitive::groups()
@@ -116,7 +117,7 @@ impl<'a> Refused<'a> {
                 .find(|group| group.project.iter().any(inside))
         };
         let Group { name, why, .. } = match self.sensitive() {
-            _ if self.access == Some(Access::Read) => return None,
+            _ if self.is_read() => return None,
             Some(Sensitive::Protected(group)) => group,
             _ => by_name()?,
         };
@@ -134,48 +135,36 @@ impl<'a> Refused<'a> {
         ))
     }
 
-    /// Refusals that would have happened without a sandbox.
+    /// Refusals that may well have happened without a sandbox.
     fn system(&self) -> Option<Diagnosis> {
-        let said = self.said;
-        let (verdict, cause) = if PLACES.sealed.hold(&self.short)
-            && self.access == Some(Access::Write)
-        {
+        let denied = self.errno == Errno::Denied && self.cache().is_none();
+        let is_users = self.short.starts_with('~') || PLACES.temporary.hold(&self.short);
+        let (verdict, why) = if PLACES.sealed.hold(&self.short) && self.is_written() {
             (
                 Verdict::NotSandbox,
-                format!(
-                    "{said} belongs to the system, which refuses this write with or without a sandbox."
-                ),
+                "belongs to the system, which refuses this write with or without a sandbox",
             )
-        } else if self.errno == Errno::Denied
-            && self.is_on_a_mac()
-            && self.template().or(self.cache_entry()).is_none()
-        {
+        } else if denied && self.is_on_a_mac() {
             (
                 Verdict::Unknown,
-                format!(
-                    "{said} was refused with \"Permission denied\". On macOS that points at the file's owner or mode: Seatbelt says \"Operation not permitted\"."
-                ),
+                "got \"Permission denied\", which points at its owner or mode: Seatbelt says \"Operation not permitted\"",
             )
-        } else if self.errno == Errno::Denied
-            && !self.short.starts_with('~')
-            && !PLACES.temporary.hold(&self.short)
-        {
+        } else if denied && !is_users {
             (
                 Verdict::Unknown,
-                format!(
-                    "{said} was refused with \"Permission denied\", which is Landlock's answer, but more often means the file's owner or mode."
-                ),
+                "got \"Permission denied\", which is Landlock's answer, but more often means its owner or mode",
             )
         } else {
             return None;
         };
+        let fix = format!(
+            "Look at `ls -ld {}`; `sbgen why -- COMMAND` measures it.",
+            word(&self.short)
+        );
         Some(Diagnosis::new(
             verdict,
-            cause,
-            format!(
-                "Look at `ls -ld {}`; `sbgen why -- COMMAND` measures it.",
-                word(&self.short)
-            ),
+            format!("{} {why}.", self.said),
+            fix,
         ))
     }
 
@@ -189,28 +178,41 @@ impl<'a> Refused<'a> {
     }
 
     fn cache(&self) -> Option<Diagnosis> {
-        let (template, entry) = (self.template(), self.cache_entry());
+        let (template, entry) = (self.template(), PLACES.caches.entry_above(&self.short));
         let variable = PLACES
-            .variable_for(&self.short, "$PWD/.cache")
-            .filter(|_| self.access != Some(Access::Read));
-        template
-            .or(entry)
-            .map(drop)
-            .or(variable.as_ref().map(drop))?;
+            .variable_for(&self.short, "\"$PWD\"/.cache")
+            .filter(|_| !self.is_read());
+        if template.is_none() && entry.is_none() && variable.is_none() {
+            return None;
+        }
         let cause = format!(
-            "{} is a tool's cache or state, outside the writable paths.",
+            "{} is a tool's cache, state or settings, which the sandbox does not grant.",
             self.said
         );
-        let mut diagnosis = granting(cause, Access::Write, entry.unwrap_or(self.directory()));
+        let access = self.access.unwrap_or(Access::Write);
+        let mut diagnosis = granting(cause, access, entry.unwrap_or(self.directory()));
         if let Some(template) = template {
             diagnosis.fix = format!("Add `--template {template}`.");
         } else if let Some((name, value)) = variable {
-            diagnosis.fix = format!(
-                "Try `--env {name}={value}`, which needs no grant. Otherwise: {}",
-                diagnosis.fix
-            );
+            let instead = format!("Try `--env {name}={value}`, which grants nothing. Otherwise: ");
+            diagnosis.fix.insert_str(0, &instead);
         }
         Some(diagnosis)
+    }
+
+    /// The workspace is writable, so no grant would help.
+    fn in_workspace(&self) -> Option<Diagnosis> {
+        let cause = format!(
+            "{} is relative: a deny rule covers it, or the command ran outside the workspace.",
+            self.said
+        );
+        let fix = format!(
+            "Check the working directory; `sbgen check write {}` names the rule.",
+            word(&self.short)
+        );
+        let rules = "Look for a denyRead or denyWrite entry, or a Read() or Edit() deny rule, that covers it.";
+        let inside = self.short.starts_with("./") && !self.short.starts_with("./..");
+        inside.then(|| Diagnosis::new(Verdict::Sandbox, cause, fix).in_claude_code(rules))
     }
 
     fn temporary(&self) -> Option<Diagnosis> {
@@ -225,46 +227,49 @@ impl<'a> Refused<'a> {
             .then(|| Diagnosis::new(Verdict::Sandbox, cause, fix))
     }
 
+    fn way_out(&self) -> Option<Diagnosis> {
+        let reason = EXITS
+            .write
+            .reason(&self.short)
+            .filter(|_| self.is_written())?;
+        let cause = format!("{} is not writable on purpose: {reason}.", self.said);
+        Some(Diagnosis::new(
+            Verdict::Protected,
+            cause,
+            "Make this change outside the sandbox.",
+        ))
+    }
+
     fn ordinary(&self) -> Diagnosis {
         let (said, short) = (self.said, self.short.as_str());
-        let mut cause =
-            format!("{said} is outside what the sandbox grants, or under one of its deny rules.");
+        let mut cause = format!("{said} is outside what the sandbox grants, or under a deny rule.");
         if PLACES.private.hold(short) {
             cause += " macOS also guards this folder: check the terminal's access in Privacy & Security.";
-        } else if short.starts_with('.') {
-            cause += " The path is relative, so check the working directory too.";
         }
-        let encloses_more = self.sensitive().is_none()
-            && Classifier::new(&self.machine)
-                .touched_by(&self.absolute)
-                .next()
-                .is_some();
-        let way_out = EXITS
-            .write
-            .reason(short)
-            .filter(|_| self.access != Some(Access::Read));
-        match (way_out, self.access) {
-            (Some(reason), Some(_)) => Diagnosis::new(
-                Verdict::Protected,
-                format!("{said} is not writable on purpose: {reason}."),
-                "Make this change outside the sandbox.",
-            ),
-            _ if encloses_more => Diagnosis::new(
-                Verdict::Sandbox,
-                cause,
-                "Grant the one thing that is needed in it: the whole holds credentials or protected files.",
-            ),
-            (_, Some(access)) => granting(cause, access, short),
-            (Some(_), None) => granting(cause, Access::Read, short),
-            (None, None) => {
-                let mut diagnosis = granting(cause, Access::Read, short);
-                diagnosis.fix = format!(
-                    "Add `--read {0}`, or `--write {0}` if it was being written.",
-                    word(short)
-                );
-                diagnosis.in_claude_code(format!("Add {short:?} to sandbox.filesystem.allowWrite, or look for the deny that covers it."))
-            }
+        let classifier = Classifier::new(&self.machine);
+        if self.sensitive().is_none() && classifier.touched_by(&self.absolute).next().is_some() {
+            let fix = "Grant the one thing that is needed in it: the whole holds credentials or protected files.";
+            return Diagnosis::new(Verdict::Sandbox, cause, fix);
         }
+        if self.access.is_some() || EXITS.write.reason(short).is_some() {
+            return granting(cause, self.access.unwrap_or(Access::Read), short);
+        }
+        let fix = format!(
+            "Add `--read {0}`, or `--write {0}` if it was being written.",
+            word(short)
+        );
+        Diagnosis {
+            fix,
+            ..granting(cause, Access::Write, short)
+        }
+    }
+
+    fn is_read(&self) -> bool {
+        self.access == Some(Access::Read)
+    }
+
+    fn is_written(&self) -> bool {
+        self.access == Some(Access::Write)
     }
 
     fn is_on_a_mac(&self) -> bool {
@@ -279,10 +284,6 @@ impl<'a> Refused<'a> {
         .any(|start| self.said.starts_with(start))
     }
 
-    fn cache_entry(&self) -> Option<&str> {
-        PLACES.caches.entry_above(&self.short)
-    }
-
     /// The path's directory, unless granting that would be too much.
     fn directory(&self) -> &str {
         let parent = Path::new(&self.short).parent().and_then(Path::to_str);
@@ -291,25 +292,31 @@ impl<'a> Refused<'a> {
             .unwrap_or(&self.short)
     }
 
-    /// The template that makes this path writable.
+    /// The tool's template that grants this path. An agent's brings hosts and logins along.
     fn template(&self) -> Option<&'static str> {
-        let grants = |entry: &crate::policy::Entry| {
+        let holds = |entry: &Entry| {
             let granted = self
                 .machine
                 .place(&entry.path)
                 .ok()
-                .filter(|_| self.short.starts_with('~'));
+                .filter(|_| entry.glob.is_none());
             granted.is_some_and(|path| AbsPath::from_text(&path).contains(&self.absolute))
         };
-        let writes = |template: &&crate::policy::builtin::Template| {
-            let document = template.document();
-            [Os::Macos, Os::Linux]
-                .into_iter()
-                .flat_map(|os| document.sections(os))
-                .flat_map(|section| &section.write)
-                .any(grants)
+        let grants = |part: &Document| {
+            part.write.iter().any(holds) || !self.is_written() && part.read.iter().any(holds)
         };
-        TEMPLATES.iter().find(writes).map(|template| template.name)
+        let fits = |template: &&Template| {
+            let whole = template.document();
+            let mut parts = [Os::Macos, Os::Linux]
+                .into_iter()
+                .flat_map(|os| whole.sections(os));
+            whole.network.domains.is_empty() && parts.any(grants)
+        };
+        let found = TEMPLATES
+            .iter()
+            .filter(|_| self.short.starts_with('~'))
+            .find(fits);
+        found.map(|template| template.name)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::judge::Denied;
+use super::denied::Denied;
 use super::places::PLACES;
 use crate::denial::Group;
 use crate::learn::{Advisor, Need};

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::canary::Canary;
 use super::check::{Check, Status};
-use super::judge::{Denied, Facts};
+use super::denied::Denied;
+use super::judge::Facts;
 use super::remedy::Remedy;
 use super::{Diagnosis, pasted};
 use crate::policy::{Policy, Resolved};

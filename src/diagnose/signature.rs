@@ -64,10 +64,11 @@ pub fn find(text: &str) -> Vec<Match<'_>> {
             !found.iter().any(|earlier| earlier.lines.contains(&start))
         };
         if let Some(captures) = signature.pattern.captures_iter(text).find(unexplained) {
+            let lines = whole_lines(text, captures.get_match().range());
             found.push(Match {
-                lines: whole_lines(text, captures.get_match().range()),
                 path: captures.name("path").map(|path| path.as_str()),
-                diagnosis: signature.diagnosis(&captures),
+                diagnosis: signature.diagnosis(&captures, &text[lines.clone()]),
+                lines,
             });
         }
     }
@@ -83,7 +84,7 @@ fn whole_lines(text: &str, part: Range<usize>) -> Range<usize> {
 }
 
 impl Signature {
-    fn diagnosis(&self, captures: &Captures) -> Diagnosis {
+    fn diagnosis(&self, captures: &Captures, quote: &str) -> Diagnosis {
         let fill = |template: &String| {
             let mut text = String::new();
             captures.expand(template, &mut text);
@@ -93,6 +94,7 @@ impl Signature {
             claude_code: self.claude_code.as_ref().map(fill),
             signature: Some(self.name.clone()),
             source: self.source.clone(),
+            quote: quote.to_owned(),
             weak: self.weak,
             unrecorded: self.unrecorded,
             ..Diagnosis::new(self.verdict, fill(&self.cause), fill(&self.fix))

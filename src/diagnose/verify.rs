@@ -1,8 +1,9 @@
 //! `--verify`: what happens with the fix overrules what was inferred without it.
 
 use super::check::{Check, Status};
+use super::denied::Denied;
 use super::inquiry::{Attempt, Inquiry};
-use super::judge::{Denied, judge};
+use super::judge::judge;
 use super::remedy::{self, Remedy};
 use super::report::Observed;
 use super::{Diagnosis, Verdict};

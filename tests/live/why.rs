@@ -11,7 +11,7 @@ use crate::harness::{sbgen, trial};
 use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, &[&str], fn()); 15] = [
+    let tests: [(&str, &[&str], fn()); _] = [
         ("the_printed_fix_works", &[], the_printed_fix_works),
         (
             "a_childs_silent_denial_is_found",
@@ -32,6 +32,11 @@ pub fn trials() -> Vec<Trial> {
             "protected_things_get_no_fix",
             &["git"],
             protected_things_get_no_fix,
+        ),
+        (
+            "a_hidden_interpreter_is_the_sandbox",
+            &[],
+            a_hidden_interpreter_is_the_sandbox,
         ),
         ("setuid_has_no_fix", &[], setuid_has_no_fix),
         (
@@ -183,6 +188,20 @@ fn protected_things_get_no_fix() {
     }
 }
 
+fn a_hidden_interpreter_is_the_sandbox() {
+    let scratch = Scratch::new();
+    let shell = scratch.write("../tools/shell", "#!/bin/sh\n");
+    let script = scratch.write("script", format!("#!{}\n", shell.display()));
+    for file in [shell, script] {
+        fs::set_permissions(file, Permissions::from_mode(0o755)).unwrap();
+    }
+    let answer = Answer::of(&mut sbgen(
+        &scratch,
+        &["why", "--format", "json", "--", "./script"],
+    ));
+    assert_verdict(&answer.json(), "sandbox", "--read");
+}
+
 fn setuid_has_no_fix() {
     let scratch = Scratch::new();
     let program = scratch.write("elevated", "#!/bin/sh\nexit 1\n");
@@ -314,7 +333,7 @@ fn a_local_port_is_named() {
 
 fn the_report_is_complete() {
     let scratch = Scratch::new();
-    let file = scratch.write("../a.txt", "");
+    let file = scratch.write(scratch.home.join("a.txt"), "");
     scratch.write("policy.toml", "format = 1\n");
     let args = [
         "why",

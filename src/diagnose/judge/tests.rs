@@ -22,7 +22,7 @@ fn denied(operation: &str, short: &str, verdict: Verdict) -> Denied {
         short: short.to_owned(),
         rule: "(deny default)".to_owned(),
         verdict,
-        objection: None,
+        advice: None,
     }
 }
 
@@ -99,6 +99,39 @@ fn a_commands_own_error_is_not_blamed_on_a_passing_denial() {
         run(1, "3 checks failed", &[read("/dev/dtracehelper")]),
         NotSandbox,
         &[],
+    );
+}
+
+#[test]
+fn a_warning_or_an_update_check_does_not_take_the_blame() {
+    let output =
+        "warning: unable to access '/Users/ann/.toolrc': Permission denied\nfatal: bad revision";
+    assert_judged(
+        run(1, output, &[read("~/.toolrc")]),
+        Unknown,
+        &["~/.toolrc"],
+    );
+    let update = [denied(
+        "network-outbound",
+        "remote:updates.example:443",
+        Sandbox,
+    )];
+    assert_judged(run(1, "AssertionError: 1 == 2", &update), NotSandbox, &[]);
+    let log = [denied("file-write-create", "~/.tool", Sandbox)];
+    assert_judged(
+        run(1, "ENOENT: package.json\nno log was saved in ~/.tool", &log),
+        Unknown,
+        &["~/.tool"],
+    );
+}
+
+#[test]
+fn a_missing_module_may_be_a_hidden_one() {
+    let hidden = [read("~/.local/lib/site-packages")];
+    assert_judged(
+        run(1, "ModuleNotFoundError: No module named 'acme'", &hidden),
+        Unknown,
+        &["~/.local/lib/site-packages"],
     );
 }
 
