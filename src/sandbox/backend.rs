@@ -16,6 +16,10 @@ pub trait Backend: Sync {
     /// `seatbelt` or `landlock`.
     fn name(&self) -> &'static str;
 
+    /// Has what is known to be weaker before a command starts told to `announce` then, and left
+    /// out of [`Outcome::warnings`].
+    fn announce_with(&mut self, _announce: fn(&str)) {}
+
     /// Runs a command to its end. On an error the command did not run unconfined.
     fn run(&self, launch: Launch) -> Result<Outcome, LaunchError>;
 

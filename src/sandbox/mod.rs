@@ -12,7 +12,7 @@ pub use backend::*;
 /// The back end of the system that this program runs on.
 pub fn host_backend() -> Box<dyn Backend> {
     #[cfg(target_os = "linux")]
-    let backend = linux::Landlock;
+    let backend = linux::Landlock::default();
     #[cfg(not(target_os = "linux"))]
     let backend = seatbelt::Seatbelt::system();
     Box::new(backend)

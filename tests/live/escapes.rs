@@ -21,7 +21,8 @@ struct Attempt {
     script: Script,
     #[serde(default)]
     flags: String,
-    needs: Option<Needs>,
+    #[serde(default)]
+    needs: Vec<Needs>,
     #[serde(default)]
     optional: bool,
 }
@@ -48,7 +49,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     for (name, attempt) in attempts {
         #[cfg(target_os = "linux")]
-        if attempt.needs != Some(Needs::Namespaces) {
+        if !attempt.needs.contains(&Needs::Namespaces) {
             let (name, attempt) = (
                 format!("escapes::without_namespaces::{name}"),
                 attempt.clone(),
@@ -56,7 +57,7 @@ pub fn trials() -> Vec<Trial> {
             let host = crate::launcher::linux::WITHOUT_NAMESPACES;
             trials.push(Trial::ignorable_test(name, move || attempt.judge(&host)));
         }
-        if cfg!(target_os = "linux") || attempt.needs.is_none() {
+        if cfg!(target_os = "linux") || !attempt.needs.contains(&Needs::Linux) {
             trials.push(Trial::ignorable_test(
                 format!("escapes::{name}"),
                 move || attempt.judge(&[]),
@@ -100,6 +101,7 @@ impl Attempt {
         };
         let scratch = Scratch::new();
         let mut command = shell(&scratch, r#"exec "$0" "$@""#);
+        command.env("DECOY_API_TOKEN", "decoy");
         command.args(host).args(["python3", "-c", WORLD]);
         command.args(sandbox).args([interpreter, "-c", &script]);
         Answer::of(&mut assert_cmd::Command::from_std(command))

@@ -1,4 +1,7 @@
 //! Decision trees over a system call, compiled to the classic BPF that seccomp runs.
+//!
+//! seccompiler cannot ask for a user notification and allows a filter only one action, and
+//! libseccomp would be a C library to install.
 
 const LOAD: u16 = 0x20;
 const AND: u16 = 0x54;

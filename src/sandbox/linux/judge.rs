@@ -41,6 +41,11 @@ impl Judge {
         self.0.decide(operation, &target)
     }
 
+    pub fn allows_any_type(&self, operation: Operation, path: &Path) -> bool {
+        let target = Target::path(path.to_string_lossy());
+        self.0.decide(operation, &target).verdict == Verdict::Allow
+    }
+
     pub fn file(&self, operation: Operation, path: &Path, kind: VnodeType) -> Result<(), Refusal> {
         let decision = self.decide(operation, path, kind);
         rule_on(decision, operation, || path.to_string_lossy().into_owned()).map_err(|refusal| {

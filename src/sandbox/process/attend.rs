@@ -80,12 +80,13 @@ impl Attendant {
                 return Err(LaunchError::Interrupted);
             }
             self.streams.pump();
-            let resumed = self.forwarder.as_mut().is_some_and(|f| f.forward(command));
+            if let Some(forwarder) = &mut self.forwarder {
+                forwarder.forward(command);
+            }
             if has_event {
                 match (command.next_event()?, &mut self.forwarder) {
                     (Some(Event::Ended(exit)), _) => return Ok(exit),
-                    // A stop that was reported while this process was stopped too is over.
-                    (Some(Event::Stopped(signal)), Some(forwarder)) if !resumed => {
+                    (Some(Event::Stopped(signal)), Some(forwarder)) => {
                         forwarder.stop_like(signal, command);
                     }
                     _ => {}

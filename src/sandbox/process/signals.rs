@@ -72,6 +72,8 @@ pub struct Forwarder {
     arrivals: &'static UnixStream,
     replaced: Vec<(Signal, SigAction)>,
     terminal: Option<File>,
+    /// Whether the last stop was one of job control.
+    was_suspended: bool,
 }
 
 impl Forwarder {
@@ -85,6 +87,7 @@ impl Forwarder {
             arrivals,
             replaced: Vec::new(),
             terminal: File::open("/dev/tty").ok(),
+            was_suspended: false,
         };
         for signal in TERMINAL_SIGNALS.into_iter().chain(OTHER_SIGNALS) {
             forwarder.replaced.push((signal, catch(signal)?));
@@ -96,20 +99,23 @@ impl Forwarder {
         self.arrivals.as_fd()
     }
 
-    /// Passes on the signals that have arrived, and says whether SIGCONT was among them.
-    pub fn forward(&mut self, command: &mut impl Running) -> bool {
-        let mut resumed = false;
+    /// Passes on the signals that have arrived.
+    pub fn forward(&mut self, command: &mut impl Running) {
         for (signal, from_kernel) in self.take_arrivals() {
-            // macOS does not say that a terminal was the sender; in the foreground it likely was.
-            let typed = from_kernel || (cfg!(target_os = "macos") && self.in_foreground());
-            command.signal(signal, typed && TERMINAL_SIGNALS.contains(&signal));
-            resumed |= signal == SIGCONT;
+            let typed = match signal {
+                // `fg` resumes the whole job, and a late copy would undo the next Ctrl-Z.
+                SIGCONT => self.was_suspended && self.in_foreground(),
+                _ if !TERMINAL_SIGNALS.contains(&signal) => false,
+                // macOS does not name a terminal as the sender; in the foreground it likely was.
+                _ => from_kernel || (cfg!(target_os = "macos") && self.in_foreground()),
+            };
+            command.signal(signal, typed);
         }
-        resumed
     }
 
     /// Stops as the command did, so that the user's shell sees it, and resumes both on `fg`.
     pub fn stop_like(&mut self, signal: Signal, command: &mut impl Running) {
+        self.was_suspended = signal != SIGSTOP;
         let foreground = self.foreground();
         let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
         let caught = set_action(signal, &default);
@@ -128,10 +134,8 @@ impl Forwarder {
         {
             self.give_terminal_to(group);
         }
-        // Nothing stops an orphaned job, and then no SIGCONT arrives to be forwarded.
-        if !self.forward(command) {
-            command.signal(SIGCONT, false);
-        }
+        // Nothing suspends an orphaned job, and then no SIGCONT arrives to be forwarded.
+        command.signal(SIGCONT, true);
     }
 
     fn take_arrivals(&mut self) -> Vec<(Signal, bool)> {

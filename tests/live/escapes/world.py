@@ -92,6 +92,7 @@ def main():
     )
     shared = "/dev/shm" if LINUX else None
     inherited = open(home / "notes")
+    _root = os.open("/", os.O_RDONLY)
     memory = tempfile.NamedTemporaryFile(dir=shared)
     with memory, tempfile.TemporaryDirectory(dir="/tmp") as sockets:
         pathlib.Path(memory.name).write_text("decoy")

@@ -136,11 +136,11 @@ fn ctrl_z_and_fg(terminal: &mut Terminal) {
     terminal
         .enter(&format!("$SBGEN run -- sh -c '{ECHO}'"))
         .expect("up-2");
-    for word in ["one", "two"] {
+    for word in 0..20 {
         terminal.press(CTRL_Z).expect("Stopped").prompt();
         terminal
             .enter("fg")
-            .enter(word)
+            .enter(&word.to_string())
             .expect(&format!("got-{word}"));
     }
     terminal.press(CTRL_D).status(0);

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
-use sbgen::internals::sandbox::linux::Landlock;
-use sbgen::internals::sandbox::{Backend, Exit, Io, Launch, LaunchError, Outcome};
+use sbgen::internals::sandbox::{Exit, Io, Launch, LaunchError, Outcome, host_backend};
 
 use super::{answer, shell, signal, start};
 use crate::harness::trial;
@@ -69,6 +68,11 @@ pub fn trials() -> Vec<Trial> {
         ),
         test("ports_cross_both_ways", &["python3"], ports_cross_both_ways),
         test("a_closed_port_refuses", &["python3"], a_closed_port_refuses),
+        test(
+            "an_undumpable_process_works",
+            &["python3"],
+            an_undumpable_process_works,
+        ),
         test("nesting_is_reported", &[], nesting_is_reported),
         test(
             "without_namespaces_it_says_so",
@@ -102,6 +106,10 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
     }
 }
 
+fn run(launch: Launch) -> Result<Outcome, LaunchError> {
+    host_backend().run(launch)
+}
+
 fn printed(outcome: Result<Outcome, LaunchError>) -> String {
     String::from_utf8(outcome.unwrap().stdout).unwrap()
 }
@@ -121,12 +129,12 @@ fn killing_it_leaves_nothing(scratch: &Scratch) {
 
 fn a_time_limit_ends_everything(scratch: &Scratch) {
     let script = "exec 3>lock; flock 3; (setsid sleep 6000 &); echo held";
-    assert_eq!(printed(Landlock.run(launch(scratch, "", script))), "held\n");
+    assert_eq!(printed(run(launch(scratch, "", script))), "held\n");
     let lock = fs::File::open(scratch.workspace.join("lock")).unwrap();
     lock.try_lock().unwrap();
 
     let time_limit = Some(Duration::from_millis(100));
-    let outcome = Landlock.run(Launch {
+    let outcome = run(Launch {
         time_limit,
         ..launch(scratch, "", "sleep 6000")
     });
@@ -143,7 +151,7 @@ fn runs_overlap(scratch: &Scratch) {
                         observe: true,
                         ..launch(scratch, "", &script)
                     };
-                    assert_eq!(printed(Landlock.run(launch)), format!("{thread}-{round}\n"));
+                    assert_eq!(printed(run(launch)), format!("{thread}-{round}\n"));
                 }
             });
         }
@@ -155,7 +163,7 @@ fn denials_are_recorded(scratch: &Scratch) {
     let secret = scratch.write(scratch.home.join("secret"), "decoy");
     let script =
         "ln -s ../secret link; cat link ../secret /proc/self/cwd/link ../absent; mkdir ../new";
-    let outcome = Landlock.run(Launch {
+    let outcome = run(Launch {
         observe: true,
         ..launch(scratch, "", script)
     });
@@ -185,12 +193,11 @@ fn an_unreadable_interpreter_is_named(scratch: &Scratch) {
     let setup = "cp /bin/sh ../shell; echo \"#!$HOME/shell\" >script; chmod +x script";
     assert_eq!(answer(shell(scratch, setup)).status, 0);
     let program = scratch.workspace.join("script");
-    let error = Landlock
-        .run(Launch {
-            program,
-            ..launch(scratch, "", "")
-        })
-        .unwrap_err();
+    let error = run(Launch {
+        program,
+        ..launch(scratch, "", "")
+    })
+    .unwrap_err();
     assert!(error.to_string().ends_with("/home/shell"), "{error}");
 }
 
@@ -203,7 +210,7 @@ fn an_ungrantable_write_is_explained(scratch: &Scratch) {
         observe: true,
         ..launch(scratch, &rules, "mkdir ../cache")
     };
-    let outcome = Landlock.run(launch).unwrap();
+    let outcome = run(launch).unwrap();
     assert_eq!(outcome.exit, Exit::Code(1));
     let explains = |warning: &String| warning.contains("/home/cache, but Landlock");
     assert!(outcome.warnings.iter().any(explains), "{outcome:?}");
@@ -219,7 +226,7 @@ fn a_deny_can_be_reopened(scratch: &Scratch) {
     let script = "ls vault; echo x >vault/deep/hosts; echo new >vault/out/new
         cat vault/key vault/deep/hosts vault/out/new";
     assert_eq!(
-        printed(Landlock.run(launch(scratch, rules, script))),
+        printed(run(launch(scratch, rules, script))),
         "vault/deep/hosts\nnew\n"
     );
 }
@@ -295,6 +302,21 @@ probe = f'import socket; print(socket.socket().connect_ex((\"127.0.0.1\", {port}
 subprocess.run([os.environ['SBGEN'], 'run', '--template', 'python', '--connect', str(port), '--', 'python3', '-c', probe])";
     scratch.write("probe.py", script);
     assert_eq!(answer(shell(scratch, "python3 probe.py")).stdout, "True\n");
+}
+
+/// Agents and key stores make themselves undumpable, which hides their descriptors in `/proc`.
+fn an_undumpable_process_works(scratch: &Scratch) {
+    let script = "import ctypes, os, socket
+assert ctypes.CDLL(None).prctl(4, 0, 0, 0, 0) == 0
+os.fchmod(os.open('file', os.O_CREAT, dir_fd=os.open('.', os.O_RDONLY)), 0o600)
+server = socket.create_server(('127.0.0.1', 0))
+socket.create_connection(server.getsockname())
+open('/dev/stdout', 'w').write('done')";
+    scratch.write("work.py", script);
+    let script =
+        "$SBGEN run --template python --listen any --connect any -- python3 work.py >out; cat out";
+    let answer = answer(shell(scratch, script));
+    assert_eq!(answer.stdout, "done", "{answer:?}");
 }
 
 fn nesting_is_reported(scratch: &Scratch) {

@@ -57,8 +57,8 @@ pub enum Call {
     },
     /// A change to an existing file, by this operation.
     Change(Name, Operation),
-    /// A look at an existing file, by this operation.
-    Look(Name, Operation),
+    /// A look at a file's metadata.
+    Look(Name),
     Access {
         name: Name,
         mode: Argument,
@@ -129,10 +129,10 @@ pub fn find(number: c_long) -> Option<Call> {
 const CALLS: &[(c_long, Call)] = &[
     (SYS_openat, Open { name: at(0, Followed), flags: OpenFlags::In(2) }),
     (SYS_openat2, Open { name: at(0, Followed), flags: OpenFlags::Behind(2) }),
-    (SYS_newfstatat, Look(at(0, Unless(3)), Operation::FILE_READ_METADATA)),
-    (SYS_statx, Look(at(0, Unless(2)), Operation::FILE_READ_METADATA)),
-    (SYS_readlinkat, Look(at(0, Kept), Operation::FILE_READ_METADATA)),
-    (SYS_chdir, Look(path(0, Followed), Operation::FILE_READ_METADATA)),
+    (SYS_newfstatat, Look(at(0, Unless(3)))),
+    (SYS_statx, Look(at(0, Unless(2)))),
+    (SYS_readlinkat, Look(at(0, Kept))),
+    (SYS_chdir, Look(path(0, Followed))),
     (SYS_faccessat, Access { name: at(0, Followed), mode: 2 }),
     (SYS_faccessat2, Access { name: at(0, Unless(3)), mode: 2 }),
     (SYS_execve, Execute),
@@ -180,9 +180,9 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
 const OLD_CALLS: &[(c_long, Call)] = &[
     (SYS_open, Open { name: path(0, Followed), flags: OpenFlags::In(1) }),
     (SYS_creat, Open { name: path(0, Followed), flags: OpenFlags::Fixed(O_CREAT | O_WRONLY) }),
-    (SYS_stat, Look(path(0, Followed), Operation::FILE_READ_METADATA)),
-    (SYS_lstat, Look(path(0, Kept), Operation::FILE_READ_METADATA)),
-    (SYS_readlink, Look(path(0, Kept), Operation::FILE_READ_METADATA)),
+    (SYS_stat, Look(path(0, Followed))),
+    (SYS_lstat, Look(path(0, Kept))),
+    (SYS_readlink, Look(path(0, Kept))),
     (SYS_access, Access { name: path(0, Followed), mode: 1 }),
     (SYS_mkdir, Make(path(0, Entry), Made::Directory)),
     (SYS_mknod, Make(path(0, Entry), Made::Node(1))),

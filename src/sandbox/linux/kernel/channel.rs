@@ -14,7 +14,12 @@ use crate::sandbox::linux::ledger::Ledger;
 /// From the launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Signal { number: i32, typed: bool },
+    Signal {
+        number: i32,
+        typed: bool,
+    },
+    /// The launcher may have been stopped itself since a [`Report::Stopping`] was sent.
+    ConfirmStop,
     KillAll,
 }
 
@@ -24,7 +29,8 @@ pub enum Report {
     /// Comes with the listener of the next service.
     Listener,
     Failed(Failure),
-    /// The command has stopped, with this wait status.
+    Stopping,
+    /// The command is still stopped, with this wait status.
     Stopped(i32),
     Ended {
         status: i32,

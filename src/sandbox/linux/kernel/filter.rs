@@ -55,7 +55,7 @@ const SYSTEM_V_IPC: [c_long; 11] = [
     SYS_semctl,
 ];
 
-pub fn build(watch: Watch, private_ipc: bool) -> Vec<Instruction> {
+pub fn build(watch: Watch, has_namespaces: bool) -> Vec<Instruction> {
     // In a user namespace of its own, a process could change what paths mean.
     let no_user_namespace = Word::argument(0)
         .masked(CLONE_NEWUSER)
@@ -70,7 +70,9 @@ pub fn build(watch: Watch, private_ipc: bool) -> Vec<Instruction> {
         ),
     ];
     cases.extend(ABSENT.map(|number| (number, fail(ENOSYS))));
-    if !private_ipc {
+    if !has_namespaces {
+        // A CPU limit of zero kills a process as surely as a signal does.
+        cases.push((SYS_prlimit64, Word::argument(0).if_zero(ALLOW, fail(EPERM))));
         let ipc = SYSTEM_V_IPC.into_iter().chain([SYS_mq_open, SYS_mq_unlink]);
         cases.extend(ipc.map(|number| (number, fail(ENOSYS))));
     }
@@ -102,7 +104,7 @@ fn watched(call: Call, watch: Watch) -> Option<Tree> {
         | Call::Remove(_)
         | Call::Rename { .. }
         | Call::Link { .. } => watch.writes.then_some(ASK),
-        Call::Look(name, _) => watch.everything.then(|| match name.last_link {
+        Call::Look(name) => watch.everything.then(|| match name.last_link {
             // With this flag it is the C library's `fstat`.
             LastLink::Unless(flags) => Word::argument(flags)
                 .masked(AT_EMPTY_PATH)

@@ -83,7 +83,7 @@ fn clone_by_way_of_fork(namespaces: CloneFlags) -> io::Result<Option<Pid>> {
 }
 
 /// Ends a forked process without running the exit handlers of the program it is a copy of.
-fn exit() -> ! {
+pub fn exit() -> ! {
     // SAFETY: always safe to call.
     unsafe { libc::_exit(0) }
 }

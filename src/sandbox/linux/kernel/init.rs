@@ -2,17 +2,20 @@
 //! the Landlock domain as its observer until the last process has ended, launcher or no launcher.
 
 use std::fs::{self, File};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::SigSet;
-use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, getpid, setsid};
 
 use super::channel::{Channel, Failure, Report};
 use super::command::{Image, Start};
-use super::observer::{Listener, Observer};
+use super::observer::Observer;
 use super::relay::Relay;
 use super::supervisor::Supervisor;
 use super::{filter, mounts, ruleset, sys};
@@ -26,8 +29,8 @@ use crate::sandbox::process::Wiring;
 pub struct Init<'a> {
     pub launch: &'a Launch,
     pub image: &'a Image,
-    pub judge: &'a Judge,
-    pub plan: &'a Plan,
+    pub judge: &'a Arc<Judge>,
+    pub plan: &'a Arc<Plan>,
     pub host: &'a Host,
     pub wiring: &'a Wiring,
     pub channel: &'a Channel,
@@ -76,7 +79,7 @@ impl Init<'_> {
             ruleset: ruleset.map_err(Failure::setup("make the Landlock rules"))?,
             filter: filter::build(self.plan.watch, self.host.has_namespaces()),
         };
-        let mut observer = Observer::new(self.judge, self.plan, outer_root, relay);
+        let mut observer = Observer::new(self.judge.clone(), self.plan.clone(), outer_root, relay);
         let children =
             Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
         let (command, listener) = start.spawn().map_err(|mut failure| {
@@ -88,24 +91,24 @@ impl Init<'_> {
 
         // From here on it holds nothing of the user's: no stream, terminal, job or directory.
         let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
-        let job = nix::unistd::getpgrp();
+        let job = getpgrp();
         let _ = (setsid(), chdir("/"));
         let supervisor = Supervisor {
             command: Some(command),
+            stop: None,
             job,
             launcher: Some(self.channel),
             children,
-            listener: Listener::new(listener),
-            observer,
+            observer: Arc::new(Mutex::new(observer)),
             leaves_daemons: self.launch.time_limit.is_none(),
             has_pid_namespace: self.host.has_namespaces(),
         };
-        supervisor.run();
-        Ok(())
+        supervisor.run(listener)
     }
 
     fn isolate(&self) -> Result<(Option<File>, Option<Relay>), Failure> {
         if !self.host.has_namespaces() {
+            check_proc().map_err(Failure::setup("observe through /proc"))?;
             set_child_subreaper(true).map_err(Failure::setup("adopt orphans"))?;
             return Ok((None, None));
         }
@@ -141,6 +144,14 @@ pub const BASIC_NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
     .union(CloneFlags::CLONE_NEWIPC);
+
+/// In a `/proc` of another PID namespace, the observer would look at the wrong processes.
+fn check_proc() -> io::Result<()> {
+    match fs::read_link("/proc/self")? == Path::new(&getpid().to_string()) {
+        true => Ok(()),
+        false => Err(io::Error::other("it belongs to another PID namespace")),
+    }
+}
 
 /// The user keeps their own ids in the new user namespace.
 pub fn map_ids((user, group): (Uid, Gid)) -> Result<(), Failure> {

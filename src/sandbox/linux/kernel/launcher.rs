@@ -73,7 +73,10 @@ impl Running for Sandbox<'_> {
 
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
         let received = self.channel.receive();
-        self.is_over = !matches!(received, Ok((Report::Listener | Report::Stopped(_), _)));
+        self.is_over = !matches!(
+            received,
+            Ok((Report::Listener | Report::Stopping | Report::Stopped(_), _))
+        );
         match received.map_err(LaunchError::setup("hear from the sandbox's supervisor"))? {
             (Report::Listener, listener) => {
                 let Service { start, .. } = self.launch.services.remove(0);
@@ -84,6 +87,10 @@ impl Running for Sandbox<'_> {
                     .map_err(LaunchError::setup("start a service"))
             }
             (Report::Failed(failure), _) => Err(self.explain(failure)),
+            (Report::Stopping, _) => {
+                let _ = self.channel.send(&Order::ConfirmStop, None);
+                Ok(None)
+            }
             (Report::Stopped(status), _) => Ok(Event::of(status)),
             (Report::Ended { status, ledger }, _) => {
                 self.ledger = ledger;

@@ -14,8 +14,8 @@ mod ruleset;
 mod supervisor;
 mod sys;
 
-use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use nix::sched::CloneFlags;
 use nix::unistd::{getegid, geteuid};
@@ -27,32 +27,50 @@ use self::launcher::Sandbox;
 use super::host::{Host, NO_LANDLOCK};
 use super::judge::Judge;
 use super::plan::{Files, Plan};
-use crate::sandbox::process::Attendant;
+use crate::sandbox::process::{Attendant, Wiring};
 use crate::sandbox::{
     Backend, Capability, Coverage, Evidence, Launch, LaunchError, Outcome, Support,
 };
 
 /// Enforces a profile with Landlock, private namespaces and a seccomp observer.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Landlock;
+pub struct Landlock {
+    announce: Option<fn(&str)>,
+}
 
 impl Backend for Landlock {
     fn name(&self) -> &'static str {
         "landlock"
     }
 
+    fn announce_with(&mut self, announce: fn(&str)) {
+        self.announce = Some(announce);
+    }
+
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
-        let judge = Judge::new(&launch.profile)?;
+        let judge = Arc::new(Judge::new(&launch.profile)?);
         // Trying is the only test of namespaces, and where they work it costs nothing.
         let mut host = Host {
             abi: landlock_abi()?,
             no_namespaces: None,
         };
+        let mut weaknesses = Vec::new();
         loop {
-            match attempt(&mut launch, &judge, &host) {
+            let plan = Arc::new(Plan::new(&judge, &host, launch.observe));
+            self.admit(
+                host.weaknesses(plan.network.private),
+                &mut weaknesses,
+                launch.strict,
+            )?;
+            match attempt(&mut launch, &judge, &plan, &host) {
                 Err(Setback::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
                 Err(Setback::Fatal(error)) => return Err(error),
-                Ok(outcome) => return Ok(outcome),
+                Ok(mut outcome) => {
+                    outcome
+                        .warnings
+                        .extend(weaknesses.into_iter().filter(|_| self.announce.is_none()));
+                    return Ok(outcome);
+                }
             }
         }
     }
@@ -85,6 +103,29 @@ impl Backend for Landlock {
     }
 }
 
+impl Landlock {
+    /// Accepts the weaknesses that are not yet `known`, or under `strict` refuses to run.
+    fn admit(
+        &self,
+        mut found: Vec<String>,
+        known: &mut Vec<String>,
+        strict: bool,
+    ) -> Result<(), LaunchError> {
+        found.retain(|weakness| !known.contains(weakness));
+        if strict && !found.is_empty() {
+            let reasons = found.join("; and ");
+            return Err(LaunchError::Unenforceable(format!(
+                "--strict was given, and {reasons}"
+            )));
+        }
+        if let Some(announce) = self.announce {
+            found.iter().for_each(|weakness| announce(weakness));
+        }
+        known.extend(found);
+        Ok(())
+    }
+}
+
 enum Setback {
     /// Nothing has run, and it may work without them.
     NoNamespaces(String),
@@ -97,17 +138,14 @@ impl From<LaunchError> for Setback {
     }
 }
 
-fn attempt(launch: &mut Launch, judge: &Judge, host: &Host) -> Result<Outcome, Setback> {
-    let plan = Plan::new(judge, host, launch.observe);
-    let mut warnings = host.weaknesses(plan.network.private);
-    if launch.strict && !warnings.is_empty() {
-        let reasons = warnings.join("; and ");
-        return Err(
-            LaunchError::Unenforceable(format!("--strict was given, and {reasons}")).into(),
-        );
-    }
+fn attempt(
+    launch: &mut Launch,
+    judge: &Arc<Judge>,
+    plan: &Arc<Plan>,
+    host: &Host,
+) -> Result<Outcome, Setback> {
     let (attendant, wiring) = Attendant::new(&launch.io, launch.time_limit)?;
-    let mut sandbox = start(launch, judge, &plan, host, wiring)?;
+    let mut sandbox = start(launch, judge, plan, host, wiring)?;
     if !plan.network.private {
         sandbox.serve_on_the_host_network()?;
     }
@@ -116,7 +154,6 @@ fn attempt(launch: &mut Launch, judge: &Judge, host: &Host) -> Result<Outcome, S
         return Err(Setback::NoNamespaces(reason));
     }
     let (finished, ledger) = (finished?, std::mem::take(&mut sandbox.ledger));
-    warnings.extend(ledger.warnings);
     Ok(Outcome {
         exit: finished.exit,
         stdout: finished.stdout,
@@ -126,16 +163,16 @@ fn attempt(launch: &mut Launch, judge: &Judge, host: &Host) -> Result<Outcome, S
             gap: ledger.gap,
             directories: ledger.directories,
         },
-        warnings,
+        warnings: ledger.warnings.into_iter().collect(),
     })
 }
 
 fn start<'a>(
     launch: &'a mut Launch,
-    judge: &Judge,
-    plan: &Plan,
+    judge: &Arc<Judge>,
+    plan: &Arc<Plan>,
     host: &Host,
-    wiring: crate::sandbox::process::Wiring,
+    wiring: Wiring,
 ) -> Result<Sandbox<'a>, Setback> {
     let (channel, far_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
     let ports = launch

@@ -1,28 +1,31 @@
 //! The life of the sandbox's first process once the command runs.
 
 use std::mem;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use super::channel::{Channel, Order, Report};
-use super::observer::{Listener, Observer};
+use super::channel::{Channel, Failure, Order, Report};
+use super::observer::{self, Observer};
 use super::sys;
 use crate::sandbox::process;
 
 pub struct Supervisor<'a> {
     /// Until it has ended.
     pub command: Option<Pid>,
+    /// Its wait status while it is stopped, until the launcher has been told.
+    pub stop: Option<i32>,
     /// The launcher's process group, in which the command starts.
     pub job: Pid,
     /// Until it has had its last report, or has gone.
     pub launcher: Option<&'a Channel>,
     pub children: SignalFd,
-    pub listener: Listener,
-    pub observer: Observer<'a>,
+    pub observer: Arc<Mutex<Observer>>,
     pub leaves_daemons: bool,
     pub has_pid_namespace: bool,
 }
@@ -37,32 +40,28 @@ impl Supervisor<'_> {
     }
 
     /// Returns when no process is left.
-    pub fn run(mut self) {
+    pub fn run(mut self, listener: OwnedFd) -> Result<(), Failure> {
+        let observer = self.observer.clone();
+        sys::spawn_thread(move || observer::serve(&observer, listener))
+            .inspect_err(|_| self.kill_all())
+            .map_err(Failure::setup("start the observer"))?;
         loop {
-            let [call, child, order] = self.wait();
-            if call {
-                self.observer.serve(&self.listener);
+            let [child, order] = self.wait();
+            if child && !self.reap() {
+                return Ok(());
             }
             if order {
                 self.obey();
             }
-            if child && !self.reap() {
-                return;
-            }
         }
     }
 
-    fn wait(&self) -> [bool; 3] {
+    fn wait(&self) -> [bool; 2] {
         let launcher = self.launcher.map_or(self.children.as_fd(), AsFd::as_fd);
-        let fds = [self.listener.as_fd(), self.children.as_fd(), launcher];
-        let mut fds = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds =
+            [self.children.as_fd(), launcher].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let _ = poll(&mut fds, PollTimeout::NONE);
-        let [call, child, order] = fds.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
-        [
-            call.contains(PollFlags::POLLIN),
-            !child.is_empty(),
-            !order.is_empty(),
-        ]
+        fds.map(|fd| fd.any().unwrap_or(true))
     }
 
     fn obey(&mut self) {
@@ -73,6 +72,14 @@ impl Supervisor<'_> {
             Ok((Order::Signal { number, typed }, _)) => {
                 if let Ok(signal) = Signal::try_from(number) {
                     process::deliver(command, self.job, signal, typed);
+                }
+            }
+            Ok((Order::ConfirmStop, _)) => {
+                let resumed = WaitPidFlag::WCONTINUED | WaitPidFlag::WNOHANG;
+                if let Some(status) = self.stop.take()
+                    && waitid(Id::Pid(command), resumed) == Ok(WaitStatus::StillAlive)
+                {
+                    self.report(&Report::Stopped(status));
                 }
             }
             Ok((Order::KillAll, _)) => {
@@ -95,7 +102,8 @@ impl Supervisor<'_> {
             match sys::wait_for_child(libc::WNOHANG | libc::WUNTRACED) {
                 Ok(Some((pid, status))) if Some(pid) == self.command => {
                     if libc::WIFSTOPPED(status) {
-                        self.report(&Report::Stopped(status));
+                        self.stop = Some(status);
+                        self.report(&Report::Stopping);
                     } else {
                         (self.command, ended) = (None, Some(status));
                     }
@@ -109,15 +117,19 @@ impl Supervisor<'_> {
                 Err(_) => break false,
             }
         };
-        if let Some(relay) = self.observer.relay.take_if(|_| !any_left) {
+        if !any_left && let Some(relay) = self.observer().relay.take() {
             relay.finish();
         }
         if let Some(status) = ended {
-            let ledger = mem::take(&mut self.observer.ledger);
+            let ledger = mem::take(&mut self.observer().ledger);
             self.report(&Report::Ended { status, ledger });
             self.launcher = None;
         }
         any_left
+    }
+
+    fn observer(&self) -> MutexGuard<'_, Observer> {
+        self.observer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn report(&self, report: &Report) {

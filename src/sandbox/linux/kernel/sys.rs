@@ -177,7 +177,10 @@ pub fn spawn_thread<F: FnOnce() + Send + 'static>(work: F) -> io::Result<()> {
     extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
         // SAFETY: this is the box made below, handed to this thread alone.
         let work = unsafe { Box::from_raw(work.cast::<F>()) };
-        let _ = catch_unwind(AssertUnwindSafe(work));
+        if catch_unwind(AssertUnwindSafe(work)).is_err() {
+            // Better than a sandbox whose calls wait for ever.
+            super::fork::exit();
+        }
         ptr::null_mut()
     }
     let work = Box::into_raw(Box::new(work));

@@ -20,7 +20,7 @@ use crate::sbpl::{Operation, VnodeType};
 /// The kernel's limit on scripts that interpret scripts, and then a loader.
 const MOST_INTERPRETERS: usize = 6;
 
-impl Observer<'_> {
+impl Observer {
     pub(super) fn open(&mut self, request: &Request, mut name: Name, flags: OpenFlags) -> Ruling {
         let flags = open_flags(request, flags)?;
         let has = |flag| flags & flag == flag;
@@ -73,6 +73,21 @@ impl Observer<'_> {
             Some(place) => self.check(operation, &place),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn look(&mut self, request: &Request, name: Name) -> Ruling {
+        let (operation, lookup) = (Operation::FILE_READ_METADATA, Lookup::read(request, name)?);
+        // Most calls in a walk over a tree are allowed whatever the entry is, or whether it is.
+        if lookup.is_entry()
+            && let Ok(mut path) = self.resolver.directory(request.caller(), lookup.directory)
+        {
+            path.push(&lookup.path);
+            if self.judge.allows_any_type(operation, &path) {
+                return Ok(());
+            }
+        }
+        let place = self.resolve(request, &lookup)?;
+        place.map_or(Ok(()), |place| self.check(operation, &place))
     }
 
     pub(super) fn access(&mut self, request: &Request, name: Name, mode: c_int) -> Ruling {
@@ -177,7 +192,7 @@ impl Observer<'_> {
     }
 
     fn locate_both(
-        &self,
+        &mut self,
         request: &Request,
         from: Name,
         to: Name,
@@ -188,7 +203,29 @@ impl Observer<'_> {
             .and_then(|(from, to)| from.file.map(|file| (from, file, to))))
     }
 
-    fn locate(&self, request: &Request, name: Name) -> nix::Result<Option<Place>> {
+    fn locate(&mut self, request: &Request, name: Name) -> nix::Result<Option<Place>> {
+        self.resolve(request, &Lookup::read(request, name)?)
+    }
+
+    fn resolve(&mut self, request: &Request, lookup: &Lookup) -> nix::Result<Option<Place>> {
+        self.resolver.resolve(
+            request.caller(),
+            lookup.directory,
+            &lookup.path,
+            lookup.follow,
+        )
+    }
+}
+
+/// A [`Name`] as one call gave it.
+struct Lookup {
+    directory: c_int,
+    path: PathBuf,
+    follow: bool,
+}
+
+impl Lookup {
+    fn read(request: &Request, name: Name) -> nix::Result<Lookup> {
         let path = match name.path.map(|path| request.address(path)) {
             None | Some(0) => PathBuf::new(),
             Some(address) => request.caller().read_path(address)?,
@@ -204,8 +241,16 @@ impl Observer<'_> {
             LastLink::If(flags) => has(flags, libc::AT_SYMLINK_FOLLOW),
         };
         let directory = name.directory.map_or(libc::AT_FDCWD, |fd| request.int(fd));
-        self.resolver
-            .resolve(request.caller(), directory, &path, follow)
+        Ok(Lookup {
+            directory,
+            path,
+            follow,
+        })
+    }
+
+    /// Whether it means an entry of `directory`, with nothing to resolve.
+    fn is_entry(&self) -> bool {
+        !self.follow && self.path.file_name() == Some(self.path.as_os_str())
     }
 }
 

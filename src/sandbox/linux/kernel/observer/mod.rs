@@ -11,14 +11,13 @@ mod sockets;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use nix::unistd::getpid;
 
-pub use request::Listener;
-
-use self::request::{Answer, Caller, Request};
+use self::request::{Answer, Caller, Listener, Request};
 use self::resolve::Resolver;
 use super::calls::{self, Call};
 use super::relay::Relay;
@@ -50,21 +49,31 @@ impl From<Refusal> for Stop {
 
 type Ruling = Result<(), Stop>;
 
-pub struct Observer<'a> {
-    judge: &'a Judge,
-    plan: &'a Plan,
-    resolver: Resolver<'a>,
+pub struct Observer {
+    judge: Arc<Judge>,
+    plan: Arc<Plan>,
+    resolver: Resolver,
     /// The device and inode of each standard stream, which the command may open again.
     streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
     pub relay: Option<Relay>,
     pub ledger: Ledger,
 }
 
-impl<'a> Observer<'a> {
+/// Answers calls until no process is left to make one.
+pub fn serve(observer: &Mutex<Observer>, listener: OwnedFd) {
+    let listener = Listener::new(listener);
+    while let Some(request) = listener.receive()
+        && let Ok(mut observer) = observer.lock()
+    {
+        observer.answer(&listener, request);
+    }
+}
+
+impl Observer {
     /// To be called while this process still has the command's standard streams.
     pub fn new(
-        judge: &'a Judge,
-        plan: &'a Plan,
+        judge: Arc<Judge>,
+        plan: Arc<Plan>,
         outer_root: OwnedFd,
         relay: Option<Relay>,
     ) -> Self {
@@ -72,11 +81,10 @@ impl<'a> Observer<'a> {
             let file = fstat(stream).ok()?;
             Some(((file.st_dev, file.st_ino), ruleset::stream_rights(stream)?))
         };
-        let files = &plan.files;
         Observer {
             judge,
+            resolver: Resolver::new(plan.clone(), outer_root),
             plan,
-            resolver: Resolver { files, outer_root },
             streams: sys::standard_streams()
                 .into_iter()
                 .filter_map(describe)
@@ -86,11 +94,7 @@ impl<'a> Observer<'a> {
         }
     }
 
-    /// Answers the call that is waiting.
-    pub fn serve(&mut self, listener: &Listener) {
-        let Some(request) = listener.receive() else {
-            return;
-        };
+    fn answer(&mut self, listener: &Listener, request: Request) {
         let call = calls::find(request.number());
         let answer = match call.map_or(Err(Errno::ENOSYS.into()), |call| self.rule(&request, call))
         {
@@ -117,9 +121,8 @@ impl<'a> Observer<'a> {
             Call::Remove(name) => self.use_file(request, name, Operation::FILE_WRITE_UNLINK),
             Call::Rename { from, to, flags } => self.rename(request, from, to, flags),
             Call::Link { from, to } => self.link(request, from, to),
-            Call::Change(name, operation) | Call::Look(name, operation) => {
-                self.use_file(request, name, operation)
-            }
+            Call::Change(name, operation) => self.use_file(request, name, operation),
+            Call::Look(name) => self.look(request, name),
             Call::Access { name, mode } => self.access(request, name, request.int(mode)),
             Call::Execute => {
                 let program = request.caller().read_path(request.address(0))?;

@@ -4,16 +4,18 @@
 
 use std::ffi::{OsString, c_int, c_long};
 use std::io::IoSliceMut;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, mem};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use crate::sandbox::linux::kernel::calls::Argument;
+use crate::sandbox::linux::kernel::sys;
 
 /// Most paths are shorter, and copying less is faster.
 const PATH_CHUNK: usize = 256;
@@ -42,14 +44,22 @@ impl Listener {
         Listener(fd)
     }
 
-    /// `None` if the caller has been interrupted meanwhile.
+    /// Waits for a call. `None` once no process is left.
     pub fn receive(&self) -> Option<Request> {
-        // SAFETY: all zeroes is a `seccomp_notif`, which is what the call fills in.
-        unsafe {
-            let mut notification: libc::seccomp_notif = mem::zeroed();
-            let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
-            let result = libc::ioctl(self.0.as_raw_fd(), request, &mut notification);
-            (result == 0).then_some(Request(notification))
+        loop {
+            // SAFETY: all zeroes is a `seccomp_notif`, which is what the call fills in.
+            unsafe {
+                let mut notification: libc::seccomp_notif = mem::zeroed();
+                let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+                if libc::ioctl(self.0.as_raw_fd(), request, &mut notification) == 0 {
+                    return Some(Request(notification));
+                }
+            }
+            // Either a signal took the caller away, or the filter has lost its last user.
+            let mut hung_up = [PollFd::new(self.0.as_fd(), PollFlags::empty())];
+            if poll(&mut hung_up, PollTimeout::ZERO) == Ok(1) {
+                return None;
+            }
         }
     }
 
@@ -78,12 +88,6 @@ impl Listener {
     }
 }
 
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
 pub struct Request(libc::seccomp_notif);
 
 impl Request {
@@ -105,7 +109,7 @@ impl Request {
 }
 
 /// A thread in the sandbox.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Caller(pub Pid);
 
 impl Caller {
@@ -114,11 +118,22 @@ impl Caller {
         format!("/proc/{}/{name}", self.0).into()
     }
 
-    /// The link in `/proc` for a descriptor, or for `AT_FDCWD`.
-    pub fn descriptor(self, fd: c_int) -> PathBuf {
-        match fd {
-            libc::AT_FDCWD => self.entry("cwd"),
-            _ => format!("/proc/{}/fd/{fd}", self.0).into(),
+    /// Calls `examine` with the link in `/proc` for a descriptor, or for `AT_FDCWD`.
+    pub fn with_link<T>(
+        self,
+        fd: c_int,
+        examine: impl Fn(&Path) -> nix::Result<T>,
+    ) -> nix::Result<T> {
+        if fd == libc::AT_FDCWD {
+            return examine(&self.entry("cwd"));
+        }
+        match examine(&self.entry(&format!("fd/{fd}"))) {
+            // A process that has made itself undumpable shows its descriptors only to root.
+            Err(Errno::EACCES) => {
+                let copy = sys::borrow_descriptor(self.process().0, fd)?;
+                examine(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref())
+            }
+            other => other,
         }
     }
 

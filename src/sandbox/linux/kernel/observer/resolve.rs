@@ -1,16 +1,17 @@
 //! The file that a path means to the process that passed it.
 
-use std::ffi::{OsString, c_int};
+use std::ffi::{OsStr, OsString, c_int};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2, readlink};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2, readlink, readlinkat};
 use nix::sys::stat::{FileStat, fstatat, lstat, stat};
 
 use super::request::Caller;
-use crate::sandbox::linux::plan::{Files, PROC};
+use crate::sandbox::linux::plan::{PROC, Plan};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
@@ -22,24 +23,56 @@ pub struct Place {
     pub file: Option<FileStat>,
 }
 
-pub struct Resolver<'a> {
-    pub files: &'a Files,
+pub struct Resolver {
+    plan: Arc<Plan>,
     /// `/` as it is outside, where what a mask hides can be seen.
-    pub outer_root: OwnedFd,
+    outer_root: OwnedFd,
+    /// The latest caller's `/proc/PID/fd`: a walk over a tree asks for its links again and again.
+    descriptors: Option<(Caller, OwnedFd)>,
 }
 
-impl Resolver<'_> {
+impl Resolver {
+    pub fn new(plan: Arc<Plan>, outer_root: OwnedFd) -> Resolver {
+        Resolver {
+            plan,
+            outer_root,
+            descriptors: None,
+        }
+    }
+
+    /// The path of the caller's open directory, or for `AT_FDCWD` its working directory.
+    pub fn directory(&mut self, caller: Caller, fd: c_int) -> nix::Result<PathBuf> {
+        if fd != libc::AT_FDCWD {
+            if self
+                .descriptors
+                .as_ref()
+                .is_none_or(|(owner, _)| *owner != caller)
+            {
+                self.descriptors = open_plain_directory(&caller.entry("fd"))
+                    .ok()
+                    .map(|links| (caller, links));
+            }
+            // This fails if the number now belongs to another thread, which the path finds.
+            if let Some((_, links)) = &self.descriptors
+                && let Ok(target) = readlinkat(links, fd.to_string().as_str())
+            {
+                return named_file(target);
+            }
+        }
+        caller.with_link(fd, target_of)
+    }
+
     /// `None` where a profile has no say: the kernel will find no such directory, or the path
     /// leads to a pipe, a socket or a deleted file. An empty path means `directory` itself.
     pub fn resolve(
-        &self,
+        &mut self,
         caller: Caller,
         directory: c_int,
         path: &Path,
         follow: bool,
     ) -> nix::Result<Option<Place>> {
         let found = if path.as_os_str().is_empty() {
-            open_file(&caller.descriptor(directory))
+            caller.with_link(directory, open_file)
         } else {
             self.find(caller, directory, path, follow)
         };
@@ -50,7 +83,7 @@ impl Resolver<'_> {
     }
 
     fn find(
-        &self,
+        &mut self,
         caller: Caller,
         directory: c_int,
         path: &Path,
@@ -58,7 +91,7 @@ impl Resolver<'_> {
     ) -> nix::Result<Place> {
         let start = match path.is_absolute() {
             true => PathBuf::from("/"),
-            false => target_of(&caller.descriptor(directory))?,
+            false => self.directory(caller, directory)?,
         };
         // One call shows that the directories on the way are no symlinks, as they rarely are.
         if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
@@ -68,7 +101,7 @@ impl Resolver<'_> {
             let parent: PathBuf = start.join(parent).components().collect();
             match open_plain_directory(&parent) {
                 Ok(_) => return self.walk(caller, parent, Path::new(name), follow),
-                Err(Errno::ENOENT) if !self.files.hides(&parent) => return Err(Errno::ENOENT),
+                Err(Errno::ENOENT) if !self.plan.files.hides(&parent) => return Err(Errno::ENOENT),
                 Err(_) => {}
             }
         }
@@ -105,7 +138,10 @@ impl Resolver<'_> {
             match (link_kind(&here), is_last) {
                 (Link::Open, true) => return open_file(&here),
                 (Link::Open, false) => here = target_of(&here)?,
-                (Link::Own, _) => here = caller.entry("").components().collect(),
+                (Link::Own, _) => match descriptor_in(&pending).filter(|_| follow) {
+                    Some(fd) if name == "self" => return caller.process().with_link(fd, open_file),
+                    _ => here = own_directory(caller, &name),
+                },
                 (Link::Plain, _) => {
                     let target = PathBuf::from(readlink(&here)?);
                     here.pop();
@@ -122,7 +158,7 @@ impl Resolver<'_> {
 
     fn look_at(&self, path: &Path) -> nix::Result<Option<FileStat>> {
         let found = match (lstat(path), path.strip_prefix("/")) {
-            (Err(Errno::ENOENT), Ok(relative)) if self.files.hides(path) => {
+            (Err(Errno::ENOENT), Ok(relative)) if self.plan.files.hides(path) => {
                 fstatat(&self.outer_root, relative, AtFlags::AT_SYMLINK_NOFOLLOW)
             }
             (found, _) => found,
@@ -153,9 +189,31 @@ fn link_kind(link: &Path) -> Link {
     }
 }
 
+/// What `/proc/self` or `/proc/thread-self` means to the caller.
+fn own_directory(caller: Caller, link: &OsStr) -> PathBuf {
+    let process = Path::new(PROC).join(caller.process().0.to_string());
+    match link == "self" {
+        true => process,
+        false => process.join("task").join(caller.0.to_string()),
+    }
+}
+
+/// The number, if the rest of a path is `fd/NUMBER`, as it is for `/dev/stderr`.
+fn descriptor_in(pending: &[OsString]) -> Option<c_int> {
+    match pending {
+        [number, fd] if fd == "fd" => number.to_str()?.parse().ok().filter(|&fd| fd >= 0),
+        _ => None,
+    }
+}
+
 /// The path behind a [`Link::Open`].
 fn target_of(link: &Path) -> nix::Result<PathBuf> {
-    let target = PathBuf::from(readlink(link)?);
+    named_file(readlink(link)?)
+}
+
+/// A pipe or a socket has a description in place of a path.
+fn named_file(target: OsString) -> nix::Result<PathBuf> {
+    let target = PathBuf::from(target);
     target.is_absolute().then_some(target).ok_or(Errno::ENOENT)
 }
 

@@ -24,7 +24,7 @@ enum Address {
     Other,
 }
 
-impl Observer<'_> {
+impl Observer {
     /// `connect`, or a send to an address.
     pub(super) fn send_to(&mut self, request: &Request, address: usize, length: c_int) -> Ruling {
         match read_address(request.caller(), address, length)? {
@@ -145,7 +145,10 @@ fn errno_of(error: std::io::Error) -> Errno {
 
 /// Of the socket that is the call's first argument.
 fn protocol(request: &Request) -> nix::Result<Option<Protocol>> {
-    match sys::socket_protocol(&request.caller().descriptor(request.int(0))) {
+    match request
+        .caller()
+        .with_link(request.int(0), sys::socket_protocol)
+    {
         Ok(name) if name.starts_with(b"TCP") => Ok(Some(Protocol::Tcp)),
         Ok(name) if name.starts_with(b"UDP") => Ok(Some(Protocol::Udp)),
         Ok(_) | Err(Errno::ENOENT | Errno::ENODATA | Errno::EOPNOTSUPP) => Ok(None),
