@@ -15,6 +15,7 @@ mod scratch;
 mod search;
 mod server;
 pub mod shrink;
+mod stage;
 pub mod tables;
 
 use std::collections::BTreeSet;

@@ -46,7 +46,7 @@ pub fn measure<'a>(harness: &Harness, probe: &'a Probe) -> Result<Row<'a>, Error
     if let Some(program) = probe
         .programs()
         .iter()
-        .find(|program| !harness.has(program))
+        .find(|program| !harness.inherited.has(program))
     {
         row.tool.detail = Some(format!("{program} is not installed"));
         return Ok(row);

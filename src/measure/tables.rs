@@ -1,5 +1,7 @@
 //! A report as text and tables, for a terminal or for Markdown.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use super::drift::Change;
@@ -32,23 +34,7 @@ pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
             .iter()
             .map(|warning| Block::Text(format!("Warning: {warning}"))),
     );
-    let mut tools = Table::new(["Tool", "Version", "Status", "Time", "Grants", "Denials"]);
-    for tool in &report.tools {
-        let time = tool.seconds.map(|seconds| format!("{seconds:.2}s"));
-        let facts = [
-            Some(tool.name.clone()),
-            tool.version.clone(),
-            Some(tool.status.to_string()),
-            time,
-        ];
-        tools.tall_row(
-            facts
-                .map(Vec::from_iter)
-                .into_iter()
-                .chain([grants(&tool.grants, detail), denials(tool, detail)]),
-        );
-    }
-    blocks.push(Block::Table(tools));
+    blocks.push(Block::Table(tools(&report.tools, detail)));
     for tool in &report.tools {
         blocks.extend(
             tool.detail
@@ -81,25 +67,55 @@ pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
     blocks
 }
 
-fn grants(grants: &[Grant], detail: Detail) -> Vec<String> {
-    let runs = grants.chunk_by(|a, b| (&a.origin, &a.access) == (&b.origin, &b.access));
-    if detail == Detail::Brief {
-        let origins = grants
-            .iter()
-            .map(|grant| grant.origin.trim_start_matches("template "));
-        let mut origins =
-            Vec::from_iter(origins.filter(|origin| !origin.starts_with("install of ")));
-        origins.dedup();
-        return vec![origins.join(", ")];
+fn tools(tools: &[Tool], detail: Detail) -> Table {
+    let mut table = Table::new(["Tool", "Version", "Status", "Time", "Grants", "Denials"]);
+    let mut shown = HashSet::new();
+    for tool in tools {
+        let grants = match detail {
+            Detail::Brief => origins(&tool.grants),
+            Detail::Full => paths(&tool.grants, &mut shown),
+        };
+        table.tall_row([
+            vec![tool.name.clone()],
+            Vec::from_iter(tool.version.clone()),
+            vec![tool.status.to_string()],
+            Vec::from_iter(tool.seconds.map(|seconds| format!("{seconds:.2}s"))),
+            grants,
+            denials(tool, detail),
+        ]);
     }
-    let line = |run: &[Grant]| match run[0].origin.as_str() {
-        "baseline" => "baseline".to_owned(),
-        origin => {
-            let paths = Vec::from_iter(run.iter().map(|grant| grant.path.as_str()));
-            format!("{origin}, {}: {}", run[0].access, paths.join(" "))
-        }
-    };
-    runs.map(line).collect()
+    table
+}
+
+/// The baseline, templates and policy files, by name.
+fn origins(grants: &[Grant]) -> Vec<String> {
+    let names = grants
+        .iter()
+        .map(|grant| grant.origin.trim_start_matches("template "));
+    let mut names = Vec::from_iter(names.filter(|name| !name.starts_with("install of ")));
+    names.dedup();
+    vec![names.join(", ")]
+}
+
+/// A line for each origin. `shown` holds the lines of earlier rows, which are not spelled out again.
+fn paths(grants: &[Grant], shown: &mut HashSet<String>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for grants in grants.chunk_by(|a, b| a.origin == b.origin) {
+        let list = |access| {
+            let given = grants.iter().filter(|grant| grant.access == access);
+            let paths = Vec::from_iter(given.map(|grant| grant.path.as_str()));
+            (!paths.is_empty()).then(|| format!("{access} {}", paths.join(" ")))
+        };
+        let lists = Vec::from_iter(["read", "write"].into_iter().filter_map(list));
+        let origin = &grants[0].origin;
+        let line = format!("{origin}: {}", lists.join("; "));
+        lines.push(match origin.as_str() {
+            "baseline" => origin.clone(),
+            _ if shown.insert(line.clone()) => line,
+            _ => format!("{origin}, as above"),
+        });
+    }
+    lines
 }
 
 fn denials(tool: &Tool, detail: Detail) -> Vec<String> {

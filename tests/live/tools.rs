@@ -27,7 +27,11 @@ pub fn trials() -> Vec<Trial> {
             the_baseline_holds(name)
         })
     }));
-    let others: [(&str, fn()); 8] = [
+    let others: [(&str, fn()); 9] = [
+        (
+            "measure::checks_a_pass_without_the_observer",
+            checks_a_pass_without_the_observer,
+        ),
         (
             "guards::open_under_a_wide_policy",
             guards_open_under_a_wide_policy,
@@ -183,6 +187,17 @@ fn notices_a_changed_answer() {
         tool["detail"],
         "printed \"default\", and with files open \"mine\""
     );
+}
+
+/// Landlock alone lets `test -e` succeed, so this script would fail under `sbgen run`.
+fn checks_a_pass_without_the_observer() {
+    let (tool, _) = row("script = 'if test -e ~/note; then cat ~/note; fi'\nfiles.'~/note' = ''");
+    let expected = if cfg!(target_os = "linux") {
+        "fail"
+    } else {
+        "pass"
+    };
+    assert_eq!(tool["status"], expected, "{tool:#}");
 }
 
 fn clears_the_environment() {
