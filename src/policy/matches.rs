@@ -1,77 +1,125 @@
-//! A denied pattern stops matching once a directory above the file is moved. So the files that
-//! match at launch are denied by name too, which pins their directories and lets Linux mask them.
+//! The files that a pattern matches at launch, named one by one where the pattern is not enough.
 
 use std::fs;
 
-use super::{AbsPath, Access, Deny, Reach, Region, Resolved};
+use super::{AbsPath, Access, Deny, Grant, Origin, Reach, Region, Resolved};
+use crate::os::Os;
 
-/// Each costs a rule and, on Linux, a mount.
+/// Each costs a rule and, on Linux, perhaps a mount.
 const MAX_MATCHES: usize = 200;
 const MAX_VISITS: usize = 200_000;
 
+/// Landlock has no patterns, so without this such a grant would open nothing.
+pub fn grant_present_matches(resolved: &mut Resolved) {
+    if resolved.target.os != Os::Linux || !resolved.target.is_host() {
+        return;
+    }
+    let patterns = resolved
+        .grants
+        .iter()
+        .filter(|grant| grant.access > Access::Metadata && grant.region.glob.is_some());
+    for grant in patterns.cloned().collect::<Vec<_>>() {
+        let found = search(
+            resolved,
+            &grant.region,
+            vec![grant.region.path.clone()],
+            "the rest stay closed",
+        );
+        resolved.grants.extend(found.map(|region| Grant {
+            region,
+            ..grant.clone()
+        }));
+    }
+}
+
+/// A pattern stops matching once a directory above the file is moved. A deny by name pins those
+/// directories, and lets Linux mask the file.
 pub fn deny_present_matches(resolved: &mut Resolved) {
     let patterns = resolved
         .denies
         .iter()
         .filter(|deny| deny.origin.is_user() && deny.region.glob.is_some());
     for deny in patterns.cloned().collect::<Vec<_>>() {
-        let (found, is_complete) = search(resolved, &deny.region);
-        if !is_complete {
-            resolved.warnings.push(format!(
-                "{} has too many matches or too large a tree to pin each; moving a directory can uncover the rest, so deny their directory instead",
-                deny.region
-            ));
-        }
-        let by_name = |path| Deny {
-            region: Region::new(path, deny.region.scope),
+        let base = &deny.region.path;
+        let is_given = |grant: &&Grant| grant.origin.is_user() || grant.origin == Origin::Workspace;
+        let movable = resolved
+            .grants
+            .iter()
+            .filter(is_given)
+            .filter(|grant| grant.access == Access::Write && grant.region.is_tree());
+        let inner = movable.map(|grant| {
+            if grant.region.path.contains(base) {
+                base
+            } else {
+                &grant.region.path
+            }
+        });
+        let roots = inner.filter(|root| base.contains(root)).cloned().collect();
+        let found = search(
+            resolved,
+            &deny.region,
+            roots,
+            "moving a directory can uncover the rest",
+        );
+        resolved.denies.extend(found.map(|region| Deny {
+            region,
             ..deny.clone()
-        };
-        resolved.denies.extend(found.into_iter().map(by_name));
+        }));
     }
 }
 
-/// The matches in writable trees, where alone they can be moved, and whether those are all.
-fn search(resolved: &Resolved, pattern: &Region) -> (Vec<AbsPath>, bool) {
-    let trees = resolved
-        .grants
-        .iter()
-        .filter(|grant| grant.access == Access::Write && grant.region.is_tree());
-    let given =
-        trees.filter(|grant| grant.origin.is_user() || grant.origin == super::Origin::Workspace);
-    let overlap = |tree: &AbsPath| {
-        let inner = if tree.contains(&pattern.path) {
-            &pattern.path
-        } else {
-            tree
-        };
-        pattern.path.contains(inner).then(|| inner.clone())
+/// The matches below `roots`. Past a limit it stops, and warns that then `consequence`.
+fn search(
+    resolved: &mut Resolved,
+    pattern: &Region,
+    roots: Vec<AbsPath>,
+    consequence: &str,
+) -> impl Iterator<Item = Region> + use<> {
+    let glob = pattern.glob.as_deref().unwrap_or_default();
+    let deepest = if glob.contains("**") {
+        usize::MAX
+    } else {
+        pattern.path.depth() + glob.split('/').count()
     };
-    let mut pending: Vec<_> = given
-        .filter_map(|grant| overlap(&grant.region.path))
-        .collect();
     let matching = Reach::new(resolved.target.os, [pattern]);
-    let (mut found, mut visits) = (Vec::new(), 0);
+    let (mut pending, mut found, mut visits) = (roots, Vec::new(), 0);
     while let Some(directory) = pending.pop() {
-        let mut children: Vec<_> = fs::read_dir(&directory)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
-        children.sort_by_cached_key(fs::DirEntry::file_name);
-        for child in children {
-            let (Ok(name), Ok(kind)) = (child.file_name().into_string(), child.file_type()) else {
-                continue;
-            };
-            let path = directory.join(&name);
+        if visits > MAX_VISITS || found.len() > MAX_MATCHES {
+            pending.push(directory);
+            break;
+        }
+        for (path, kind) in children(&directory) {
             visits += 1;
-            if visits > MAX_VISITS || found.len() == MAX_MATCHES {
-                return (found, false);
-            } else if matching.holds(&path) {
+            if matching.holds(&path) {
                 found.extend((!kind.is_symlink()).then_some(path));
-            } else if kind.is_dir() && !matches!(name.as_str(), ".git" | "node_modules") {
+            } else if kind.is_dir()
+                && path.depth() < deepest
+                && !matches!(path.name(), ".git" | "node_modules")
+            {
                 pending.push(path);
             }
         }
     }
-    (found, true)
+    if !pending.is_empty() || found.len() > MAX_MATCHES {
+        resolved.warnings.push(format!("{pattern} has too many files to name each, so {consequence}; name their directory instead"));
+    }
+    let scope = pattern.scope;
+    found
+        .into_iter()
+        .take(MAX_MATCHES)
+        .map(move |path| Region::new(path, scope))
+}
+
+/// What is in a directory, sorted. Names that are not UTF-8 cannot be written in a profile.
+fn children(directory: &AbsPath) -> Vec<(AbsPath, fs::FileType)> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let described = entries.filter_map(|entry| {
+        Some((
+            directory.join(entry.file_name().to_str()?),
+            entry.file_type().ok()?,
+        ))
+    });
+    let mut found: Vec<_> = described.collect();
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    found
 }

@@ -45,6 +45,7 @@ impl Policy {
         resolved.set_env.extend(exact);
         resolved.network.check()?;
         drop_grants_through_writable_links(&mut resolved)?;
+        matches::grant_present_matches(&mut resolved);
         resolved.grant_installs(programs.iter().map(String::as_str));
         resolved.grant_search_path();
         protect::apply(&mut resolved, &unprotected, &self.files);

@@ -14,7 +14,13 @@ macro_rules! pages {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../", $name)))),*] };
 }
 
-const PAGES: &[(&str, &str)] = &pages!["README.md", "docs/network.md", "docs/policies.md",];
+const PAGES: &[(&str, &str)] = &pages![
+    "README.md",
+    "docs/network.md",
+    "docs/macos.md",
+    "docs/session-host.md",
+    "docs/policies.md",
+];
 
 /// What the pages' commands call besides sbgen.
 const TOOLS: &[&str] = &["git", "curl", "npm", "python3", "go", "zsh"];

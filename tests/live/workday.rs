@@ -30,6 +30,7 @@ pub fn trials() -> Vec<Trial> {
             &[],
             tool_outside_the_baseline,
         ),
+        trial("workday::patterns", &[], patterns),
         trial("workday::library", &[], library),
     ];
     own.into_iter()
@@ -196,4 +197,18 @@ fn library() {
         fs::read_to_string(scratch.workspace.join("a")).unwrap(),
         "made\n"
     );
+}
+
+fn patterns() {
+    let scratch = Scratch::new();
+    for path in ["../notes/a.md", "../notes/b.txt", "api/.env", "api/main.rs"] {
+        scratch.write(path, format!("{path}\n"));
+    }
+    let policy =
+        "read = [{ path = '~/notes', glob = '*.md' }]\ndeny = [{ path = '.', glob = '**/.env' }]";
+    scratch.write("p.toml", policy);
+    let script = r#"set +e; cat ../notes/a.md ../notes/b.txt api/.env api/main.rs
+        mv api "$TMPDIR"; cat "$TMPDIR/api/.env"; true"#;
+    let answer = succeeds(&scratch, &["--policy", "p.toml"], script);
+    assert_eq!(answer.stdout, "../notes/a.md\napi/main.rs\n");
 }
