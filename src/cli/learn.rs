@@ -1,14 +1,211 @@
 //! `sbgen learn`
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish};
 
+use super::policy_flags::PolicyFlags;
+use super::{denials, output};
+use crate::denial::Group;
+use crate::learn::{self, Advisor, Experiment, Halt, Lesson, Proof, Stuck};
+use crate::os::Os;
+use crate::sandbox::session::SessionError;
+use crate::sandbox::{self, Exit, LaunchError, process};
+use crate::text::shell_word;
+
+/// How much of a list, or of a failed command's output, is shown.
+const SHOWN_LINES: usize = 15;
+/// As a shell reports Ctrl-C.
+const INTERRUPTED: u8 = 130;
+
+/// Find the smallest policy under which a command succeeds
+///
+/// Runs the command several times: first adding what it was denied, then taking away what it does
+/// not need. It is granted what it asks for, so learn only from commands that you trust.
+/// Credentials and protected paths are never granted. Policy flags are the starting point.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Exit status: 0 with a policy, 1 if none was found.\n\n\
+    Example:\n  sbgen learn -o build.toml -- make test")]
+pub struct Args {
+    /// Write the policy to a file, not to stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Run nothing, and propose unproven grants from a Mac's saved log (`-` for standard input)
+    #[arg(long, value_name = "LOG", conflicts_with_all = ["command", "rounds", "timeout"])]
+    from: Option<PathBuf>,
+    /// Give up after adding grants this many times
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    rounds: usize,
+    /// How long one run may take, such as 90s or 1h
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// The command and its arguments
+    #[arg(
+        required_unless_present = "from",
+        trailing_var_arg = true,
+        value_name = "COMMAND"
+    )]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        bail!("`sbgen learn` is not built yet")
+        if let Some(file) = &self.output {
+            check_destination(file)?;
+        }
+        match &self.from {
+            Some(log) => self.read_log(log),
+            None => self.experiment(),
+        }
     }
+
+    fn read_log(&self, log: &Path) -> Result<ExitCode> {
+        let (denials, warnings) = denials::read_groups(log)?;
+        warnings.iter().for_each(output::warning);
+        let mut flags = self.policy.clone();
+        if Os::HOST != Os::Macos && flags.home.is_none() {
+            flags.home = likely_home(&denials);
+        }
+        let advisor = advisor(&flags, Os::Macos)?;
+        let lesson = learn::from_log(&advisor, denials);
+        self.deliver(&lesson, &advisor, &format!("the log {}", log.display()))
+    }
+
+    fn experiment(&self) -> Result<ExitCode> {
+        let mut advisor = advisor(&self.policy, Os::HOST)?;
+        let words = self.command.iter().map(|word| word.to_string_lossy());
+        let words: Vec<_> = words.map(|word| shell_word(&word).into_owned()).collect();
+        let command = format!("`{}`", words.join(" "));
+        output::note(format_args!(
+            "{command} will run several times, for real and without input. \
+             What is new at the top of the workspace is set aside between runs."
+        ));
+        process::catch_interrupts().context("cannot catch Ctrl-C")?;
+        let findings = match self.learn(&mut advisor) {
+            Err(SessionError::Launch(LaunchError::Interrupted)) => {
+                output::error("interrupted; no policy was written");
+                return Ok(ExitCode::from(INTERRUPTED));
+            }
+            findings => findings?,
+        };
+        findings.warnings.iter().for_each(output::warning);
+        output::note(format_args!("runs: {}", findings.runs));
+        match &findings.result {
+            Ok(lesson) => self.deliver(lesson, &advisor, &command),
+            Err(stuck) => {
+                self.explain(stuck, &advisor);
+                Ok(ExitCode::FAILURE)
+            }
+        }
+    }
+
+    fn learn(&self, advisor: &mut Advisor) -> Result<learn::Findings, SessionError> {
+        let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
+        spinner.enable_steady_tick(Duration::from_millis(250));
+        let backend = sandbox::host_backend();
+        let experiment = Experiment {
+            backend: backend.as_ref(),
+            command: &self.command,
+            cwd: std::env::current_dir().ok(),
+            time_limit: self.timeout,
+            rounds: self.rounds,
+            progress: &|step| spinner.set_message(step.to_owned()),
+        };
+        learn::learn(advisor, &experiment)
+    }
+
+    fn deliver(&self, lesson: &Lesson, advisor: &Advisor, source: &str) -> Result<ExitCode> {
+        output::print_or_save(&lesson.to_toml(advisor, source), self.output.as_deref())?;
+        let refusals = learn::describe_refusals(&lesson.refused, advisor.home());
+        if !refusals.is_empty() {
+            output::warning(format_args!("wanted, and not granted:{}", list(&refusals)));
+        }
+        match lesson.proof {
+            Proof::Minimal => output::note(format_args!("grants: {}", lesson.grants.len())),
+            proof => output::warning(proof.sentence()),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn explain(&self, stuck: &Stuck, advisor: &Advisor) {
+        let outcome = &stuck.last_run.outcome;
+        let refusals = learn::describe_refusals(&stuck.refused, advisor.home());
+        let cause = match (stuck.halt, &outcome.evidence.gap) {
+            (Halt::OutOfRounds, _) => format!(
+                "it still fails after {} rounds; raise --rounds, or start from a --template",
+                self.rounds
+            ),
+            _ if outcome.exit == Exit::TimedOut => {
+                "it did not end in time; raise --timeout, and mind that it gets no input".to_owned()
+            }
+            _ if !refusals.is_empty() => "either it needs what is never granted, listed below, \
+                or denials are not the cause"
+                .to_owned(),
+            (_, Some(gap)) => format!("denials are missing: {gap}"),
+            (_, None) => "nothing more was denied, so denials are not the cause; \
+                see whether the command works without sbgen"
+                .to_owned(),
+        };
+        output::error(format_args!("no policy was found: {cause}"));
+        if !refusals.is_empty() {
+            output::note(format_args!("wanted, and not granted:{}", list(&refusals)));
+        }
+        let failures = stuck.last_run.failures.iter();
+        let unreached = failures.filter(|failure| failure.refused().is_none());
+        unreached.take(SHOWN_LINES).for_each(output::note);
+        let said = [&outcome.stdout, &outcome.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let lines: Vec<_> = said.iter().flat_map(|text| text.lines()).collect();
+        let last = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
+        output::note(format_args!("the last run: {}{}", outcome.exit, list(last)));
+    }
+}
+
+fn advisor(flags: &PolicyFlags, os: Os) -> Result<Advisor> {
+    let advisor = Advisor::new(&flags.policy()?, &flags.target(os)?)?;
+    advisor.warnings().iter().for_each(output::warning);
+    Ok(advisor)
+}
+
+/// A mistyped `-o` should not come to light only after all the runs.
+fn check_destination(file: &Path) -> Result<()> {
+    let directory = std::path::absolute(file)?.with_file_name("");
+    let name = file.display();
+    ensure!(!file.is_dir(), "cannot write {name}: it is a directory");
+    ensure!(
+        directory.is_dir(),
+        "cannot write {name}: its directory does not exist"
+    );
+    Ok(())
+}
+
+/// The home directory that a Mac's log mentions most.
+fn likely_home(denials: &[Group]) -> Option<PathBuf> {
+    let mut mentions = BTreeMap::new();
+    for target in denials.iter().filter_map(|denial| denial.target.as_deref()) {
+        let user = target
+            .strip_prefix("/Users/")
+            .and_then(|rest| rest.split('/').next());
+        if let Some(user) = user.filter(|user| !matches!(*user, "" | "Shared")) {
+            *mentions.entry(user).or_insert(0) += 1;
+        }
+    }
+    let (user, _) = mentions.into_iter().max_by_key(|(_, count)| *count)?;
+    Some(Path::new("/Users").join(user))
+}
+
+/// Indented lines, each after a line break.
+fn list(lines: &[impl AsRef<str>]) -> String {
+    let shown = lines.iter().take(SHOWN_LINES);
+    let mut text: String = shown.map(|line| format!("\n  {}", line.as_ref())).collect();
+    if lines.len() > SHOWN_LINES {
+        text += &format!("\n  and {} more", lines.len() - SHOWN_LINES);
+    }
+    text
 }

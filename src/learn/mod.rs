@@ -1,14 +1,91 @@
-//! From denials to the grants that would end them.
+//! The smallest policy under which a command succeeds.
+//!
+//! An [`Advisor`] turns denials into grants and runs nothing. [`learn`] asks it after each run
+//! until the command succeeds, and then takes away whatever the command can do without.
 
 mod advisor;
+mod explore;
+mod flatten;
 mod fold;
+mod lab;
+mod lesson;
 mod limits;
+mod minimise;
 mod need;
 mod refusal;
+mod reset;
 mod templates;
 mod temporary;
 
+use std::path::Path;
+
 pub use advisor::{Advisor, Proposal};
+pub use explore::{Halt, Stuck};
 pub use fold::{Candidate, Wanted};
+pub use lab::Experiment;
+pub use lesson::{Lesson, Proof, describe_refusals};
 pub use need::Need;
 pub use refusal::Refusal;
+
+use crate::denial::Group;
+use crate::sandbox::session::SessionError;
+use explore::Explored;
+use lab::Lab;
+
+/// What came of an experiment.
+pub struct Findings {
+    pub result: Result<Lesson, Stuck>,
+    pub runs: usize,
+    /// What else the user should hear, a sentence each.
+    pub warnings: Vec<String>,
+}
+
+/// Runs a command as often as it takes to learn what it needs beyond the advisor's policy.
+pub fn learn(advisor: &mut Advisor, experiment: &Experiment) -> Result<Findings, SessionError> {
+    let mut lab = Lab::new(experiment, &advisor.resolved.target)?;
+    let result = match explore::explore(&mut lab, advisor)? {
+        Err(stuck) => Err(stuck),
+        Ok(Explored {
+            grants,
+            refused,
+            repeatable,
+        }) => {
+            let program = Path::new(&experiment.command[0]).file_name();
+            let program = program.unwrap_or_default().to_string_lossy();
+            let smallest = match repeatable {
+                true => minimise::minimise(&mut lab, advisor, grants.clone(), &program)?,
+                false => None,
+            };
+            let (grants, proof) = match smallest {
+                Some(smallest) => (smallest, Proof::Minimal),
+                None => (grants, Proof::PassedOnce),
+            };
+            Ok(Lesson {
+                grants,
+                refused,
+                proof,
+            })
+        }
+    };
+    let (runs, warnings) = lab.close();
+    Ok(Findings {
+        result,
+        runs,
+        warnings,
+    })
+}
+
+/// Proposes grants for denials that were logged elsewhere, leaving out known noise.
+pub fn from_log(advisor: &Advisor, mut denials: Vec<Group>) -> Lesson {
+    denials.retain(|denial| denial.noise.is_none());
+    let Proposal {
+        wanted,
+        mut refused,
+    } = advisor.propose(&denials);
+    refused.retain(|(_, refusal)| !matches!(refusal, Refusal::AlreadyAllowed));
+    Lesson {
+        grants: advisor.prefer_templates(advisor.fold(&wanted), ""),
+        refused,
+        proof: Proof::Unproven,
+    }
+}

@@ -1,0 +1,151 @@
+//! Adding grants, round by round, until a command succeeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use super::lab::{Lab, Mode, passed};
+use super::{Advisor, Candidate, Need, Proposal, Refusal, Wanted};
+use crate::denial::{self, Group};
+use crate::os::Os;
+use crate::policy::{Access, Scope};
+use crate::sandbox::session::{Run, SessionError};
+
+/// macOS drops some denials from its log, so a run that shows nothing new gets this many more.
+const LOSSY_RETRIES: usize = 2;
+
+/// Grants under which the command succeeded.
+pub struct Explored {
+    pub grants: Vec<Candidate>,
+    pub refused: Vec<(Group, Refusal)>,
+    /// Whether it then succeeded again.
+    pub repeatable: bool,
+}
+
+/// The command kept failing.
+pub struct Stuck {
+    pub halt: Halt,
+    pub last_run: Box<Run>,
+    /// What the last run was denied, and is never granted.
+    pub refused: Vec<(Group, Refusal)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// The last run was denied nothing that another grant could end.
+    NothingToGrant,
+    OutOfRounds,
+}
+
+pub fn explore(
+    lab: &mut Lab,
+    advisor: &mut Advisor,
+) -> Result<Result<Explored, Stuck>, SessionError> {
+    let mut wanted = Vec::new();
+    let mut sensitive = BTreeMap::new();
+    let is_lossy = advisor.resolved.target.os == Os::Macos;
+    let mut retries = if is_lossy { LOSSY_RETRIES } else { 0 };
+    let mut rounds = 0;
+    loop {
+        let grants = advisor.fold(&wanted);
+        lab.say(&format!("looking for denials; grants: {}", grants.len()));
+        let mut run = lab.run(advisor, &grants, Mode::Exploring)?;
+        advisor.note_directories(&run.outcome.evidence.directories);
+        let proposal = advisor.propose(&denial::group(&run.outcome.evidence.denials));
+        let noteworthy = proposal
+            .refused
+            .iter()
+            .filter(|(_, why)| why.is_sensitive());
+        sensitive.extend(noteworthy.map(|refused| (refused.0.to_string(), refused.clone())));
+        if passed(&run) {
+            run = lab.run(advisor, &grants, Mode::Plain)?;
+            let repeatable = passed(&run);
+            // If it fails only unobserved, it saw a file there that it cannot read: go on.
+            if repeatable || !passed(&lab.run(advisor, &grants, Mode::Exploring)?) {
+                return Ok(Ok(Explored {
+                    grants,
+                    refused: sensitive.into_values().collect(),
+                    repeatable,
+                }));
+            }
+        }
+        let halt = if rounds == lab.experiment.rounds {
+            Halt::OutOfRounds
+        } else if advance(advisor, &mut wanted, &proposal) {
+            rounds += 1;
+            continue;
+        } else if retries > 0 {
+            retries -= 1;
+            continue;
+        } else {
+            Halt::NothingToGrant
+        };
+        let mut refused = proposal.refused;
+        refused.retain(|(denial, _)| denial.noise.is_none());
+        return Ok(Err(Stuck {
+            halt,
+            last_run: Box::new(run),
+            refused,
+        }));
+    }
+}
+
+/// The order in which needs are tried. A command gets to write or connect only once reading more
+/// has not helped, so what it merely tries is mostly never allowed to happen.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Risk {
+    Reading,
+    Writing,
+    /// Harmless, and hardly ever the cause.
+    Noise,
+    Connecting,
+}
+
+impl Risk {
+    fn of(wanted: &Wanted) -> Risk {
+        match &wanted.need {
+            _ if wanted.cause.noise.is_some() => Risk::Noise,
+            Need::Path(need) if need.access < Access::Write => Risk::Reading,
+            Need::Domain(_) | Need::Connect(_) | Need::Socket(_) => Risk::Connecting,
+            _ => Risk::Writing,
+        }
+    }
+}
+
+/// Changes what the next run meets, and says whether there was anything to change.
+fn advance(advisor: &Advisor, wanted: &mut Vec<Wanted>, proposal: &Proposal) -> bool {
+    let known: BTreeSet<_> = wanted.iter().map(|wanted| wanted.need.clone()).collect();
+    let new = (proposal.wanted.iter()).filter(|wanted| !known.contains(&wanted.need));
+    let least = new.clone().map(Risk::of).min();
+    if least != Some(Risk::Reading) && make_shared_directories(advisor, proposal) {
+        return true;
+    }
+    wanted.extend(new.filter(|new| Some(Risk::of(new)) == least).cloned());
+    least.is_some() || let_command_make_directories(advisor, wanted)
+}
+
+/// In a new home, a command is denied making `~/.cache` before it shows what it wants in there.
+fn make_shared_directories(advisor: &Advisor, proposal: &Proposal) -> bool {
+    let is_made = |(denial, refusal): &&(Group, Refusal)| match refusal {
+        Refusal::TooBroad(directory) => {
+            denial.target.as_deref() == Some(directory.as_str())
+                && advisor.home().contains(directory)
+                && fs::create_dir(directory).is_ok()
+        }
+        _ => false,
+    };
+    proposal.refused.iter().filter(is_made).count() > 0
+}
+
+/// A command that left unused a directory made for it may insist on making it: grants the parent.
+fn let_command_make_directories(advisor: &Advisor, wanted: &mut [Wanted]) -> bool {
+    let mut changed = false;
+    for Wanted { need, .. } in wanted {
+        if let Some(made) = need.as_path().filter(|need| need.create)
+            && fs::read_dir(&made.path).is_ok_and(|mut entries| entries.next().is_none())
+            && let Ok(parent) = advisor.grant(made.path.join(".."), Access::Write, Scope::Subpath)
+        {
+            (*need, changed) = (parent, true);
+        }
+    }
+    changed
+}

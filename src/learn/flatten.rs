@@ -1,0 +1,90 @@
+//! A policy's files and flags as one document, so that a learned policy stands alone.
+
+use crate::policy::{Document, NetworkMode, NetworkSection, Policy};
+
+pub fn flatten(policy: &Policy) -> Document {
+    let mut whole = Document::default();
+    let files = policy.files.iter().map(|file| &file.document);
+    for part in files.chain([&policy.flags]) {
+        append(&mut whole, part.clone());
+    }
+    whole
+}
+
+/// Adds what applies after `whole`, and so overrides it.
+fn append(whole: &mut Document, later: Document) {
+    whole.description = whole.description.take().or(later.description);
+    whole.extends.extend(later.extends);
+    whole.programs.extend(later.programs);
+    whole.read.extend(later.read);
+    whole.write.extend(later.write);
+    whole.metadata.extend(later.metadata);
+    whole.deny.extend(later.deny);
+    whole.deny_write.extend(later.deny_write);
+    whole.unprotect.extend(later.unprotect);
+    whole.ancestors = later.ancestors.or(whole.ancestors);
+    whole.env.pass.extend(later.env.pass);
+    whole.env.set.extend(later.env.set);
+    whole.rule.extend(later.rule);
+    whole.copy.extend(later.copy);
+    for (section, later_section) in [
+        (&mut whole.macos, later.macos),
+        (&mut whole.linux, later.linux),
+    ] {
+        // A section applies after the top level, where the later mode is about to go.
+        if let Some(section) = section {
+            override_hosts(&mut section.network, later.network.mode);
+        }
+        if let Some(later_section) = later_section {
+            append(section.get_or_insert_default(), *later_section);
+        }
+    }
+    append_network(&mut whole.network, later.network);
+}
+
+fn append_network(whole: &mut NetworkSection, later: NetworkSection) {
+    override_hosts(whole, later.mode);
+    whole.mode = later.mode.or(whole.mode);
+    whole.domains.extend(later.domains);
+    whole.deny_domains.extend(later.deny_domains);
+    whole.listen.extend(later.listen);
+    whole.connect.extend(later.connect);
+    whole.sockets.extend(later.sockets);
+    whole.forward.extend(later.forward);
+}
+
+fn override_hosts(earlier: &mut NetworkSection, mode: Option<NetworkMode>) {
+    if mode.is_some() {
+        earlier.mode = None;
+        earlier.domains.clear();
+    }
+    if mode == Some(NetworkMode::None) {
+        earlier.forward.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::PolicyFile;
+    use crate::policy::builtin::TEMPLATES;
+
+    #[test]
+    fn nothing_of_a_file_is_lost() {
+        for template in TEMPLATES {
+            let (path, document) = (template.name.to_owned(), template.document());
+            let expected = Document {
+                format: None,
+                ..document.clone()
+            };
+            let files = vec![PolicyFile { path, document }];
+            assert_eq!(
+                flatten(&Policy {
+                    files,
+                    ..Policy::default()
+                }),
+                expected
+            );
+        }
+    }
+}

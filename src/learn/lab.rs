@@ -1,0 +1,142 @@
+//! Running one command again and again, under changing grants.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::reset::Reset;
+use super::{Advisor, Candidate};
+use crate::os::Os;
+use crate::policy::Target;
+use crate::sandbox::session::{self, Job, Run, SessionError};
+use crate::sandbox::{Backend, Exit, Io, LaunchError};
+
+/// Without a grant a command may wait for ever. One that is this much slower than a run that
+/// succeeded has failed.
+const SLOWDOWN: u32 = 10;
+const LEAST_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What to learn about.
+pub struct Experiment<'a> {
+    pub backend: &'a dyn Backend,
+    /// Never empty.
+    pub command: &'a [OsString],
+    pub cwd: Option<PathBuf>,
+    /// For each run.
+    pub time_limit: Duration,
+    /// How many times grants may be added.
+    pub rounds: usize,
+    /// Hears of each step, in a line.
+    pub progress: &'a dyn Fn(&str),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// As `sbgen run` would.
+    Plain,
+    /// As `sbgen run --log-denials` would.
+    Observed,
+    /// Observed, and with the proxy even if no host is listed, so that refused hosts have names.
+    Exploring,
+}
+
+pub struct Lab<'a> {
+    pub experiment: &'a Experiment<'a>,
+    reset: Reset,
+    runs: usize,
+    slowest_pass: Option<Duration>,
+    /// Of the last run: the others' policies are gone.
+    last_warnings: Vec<String>,
+    changes: BTreeSet<String>,
+}
+
+pub fn passed(run: &Run) -> bool {
+    run.outcome.exit == Exit::Code(0)
+}
+
+impl<'a> Lab<'a> {
+    pub fn new(experiment: &'a Experiment, target: &Target) -> Result<Lab<'a>, LaunchError> {
+        let workspace = target.route(target.workspace.as_str()).path;
+        let reset = Reset::new(workspace.as_path(), experiment.cwd.as_deref());
+        Ok(Lab {
+            experiment,
+            reset: reset.map_err(LaunchError::setup(&format!("list {workspace}")))?,
+            runs: 0,
+            slowest_pass: None,
+            last_warnings: Vec::new(),
+            changes: BTreeSet::new(),
+        })
+    }
+
+    pub fn run(
+        &mut self,
+        advisor: &Advisor,
+        grants: &[Candidate],
+        mode: Mode,
+    ) -> Result<Run, SessionError> {
+        self.reset.set_aside();
+        let paths = grants.iter().filter_map(|grant| grant.need.as_path());
+        for need in paths.filter(|need| need.create) {
+            self.reset.expect_directory(need.path.as_path());
+        }
+        let policy = advisor.policy_with(grants.iter().map(|grant| &grant.need));
+        let resolved = policy.resolve(&advisor.resolved.target)?;
+        let job = Job {
+            cwd: self.experiment.cwd.clone(),
+            io: Io::Capture,
+            time_limit: Some(self.time_limit()),
+            observe: mode != Mode::Plain,
+            always_proxy: mode == Mode::Exploring,
+            ..Job::new(self.experiment.command)
+        };
+        let started = Instant::now();
+        self.reset.passed = false;
+        let run = session::run(self.experiment.backend, &resolved, job)?;
+        self.runs += 1;
+        if passed(&run) {
+            self.reset.passed = true;
+            self.slowest_pass = self.slowest_pass.max(Some(started.elapsed()));
+        }
+        self.last_warnings.clone_from(&run.outcome.warnings);
+        (self.changes).extend(run.changes.iter().map(ToString::to_string));
+        Ok(run)
+    }
+
+    /// Whether the command succeeds under `grants`, with `--log-denials` and without. Those differ
+    /// on Linux, where only the observer can refuse a `stat`.
+    pub fn passes(
+        &mut self,
+        advisor: &Advisor,
+        grants: &[Candidate],
+    ) -> Result<bool, SessionError> {
+        let modes: &[Mode] = match advisor.resolved.target.os {
+            Os::Linux => &[Mode::Observed, Mode::Plain],
+            Os::Macos => &[Mode::Plain],
+        };
+        for &mode in modes {
+            if !passed(&self.run(advisor, grants, mode)?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn say(&self, line: &str) {
+        (self.experiment.progress)(&format!("run {}: {line}", self.runs + 1));
+    }
+
+    /// The number of runs, and the warnings.
+    pub fn close(mut self) -> (usize, Vec<String>) {
+        let mut warnings = self.last_warnings;
+        warnings.extend(self.changes);
+        warnings.extend(self.reset.finish());
+        (self.runs, warnings)
+    }
+
+    fn time_limit(&self) -> Duration {
+        let limit = self.experiment.time_limit;
+        self.slowest_pass
+            .map_or(limit, |pass| limit.min(LEAST_PATIENCE.max(pass * SLOWDOWN)))
+    }
+}
