@@ -9,6 +9,8 @@ mod http;
 mod origin;
 mod relay;
 mod server;
+#[cfg(target_os = "linux")]
+mod splice;
 mod upstream;
 mod variables;
 

@@ -64,23 +64,35 @@ pub async fn relay(
 /// Copies to the end of `from`, and passes that end on.
 async fn copy(from: ReadHalf<'_>, mut to: WriteHalf<'_>, lanes: &Lanes) -> io::Result<()> {
     let copied = async {
-        loop {
-            from.readable().await?;
-            match copy_available(&from, &mut to, lanes.take()).await {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                finished => return finished,
-            }
+        #[cfg(target_os = "linux")]
+        if copy_some(&from, &mut to, lanes, super::splice::WORTHWHILE).await?
+            && let Some(pipe) = super::splice::Pipe::open()
+        {
+            return pipe.carry(from.as_ref(), to.as_ref()).await;
         }
+        copy_some(&from, &mut to, lanes, usize::MAX).await.map(drop)
     };
     copied.await.and(to.shutdown().await)
 }
 
-/// Copies until `from` ends or would block. An idle connection thus holds no buffer.
-async fn copy_available(from: &ReadHalf<'_>, to: &mut WriteHalf<'_>, lane: Lane) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(lane.size());
-    while from.try_read_buf(&mut buffer)? > 0 {
-        to.write_all(&buffer).await?;
-        buffer.clear();
+/// Copies at least `enough` bytes, or to the end, and says whether more may follow. An idle
+/// connection holds no buffer.
+async fn copy_some(
+    from: &ReadHalf<'_>,
+    to: &mut WriteHalf<'_>,
+    lanes: &Lanes,
+    mut enough: usize,
+) -> io::Result<bool> {
+    while enough > 0 {
+        from.readable().await?;
+        let lane = lanes.take();
+        let mut buffer = Vec::with_capacity(lane.size());
+        match from.try_read_buf(&mut buffer) {
+            Ok(0) => return Ok(false),
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => to.write_all(&buffer).await?,
+        }
+        enough = enough.saturating_sub(buffer.len());
     }
-    Ok(())
+    Ok(true)
 }

@@ -31,7 +31,7 @@ pub struct Server {
     pub access: Access,
     pub dialer: Dialer,
     pub lanes: Lanes,
-    clients: Arc<Semaphore>,
+    pub clients: Arc<Semaphore>,
     sending: watch::Sender<()>,
 }
 

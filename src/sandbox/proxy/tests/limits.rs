@@ -6,6 +6,7 @@ use tokio::time::{Instant, pause};
 use super::*;
 use crate::sandbox::proxy::http::{HEAD_LIMIT, MAX_HEAD};
 use crate::sandbox::proxy::origin::BODY_PAUSE_LIMIT;
+use crate::sandbox::proxy::server::MAX_CLIENTS;
 
 #[test]
 fn a_malformed_request_is_answered_and_harms_no_other() {
@@ -34,6 +35,15 @@ fn an_oversized_head_is_refused() {
     request += &"a".repeat(MAX_HEAD - request.len());
     let answer = ask(proxy.port(), &request);
     assert!(answer.starts_with("HTTP/1.1 431 "), "{answer}");
+}
+
+#[test]
+fn a_client_too_many_is_turned_away_until_there_is_room() {
+    let (proxy, _) = start(config("gone.test"));
+    let others = proxy.server.clients.try_acquire_many(MAX_CLIENTS as u32);
+    assert!(ask(proxy.port(), "").starts_with("HTTP/1.1 503 "));
+    drop(others);
+    assert!(connect(&proxy, "gone.test:443", "").starts_with("HTTP/1.1 502 "));
 }
 
 /// A client of a server on the test's own runtime, whose clock the test can run forward.

@@ -1,0 +1,57 @@
+//! Moving a long transfer between two sockets inside the kernel, which saves two copies.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
+use nix::unistd::pipe2;
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// How much a connection carries before it gets a pipe.
+pub const WORTHWHILE: usize = 4 << 20;
+const CAPACITY: usize = 512 << 10;
+
+/// Pipes count against the process's descriptors and the user's share of kernel memory.
+static PIPES: Semaphore = Semaphore::const_new(16);
+
+pub struct Pipe {
+    outlet: OwnedFd,
+    inlet: OwnedFd,
+    _permit: SemaphorePermit<'static>,
+}
+
+impl Pipe {
+    /// `None` if none can be spared.
+    pub fn open() -> Option<Pipe> {
+        let _permit = PIPES.try_acquire().ok()?;
+        let (outlet, inlet) = pipe2(OFlag::O_CLOEXEC).ok()?;
+        fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(CAPACITY as i32)).ok()?;
+        Some(Pipe {
+            outlet,
+            inlet,
+            _permit,
+        })
+    }
+
+    /// Copies to the end of `from`. The pipe is emptied each time, so only a socket can block.
+    pub async fn carry(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+        loop {
+            let fill = || shift(from, &self.inlet, CAPACITY);
+            let mut held = from.async_io(Interest::READABLE, fill).await?;
+            if held == 0 {
+                return Ok(());
+            }
+            while held > 0 {
+                let drain = || shift(&self.outlet, to, held);
+                held -= to.async_io(Interest::WRITABLE, drain).await?;
+            }
+        }
+    }
+}
+
+fn shift(from: impl AsFd, to: impl AsFd, most: usize) -> io::Result<usize> {
+    let flags = SpliceFFlags::SPLICE_F_NONBLOCK;
+    Ok(splice(from, None, to, None, most, flags)?)
+}
