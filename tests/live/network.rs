@@ -1,7 +1,188 @@
-//! Real clients through the proxy.
+//! Real clients through the proxy. Every server is the test's own, on loopback, and no name is
+//! given to the system's resolver.
+
+mod clients;
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, UdpSocket};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
 
 use libtest_mimic::Trial;
 
+use crate::harness::{sbgen, trial};
+use crate::support::{Answer, Scratch};
+
+pub const HTTP_ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello";
+const SSH_BANNER: &str = "SSH-2.0-stand_in\r\n";
+
 pub fn trials() -> Vec<Trial> {
-    Vec::new()
+    let tests: [(&str, &[&str], fn()); 6] = [
+        (
+            "only_the_proxy_is_reachable",
+            &["python3"],
+            only_the_proxy_is_reachable,
+        ),
+        (
+            "a_refusal_names_its_flag",
+            &["curl"],
+            a_refusal_names_its_flag,
+        ),
+        (
+            "a_forward_needs_no_proxy_support",
+            &["curl"],
+            a_forward_needs_no_proxy_support,
+        ),
+        (
+            "an_upstream_proxy_is_used_and_hidden",
+            &["curl"],
+            an_upstream_proxy_is_used_and_hidden,
+        ),
+        (
+            "ssh_reaches_a_listed_port",
+            &["ssh", "git"],
+            ssh_reaches_a_listed_port,
+        ),
+        ("no_domains_mean_no_proxy", &[], no_domains_mean_no_proxy),
+    ];
+    let tests = tests.map(|(name, tools, test)| trial(&format!("network::{name}"), tools, test));
+    tests.into_iter().chain(clients::trials()).collect()
+}
+
+/// A server that reports each client's first line, and answers it. Returns its port.
+pub fn serve(answer: &'static str) -> (u16, Receiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let (sender, first_lines) = mpsc::channel();
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let first_line = BufReader::new(&client).lines().next();
+            let _ = sender.send(first_line.and_then(Result::ok).unwrap_or_default());
+            let _ = client.write_all(answer.as_bytes());
+        }
+    });
+    (port, first_lines)
+}
+
+/// `sbgen run FLAGS -- sh -c SCRIPT`.
+fn run(scratch: &Scratch, flags: &str, script: &str) -> Answer {
+    let mut command = sbgen(scratch, &["run"]);
+    command.args(flags.split_whitespace());
+    Answer::of(command.args(["--", "sh", "-c", script]))
+}
+
+fn only_the_proxy_is_reachable() {
+    let (port, requests) = serve(HTTP_ANSWER);
+    let datagrams = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let udp_port = datagrams.local_addr().unwrap().port();
+    let scratch = Scratch::new();
+    let script = format!(
+        "import contextlib, socket, urllib.request
+with contextlib.suppress(OSError):
+    socket.create_connection(('127.0.0.1', {port})).sendall(b'direct\\n')
+with contextlib.suppress(OSError):
+    socket.socket(type=socket.SOCK_DGRAM).sendto(b'direct', ('127.0.0.1', {udp_port}))
+urllib.request.urlopen('http://127.0.0.1:{port}/proxied').read()"
+    );
+    scratch.write("client.py", script);
+
+    run(
+        &scratch,
+        "--template python --domain 127.0.0.1",
+        "python3 client.py",
+    )
+    .assert_error(0, &[]);
+
+    assert_eq!(
+        Vec::from_iter(requests.try_iter()),
+        ["GET /proxied HTTP/1.1"]
+    );
+    datagrams.set_nonblocking(true).unwrap();
+    assert!(datagrams.recv(&mut [0; 8]).is_err());
+}
+
+fn a_refusal_names_its_flag() {
+    let (port, requests) = serve(HTTP_ANSWER);
+    let scratch = Scratch::new();
+    let script = format!("curl -fsS http://localhost:{port}/");
+    let flags = "--template curl --domain localhost";
+    let fix = format!("--domain 127.0.0.1:{port}");
+
+    let refused = run(&scratch, &format!("{flags} --log-denials"), &script);
+    refused.assert_error(22, &[&fix, &format!("remote:127.0.0.1:{port}")]);
+    assert_eq!(requests.try_iter().count(), 0);
+
+    assert_eq!(
+        run(&scratch, &format!("{flags} {fix}"), &script).stdout,
+        "hello"
+    );
+}
+
+fn a_forward_needs_no_proxy_support() {
+    let (port, _requests) = serve(HTTP_ANSWER);
+    let scratch = Scratch::new();
+    // Below the ports that the kernel hands out to other tests.
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let local = (20_000 + port % 10_000..).find(is_free).unwrap();
+    let flags = format!("--template curl --forward {local}:127.0.0.1:{port}");
+    let script = format!("curl -fsS --noproxy '*' http://127.0.0.1:{local}/");
+    let answer = run(&scratch, &flags, &script);
+    assert_eq!(answer.stdout, "hello", "{answer:?}");
+}
+
+fn an_upstream_proxy_is_used_and_hidden() {
+    let (port, requests) = serve(HTTP_ANSWER);
+    let scratch = Scratch::new();
+    let mut command = sbgen(
+        &scratch,
+        &["run", "--template", "curl", "--domain", "app.invalid"],
+    );
+    command.env("HTTP_PROXY", format!("http://me:decoy@127.0.0.1:{port}"));
+    let answer = Answer::of(command.args(["--", "sh", "-c", "env; curl -fsS app.invalid/a"]));
+
+    assert!(
+        answer.stdout.ends_with("hello") && !answer.stdout.contains("decoy"),
+        "{answer:?}"
+    );
+    assert_eq!(
+        requests.recv().unwrap(),
+        "GET http://app.invalid/a HTTP/1.1"
+    );
+}
+
+/// The stand-in only exchanges banners, which shows that bytes pass both ways.
+fn ssh_reaches_a_listed_port() {
+    let (port, banners) = serve(SSH_BANNER);
+    let scratch = Scratch::new();
+    let flags = |host| format!("--template ssh --template git --domain {host}:{port}");
+    // `-F none`: ssh finds the real home directory whatever HOME says.
+    let ssh =
+        format!("ssh -v -F none -o ProxyCommand=\"$SBGEN_PROXY_COMMAND\" -p {port} 127.0.0.1");
+    let git = format!(
+        "GIT_SSH_COMMAND=\"$GIT_SSH_COMMAND -v -F none\" git ls-remote ssh://127.0.0.1:{port}/repo"
+    );
+    for script in [ssh, git] {
+        let reached = run(&scratch, &flags("127.0.0.1"), &script);
+        assert!(
+            reached.stderr.contains("remote software version stand_in"),
+            "{reached:?}"
+        );
+        assert!(banners.recv().unwrap().starts_with("SSH-2.0-OpenSSH"));
+
+        let refused = run(&scratch, &flags("app.invalid"), &script);
+        let words = format!("403 sbgen: blocked 127.0.0.1:{port}");
+        assert!(refused.stderr.contains(&words), "{refused:?}");
+        assert_eq!(banners.try_iter().count(), 0);
+    }
+}
+
+fn no_domains_mean_no_proxy() {
+    let scratch = Scratch::new();
+    let script = "echo $HTTPS_PROXY $https_proxy $NODE_USE_ENV_PROXY";
+    assert_eq!(run(&scratch, "", script).stdout, "\n");
+    let set = run(&scratch, "--domain app.invalid", script).stdout;
+    assert!(
+        set.matches("http://127.0.0.1:").count() == 2 && set.ends_with(" 1\n"),
+        "{set}"
+    );
 }
