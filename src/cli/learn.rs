@@ -148,7 +148,7 @@ impl Args {
             _ if !refusals.is_empty() => "either it needs what is never granted, listed below, \
                 or denials are not the cause"
                 .to_owned(),
-            (_, Some(gap)) => format!("denials are missing: {gap}"),
+            (_, Some(gap)) => format!("no more denials were recorded, but {gap}"),
             (_, None) => "nothing more was denied, so denials are not the cause; \
                 see whether the command works without sbgen"
                 .to_owned(),

@@ -67,6 +67,11 @@ impl Lesson {
             if !matches!(grant.need, Need::Path(_) | Need::Named { .. }) {
                 listed.push(format!("{}: {why}", grant.need));
             }
+            if let Need::Template(_) = grant.need {
+                let replaced = advisor.fold(&grant.parts).into_iter();
+                let lines = replaced.map(|one| format!("  in place of {}", one.need));
+                listed.extend(lines.map(|line| line.replacen(&format!(" {home}/"), " ~/", 1)));
+            }
         }
         section("Granted:", listed);
         section(
@@ -96,7 +101,7 @@ fn reason(grant: &Candidate, home: &AbsPath) -> String {
 }
 
 fn describe(denial: &Group, home: &AbsPath) -> String {
-    let processes: Vec<_> = denial.processes.iter().map(String::as_str).collect();
+    let process = denial.processes.first().map_or("a process", String::as_str);
     let target = denial
         .target
         .as_ref()
@@ -108,5 +113,5 @@ fn describe(denial: &Group, home: &AbsPath) -> String {
         target,
         ..denial.clone()
     };
-    format!("{} was denied {denial}", processes.join(", "))
+    format!("{process} was denied {denial}")
 }

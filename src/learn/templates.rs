@@ -6,7 +6,7 @@ use super::advisor::{Advisor, decide, evaluator};
 use super::{Candidate, Need};
 use crate::policy::builtin::{TEMPLATES, Template};
 use crate::policy::{Document, Resolved};
-use crate::sbpl::{Profile, Verdict};
+use crate::sbpl::{Action, Profile};
 
 /// A template that could be proposed.
 struct Offer {
@@ -97,9 +97,10 @@ impl Advisor {
 }
 
 impl Offer {
+    /// A denial does not say whether it was of a symlink, which a template's root may not become.
     fn covers(&self, grant: &Candidate) -> bool {
         grant.parts.iter().all(|part| {
-            decide(&self.profile, &part.cause).is_some_and(|found| found.verdict == Verdict::Allow)
+            decide(&self.profile, &part.cause).is_some_and(|found| found.otherwise == Action::Allow)
         })
     }
 
@@ -140,7 +141,7 @@ mod tests {
     #[test]
     fn a_template_replaces_what_it_covers_and_nothing_else() {
         let denials = [
-            "node file-write-create /Users/me/.npm/_logs",
+            "node file-write-create /Users/me/.npm",
             "node file-read-data /Users/me/data.json",
         ];
         assert_eq!(
