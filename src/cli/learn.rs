@@ -14,8 +14,8 @@ use super::{denials, output};
 use crate::denial::Group;
 use crate::learn::{self, Advisor, Experiment, Halt, Lesson, Proof, Stuck};
 use crate::os::Os;
-use crate::sandbox::session::SessionError;
-use crate::sandbox::{self, Exit, LaunchError, process};
+use crate::sandbox::session::{Run, SessionError};
+use crate::sandbox::{self, Exit, LaunchError, Outcome, process};
 use crate::text::shell_word;
 
 /// How much of a list, or of a failed command's output, is shown.
@@ -157,14 +157,33 @@ impl Args {
         if !refusals.is_empty() {
             output::note(format_args!("wanted, and not granted:{}", list(&refusals)));
         }
-        let failures = stuck.last_run.failures.iter();
-        let unreached = failures.filter(|failure| failure.refused().is_none());
-        unreached.take(SHOWN_LINES).for_each(output::note);
-        let said = [&outcome.stdout, &outcome.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        let lines: Vec<_> = said.iter().flat_map(|text| text.lines()).collect();
-        let last = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
-        output::note(format_args!("the last run: {}{}", outcome.exit, list(last)));
+        describe(&stuck.last_run);
     }
+}
+
+/// What else may explain a failed run, and its last words.
+fn describe(run: &Run) {
+    let unreached = run
+        .failures
+        .iter()
+        .filter(|failure| failure.refused().is_none());
+    unreached.take(SHOWN_LINES).for_each(output::note);
+    if !run.dropped_env.is_empty() {
+        let names = run.dropped_env.join(", ");
+        output::note(format_args!(
+            "kept from the command (--env NAME passes one): {names}"
+        ));
+    }
+    let Outcome {
+        exit,
+        stdout,
+        stderr,
+        ..
+    } = &run.outcome;
+    let said = [stdout, stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let lines: Vec<_> = said.iter().flat_map(|text| text.lines()).collect();
+    let last = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
+    output::note(format_args!("the last run: {exit}{}", list(last)));
 }
 
 fn advisor(flags: &PolicyFlags, os: Os) -> Result<Advisor> {

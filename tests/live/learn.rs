@@ -223,7 +223,7 @@ fn a_failure_of_its_own_is_explained() {
     // macOS leaves some denials out of its log, so there silence proves nothing.
     let cause = match Os::HOST {
         Os::Linux => "denials are not the cause",
-        Os::Macos => "no more denials were recorded",
+        _ => "no more denials were recorded",
     };
     learned.assert_error(1, &[cause, "exit status 3", "out of cheese"]);
 }
