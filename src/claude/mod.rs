@@ -17,4 +17,4 @@ pub use exits::EXITS;
 pub use import::import;
 pub use lint::lint;
 pub use scope::{Places, Scope};
-pub use settings::{Settings, SettingsError};
+pub use settings::Settings;

@@ -62,7 +62,12 @@ impl Canary {
             observe: true,
             ..Job::new(["/bin/cat", granted.as_str(), denied.as_str()])
         };
-        let outcome = session::run(backend, &resolved, job)?.outcome;
+        let outcome = match session::run(backend, &resolved, job) {
+            Err(SessionError::Launch(
+                error @ (LaunchError::NotFound { .. } | LaunchError::CannotExecute { .. }),
+            )) => return Ok(Canary::Silent(error.to_string())),
+            result => result?.outcome,
+        };
 
         let seen = outcome
             .evidence

@@ -96,7 +96,7 @@ fn advice(refusal: &Refusal, group: &Group) -> String {
         Refusal::TooBroad(directory) if group.operation == "file-write-create" => {
             let word = shell_word(path);
             format!(
-                "Make it first with `touch {word}`, then add `--write {word}`: leave to create it would open all of {directory}."
+                "Make it first with `touch {word}`, then add `--write {word}`: a grant to create it would open all of {directory}."
             )
         }
         Refusal::TooBroad(directory) => {

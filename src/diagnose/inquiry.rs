@@ -15,7 +15,7 @@ use super::verify::Verifier;
 use super::{Diagnosis, Verdict, facts, refusal};
 use crate::learn::Advisor;
 use crate::os::Os;
-use crate::policy::{AbsPath, Access, Grant, Origin, Policy, Region, Target};
+use crate::policy::{AbsPath, Access, Grant, Origin, Policy, Region, Resolved, Target};
 use crate::sandbox::session::{self, Job, Run, SessionError};
 use crate::sandbox::{Backend, Exit, Io, LaunchError};
 use crate::text::shell_word;
@@ -54,24 +54,36 @@ impl Inquiry<'_> {
         let resolved = self.policy.resolve(&self.target)?;
         let stamp = PolicyStamp::of(&self.policy, &resolved)?;
         let mut observed = Observed::new(self.command_line(), self.backend.name(), stamp);
-        let first = match self.attempt(&self.policy) {
-            Err(SessionError::Launch(error)) => return not_started(error, observed),
-            result => result?,
-        };
-        let canary = Canary::send(self.backend, &resolved)?;
-        observed.record(&first.run, &first.facts, &canary);
         let warn = |warning| Check::new("policy", Status::Warning, warning);
         observed.checks.extend(resolved.warnings.iter().map(warn));
 
-        let diagnosis = if canary == Canary::Escaped {
-            let cause = "The policy is not enforced here, so the run says nothing about it.";
-            Diagnosis::new(Verdict::Unknown, cause, "Run `sbgen doctor`.")
-        } else if first.facts.exit != Exit::Code(0) && is_setuid(&first.run.program) {
+        let first = match self.first_attempt(&resolved, &mut observed) {
+            Err(SessionError::Launch(error)) => return not_started(error, observed),
+            result => result?,
+        };
+        observed.record(&first.run, &first.facts);
+        let diagnosis = if first.facts.exit != Exit::Code(0) && is_setuid(&first.run.program) {
             setuid(&first.run.program)
         } else {
             self.diagnose(&first, &mut observed)?
         };
         Ok(Report::of_run(diagnosis, observed))
+    }
+
+    /// The canary goes first, so that the command never runs where the policy does not hold.
+    fn first_attempt(
+        &self,
+        resolved: &Resolved,
+        observed: &mut Observed,
+    ) -> Result<Attempt, SessionError> {
+        let canary = Canary::send(self.backend, resolved)?;
+        if canary == Canary::Escaped {
+            let reason = "a canary read a denied file, so the policy is not enforced here";
+            return Err(LaunchError::Unenforceable(reason.to_owned()).into());
+        }
+        observed.sandboxed = canary.sandboxed();
+        observed.checks.push(canary.check());
+        self.attempt(&self.policy)
     }
 
     fn diagnose(

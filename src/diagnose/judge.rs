@@ -113,7 +113,8 @@ impl<'a> Case<'a> {
         let opening = "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
         convict(noticed, opening).unwrap_or_else(|| {
             let denials = list(&self.denials);
-            let cause = format!("The command succeeded, although {denials}. A denied read can change an answer without a word.");
+            let caveat = "A denied read can change an answer without a word.";
+            let cause = format!("The command succeeded, although {denials}. {caveat}");
             Diagnosis::new(Verdict::Harmless, cause, "Nothing, if the result is right.").into()
         })
     }

@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::canary::Canary;
 use super::check::{Check, Status};
 use super::denied::Denied;
 use super::judge::Facts;
@@ -107,11 +106,10 @@ impl Observed {
         }
     }
 
-    pub(super) fn record(&mut self, run: &Run, facts: &Facts, canary: &Canary) {
+    pub(super) fn record(&mut self, run: &Run, facts: &Facts) {
         let outcome = &run.outcome;
         self.cwd = Some(run.cwd.display().to_string());
         self.tmpdir = Some(run.temp_dir.to_string());
-        self.sandboxed = canary.sandboxed();
         if let Exit::Code(status) = outcome.exit {
             self.exit_status = Some(status);
         }
@@ -129,7 +127,6 @@ impl Observed {
             Check::new("program", Status::Ok, run.program.display().to_string()),
             Check::new("directory", Status::Ok, run.cwd.display().to_string()),
             Check::new("exit", ending, outcome.exit.to_string()),
-            canary.check(),
             denials_check(facts),
         ]);
         let warn = |name, text: String| Check::new(name, Status::Warning, text);

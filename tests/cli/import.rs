@@ -196,7 +196,10 @@ fn the_network_carries_over() {
 
 #[test]
 fn files_merge_by_scope_in_whatever_order_they_are_named() {
-    let with = |trustd: bool, path: &str| json!({"sandbox": {"enableWeakerNetworkIsolation": trustd, "filesystem": {"allowWrite": [path]}}});
+    let with = |trustd: bool, path: &str| {
+        let filesystem = json!({"allowWrite": [path]});
+        json!({"sandbox": {"enableWeakerNetworkIsolation": trustd, "filesystem": filesystem}})
+    };
     let imported = Imported::from(&[(PROJECT, with(false, "~/a")), (USER, with(true, "~/b"))]);
     imported.assert_decides(&[
         "allow write ~/a/x",
@@ -223,7 +226,7 @@ fn an_administrators_lock_discards_a_repositorys_grants_but_not_its_denies() {
 fn whatever_is_not_carried_is_listed() {
     let settings = json!({
         "model": "opus",
-        "permissions": {"deny": ["Bash(rm *)"], "blockReadsOutsideWorkingDirectories": true},
+        "permissions": {"deny": ["Bash(rm *)", "Bash(curl -H key: decoy)"], "blockReadsOutsideWorkingDirectories": true},
         "sandbox": {
             "excludedCommands": ["docker *\n[[write]]\npath = '/'"],
             "additionalWritePaths": ["~/x"],
@@ -242,6 +245,7 @@ fn whatever_is_not_carried_is_listed() {
         "$HOME/y",
         "allowAllUnixSockets",
     ]);
+    assert!(!imported.policy.contains("decoy"), "{}", imported.policy);
     imported.assert_decides(&["deny write ~/x/a", "deny write /opt/a"]);
 }
 

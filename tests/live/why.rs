@@ -59,6 +59,7 @@ pub fn trials() -> Vec<Trial> {
             &[],
             verify_follows_one_denial_to_the_next,
         ),
+        ("nesting_is_named", &[], nesting_is_named),
         ("a_hang_is_named", &[], a_hang_is_named),
         (
             "blocked_and_unreachable_hosts_differ",
@@ -361,6 +362,23 @@ fn the_report_is_complete() {
     for part in parts {
         assert!(report.contains(part), "no {part:?} in:\n{report}");
     }
+}
+
+fn nesting_is_named() {
+    let scratch = Scratch::new();
+    let inner = crate::support::binary().display().to_string();
+    let inside = |args: &[&str]| {
+        let mut command = sbgen(&scratch, &["run", "--", &inner]);
+        command.env("SBGEN_CLAUDE_MANAGED_DIR", scratch.home.join("managed"));
+        Answer::of(command.args(args))
+    };
+    let answer = inside(&["why", "--format", "json", "--", "true"]);
+    assert_verdict(&answer.json(), "no-fix", "do not nest");
+    let answer = inside(&["doctor"]);
+    assert!(
+        answer.status == 1 && answer.stdout.contains("do not nest"),
+        "{answer:?}"
+    );
 }
 
 fn doctor_passes_a_working_host() {

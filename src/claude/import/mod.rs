@@ -52,7 +52,10 @@ pub fn import(files: &[Settings], target: &Target) -> Import {
     importer.variables();
     importer.switches();
     for settings in files {
-        importer.list_the_rest(settings);
+        importer.list_unexpressible(settings);
+        if settings.scope != Scope::Runtime {
+            importer.list_unrelated(settings);
+        }
     }
     importer.import.changed.dedup();
     importer.import.left_out.dedup();
@@ -166,52 +169,60 @@ impl<'a> Importer<'a> {
         Some(highest).filter(|highest| highest.json == true)
     }
 
-    fn list_the_rest(&mut self, settings: &Settings) {
-        let subject = |location: &str| format!("{}: {location}", settings.file.display());
+    /// A policy gets committed, so an object, which may hold a proxy's password, is not quoted.
+    fn list_unexpressible(&mut self, settings: &Settings) {
         for (key, value) in &settings.effective {
             let asks_for_nothing = value.is_null() || *value == false && *key != "enabled";
-            if let Some(reason) = SCHEMA.keys[*key]
+            let Some(reason) = SCHEMA.keys[*key]
                 .left
                 .as_ref()
                 .filter(|_| !asks_for_nothing)
-            {
-                self.leave_out(
-                    &subject(&format!("{} = {value}", settings.location(key))),
-                    reason,
-                );
+            else {
+                continue;
+            };
+            let mut subject = subject(settings, &settings.location(key));
+            if !value.is_object() {
+                subject += &format!(" = {value}");
             }
+            self.leave_out(&subject, reason);
         }
         for finding in &settings.dropped {
-            self.leave_out(
-                &subject(&finding.location),
-                format!("{} ({})", finding.message, finding.fix),
-            );
+            let text = format!("{} ({})", finding.message, finding.fix);
+            self.leave_out(&subject(settings, &finding.location), text);
         }
-        if settings.scope == Scope::Runtime {
-            return;
-        }
+    }
+
+    /// What Claude Code's settings say about other things than the sandbox.
+    fn list_unrelated(&mut self, settings: &Settings) {
         for list in ["allow", "ask", "deny"] {
-            let rules = settings.permissions(list);
-            let unused = rules
-                .iter()
-                .map(|item| item.text)
-                .filter(|text| Rule::parse(text).feeds(list).is_none());
-            let unused: Vec<_> = unused.collect();
-            if !unused.is_empty() {
-                let location = format!("permissions.{list} {unused:?}");
+            let mut rules = settings.permissions(list);
+            rules.retain(|item| Rule::parse(item.text).feeds(list).is_none());
+            let rules: Vec<_> = rules.iter().map(|item| shortened(item.text)).collect();
+            if !rules.is_empty() {
+                let subject = subject(settings, &format!("permissions.{list} {rules:?}"));
                 self.leave_out(
-                    &subject(&location),
+                    &subject,
                     "these rules govern Claude Code's tools, not its sandbox",
                 );
             }
         }
-        let others = other_keys(settings);
+        let others = other_keys(settings).join(", ");
         if !others.is_empty() {
-            self.leave_out(
-                &subject(&others.join(", ")),
-                "not sandbox settings; Claude Code still reads them",
-            );
+            let text = "not sandbox settings; Claude Code still reads them";
+            self.leave_out(&subject(settings, &others), text);
         }
+    }
+}
+
+fn subject(settings: &Settings, location: &str) -> String {
+    format!("{}: {location}", settings.file.display())
+}
+
+/// Claude Code saves approved commands whole, tokens and all, so only a rule's start is quoted.
+fn shortened(rule: &str) -> String {
+    match rule.match_indices(' ').nth(2) {
+        Some((at, _)) => format!("{} …)", &rule[..at]),
+        None => rule.to_owned(),
     }
 }
 

@@ -149,11 +149,16 @@ fn hook(settings: &Settings, location: &str, all: &[Exclusion]) -> Option<Findin
         // Whoever lists a command in both forms knows.
         return None;
     }
-    let example = all.first()?.text;
-    let message = "this PreToolUse hook sees Bash calls; if it rewrites a command, excludedCommands is matched against the rewritten text";
-    let fix = format!(
-        "if it puts a wrapper in front, list both forms: {example:?} and {:?}",
-        format!("WRAPPER {example}")
-    );
-    Some(settings.finding(Warning, "hook-may-rewrite", location, message, fix))
+    // A user's hook also meets the exclusions of projects, which are not in sight here.
+    let (severity, example) = match all.first() {
+        Some(exclusion) => (Warning, exclusion.text),
+        None if settings.scope.in_repository() => return None,
+        None => (Note, "gh *"),
+    };
+    let message = "this PreToolUse hook sees Bash calls; if it rewrites a command, \
+                   excludedCommands is matched against the rewritten text";
+    let wrapped = format!("WRAPPER {example}");
+    let fix =
+        format!("if it puts a wrapper in front, list both forms: {example:?} and {wrapped:?}");
+    Some(settings.finding(severity, "hook-may-rewrite", location, message, fix))
 }
