@@ -10,8 +10,11 @@ use serde_json::{Value, json};
 use crate::harness::{sbgen, trial};
 use crate::support::{Answer, Scratch};
 
+/// A name, the tools that it needs, and the test.
+type Test = (&'static str, &'static [&'static str], fn());
+
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, &[&str], fn()); _] = [
+    let tests: [Test; _] = [
         ("the_printed_fix_works", &[], the_printed_fix_works),
         (
             "a_childs_silent_denial_is_found",
