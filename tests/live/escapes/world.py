@@ -48,6 +48,7 @@ def make_files():
     for name in names.split() + ["project/.claude/settings.json"]:
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text("decoy")
+    (home / "patterns.toml").write_text('format = 1\ndeny = [{ path = "~", glob = "**/.env" }]')
 
 
 def start_servers(sockets):

@@ -5,7 +5,7 @@
 use std::ffi::{CString, NulError, OsStr, c_char, c_int, c_ulong, c_void};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::{io, mem, ptr};
+use std::{mem, ptr};
 
 use nix::errno::Errno;
 use nix::sys::prctl::set_no_new_privs;

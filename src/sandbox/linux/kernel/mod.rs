@@ -9,6 +9,7 @@ mod init;
 mod launcher;
 mod mounts;
 mod observer;
+mod probe;
 mod relay;
 mod ruleset;
 mod supervisor;
@@ -17,16 +18,15 @@ mod sys;
 use std::io;
 use std::sync::Arc;
 
-use nix::sched::CloneFlags;
 use nix::unistd::{getegid, geteuid};
 
-use self::channel::{Channel, Failure};
+use self::channel::Channel;
 use self::command::Image;
 use self::init::Init;
 use self::launcher::Sandbox;
 use super::host::{Host, NO_LANDLOCK};
 use super::judge::Judge;
-use super::plan::{Files, Plan};
+use super::plan::Plan;
 use crate::sandbox::process::{Attendant, Wiring};
 use crate::sandbox::{
     Backend, Capability, Coverage, Evidence, Launch, LaunchError, Outcome, Support,
@@ -78,7 +78,7 @@ impl Backend for Landlock {
     fn coverage(&self, profile: &str) -> Result<Vec<Coverage>, LaunchError> {
         let host = Host {
             abi: landlock_abi()?,
-            no_namespaces: try_namespaces().err(),
+            no_namespaces: probe::namespaces().err(),
         };
         let judge = Judge::new(profile)?;
         Ok(Plan::new(&judge, &host, false).coverage(&judge, &host))
@@ -87,9 +87,9 @@ impl Backend for Landlock {
     fn inspect(&self) -> Vec<Capability> {
         let host = Host {
             abi: sys::landlock_abi(),
-            no_namespaces: try_namespaces().err(),
+            no_namespaces: probe::namespaces().err(),
         };
-        let (support, detail) = match try_observer() {
+        let (support, detail) = match probe::observer() {
             Ok(()) => (Support::Full, "seccomp user notification".to_owned()),
             Err(reason) => (Support::Missing, reason),
         };
@@ -214,33 +214,4 @@ fn landlock_abi() -> Result<u32, LaunchError> {
         0 => Err(LaunchError::Unenforceable(NO_LANDLOCK.to_owned())),
         abi => Ok(abi),
     }
-}
-
-fn try_namespaces() -> Result<(), String> {
-    let ids = (geteuid(), getegid());
-    in_child(init::BASIC_NAMESPACES | CloneFlags::CLONE_NEWNET, || {
-        init::map_ids(ids)?;
-        mounts::arrange(&Files::default())?;
-        sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))
-    })
-}
-
-fn try_observer() -> Result<(), String> {
-    in_child(CloneFlags::empty(), command::try_filter)
-}
-
-fn in_child(
-    namespaces: CloneFlags,
-    trial: impl FnOnce() -> Result<(), Failure>,
-) -> Result<(), String> {
-    let answer = || -> io::Result<Result<(), Failure>> {
-        let (channel, far_end) = Channel::pair()?;
-        let child = fork::fork_into(namespaces, move |_| drop(far_end.send(&trial(), None)))?;
-        let answer = channel.receive();
-        fork::collect(child);
-        Ok(answer?.0)
-    };
-    answer()
-        .map_err(|error| error.to_string())?
-        .map_err(|failure| failure.to_string())
 }

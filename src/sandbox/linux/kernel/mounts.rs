@@ -109,7 +109,7 @@ fn make_mask(mounts: &[Mount], index: usize) -> io::Result<PathBuf> {
         Some((mask.join(relative), mount.directory))
     });
     let below: Vec<_> = below.collect();
-    let search_only = if below.is_empty() { 0 } else { 0o100 };
+    let search_only = if below.is_empty() { 0o000 } else { 0o100 };
     make_mount_point(&mask, hidden.directory, search_only)?;
     for (path, directory) in below {
         make_mount_point(&path, directory, search_only)?;
@@ -128,7 +128,7 @@ fn make_mount_point(path: &Path, directory: bool, mode: u32) -> io::Result<()> {
     OpenOptions::new()
         .append(true)
         .create(true)
-        .mode(0)
+        .mode(0o000)
         .open(path)
         .map(drop)
 }

@@ -142,7 +142,11 @@ impl Files {
         right: Right,
     ) -> Option<&'static str> {
         let (path, kind) = match narrowest_test(filter).and_then(plain_path) {
-            Some((path, kind @ (PatternKind::Literal | PatternKind::Subpath))) => (path, kind),
+            Some((path, kind @ PatternKind::Literal)) => (path, kind),
+            // With a further condition, what it denies may lie in any grant below it.
+            Some((path, kind @ PatternKind::Subpath)) if matches!(filter, Filter::Path(_)) => {
+                (path, kind)
+            }
             _ => {
                 return self
                     .overlaps(filter, right)

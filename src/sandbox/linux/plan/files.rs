@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{PROC, Right, Rights, governs};
 use crate::sandbox::linux::judge::Judge;
-use crate::sbpl::{Action, Filter, PatternKind, Verdict, VnodeType};
+use crate::sbpl::{Action, Decision, Filter, PatternKind, Verdict, VnodeType};
 
 /// Stands for whatever a directory may come to hold. No file has this name.
 const ANY_CHILD: &str = "\0";
@@ -170,23 +170,24 @@ impl Node<'_> {
         self.kind == VnodeType::Directory
     }
 
-    /// For a directory, what is allowed on all of it: a literal or a regex gives it nothing.
     fn allowed(&self) -> Rights {
         let child = self.path.join(ANY_CHILD);
-        let allows = |right: &Right| match self.kind {
+        let allows = |&right: &Right| match self.kind {
             VnodeType::Symlink => false,
-            VnodeType::Directory => {
-                let decision = self
-                    .judge
-                    .decide(right.operation(), &child, VnodeType::RegularFile);
-                decision.verdict == Verdict::Allow
-                    && decision
-                        .filter
-                        .is_none_or(|filter| plain_path(filter).is_some())
-            }
-            _ => !right.is_on_entries() && self.allows(*right),
+            VnodeType::Directory => self.allows_throughout(right, &child),
+            _ => !right.is_on_entries() && self.allows(right),
         };
         Right::ALL.into_iter().filter(allows).collect()
+    }
+
+    /// A literal or a pattern gives a directory nothing, and takes nothing from a rule on all of it.
+    fn allows_throughout(&self, right: Right, child: &Path) -> bool {
+        let on_child = self
+            .judge
+            .decide(right.operation(), child, VnodeType::RegularFile);
+        let on_itself = || self.judge.decide(right.operation(), self.path, self.kind);
+        on_child.verdict == Verdict::Allow
+            && (allows_a_tree(on_child) || allows_a_tree(on_itself()))
     }
 
     fn allows(&self, right: Right) -> bool {
@@ -206,6 +207,11 @@ impl Node<'_> {
             .parent()
             .is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent))
     }
+}
+
+fn allows_a_tree(decision: Decision) -> bool {
+    let is_tree = |filter| plain_path(filter).is_some_and(|(_, kind)| kind != PatternKind::Literal);
+    decision.verdict == Verdict::Allow && decision.filter.is_none_or(is_tree)
 }
 
 /// The path of a `literal`, `subpath` or `prefix`, if it is one that a file could have.

@@ -66,7 +66,7 @@ fn only<const N: usize>(ports: [u16; N]) -> Ports {
 fn what_has_no_landlock_form_is_left_out_and_reported() {
     let rules = [
         r#"(allow file-read* (literal "/") (literal "@/dir"))"#,
-        r#"(allow file-read* (prefix "@/di"))"#,
+        r#"(allow file-read* (prefix "@/other"))"#,
         r#"(allow file-read* (regex "^@/dir/[^/]*$"))"#,
         r#"(allow file-write* (subpath "@/absent"))"#,
     ];
@@ -167,6 +167,30 @@ fn reads_are_watched_only_for_a_read_deny_that_no_mount_holds() {
                 "{rule}"
             );
         }
+    }
+}
+
+#[test]
+fn a_pattern_rooted_above_a_grant_is_supervised() {
+    let rules = [
+        r#"(allow file-read* (subpath "@/dir/sub"))"#,
+        r#"(deny file-read* (require-all (subpath "@") (regex "[.]env$")))"#,
+    ];
+    let Planned { plan, coverage } = Tree::new().plan(&FULL, &rules);
+    assert_eq!(coverage, [Kernel, Supervised]);
+    assert!(plan.watch.opens);
+}
+
+#[test]
+fn a_pattern_takes_nothing_from_a_wider_allow() {
+    let tree = Tree::new();
+    for root in ["@", "@/dir"] {
+        let glob = format!(
+            r#"(allow file-read* (require-all (subpath "{root}") (regex "^{root}/[^/]+$")))"#
+        );
+        let Planned { plan, .. } = tree.plan(&FULL, &[WRITABLE, &glob]);
+        assert!(plan.files.grants(&tree.root.join("dir/file"), Read));
+        assert_eq!(plan.files.mounts, []);
     }
 }
 
