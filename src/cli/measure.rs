@@ -123,12 +123,12 @@ fn measure_with_progress(suite: &Suite, minimize: bool) -> Result<Report, Error>
     let bar = ProgressBar::no_length()
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(250));
     let progress = |event: Progress| match event {
         Progress::Stage(name, steps) => {
-            bar.set_prefix(name);
             bar.set_length(steps as u64);
             bar.set_position(0);
+            bar.set_prefix(name);
+            bar.enable_steady_tick(Duration::from_millis(250));
         }
         Progress::Step => bar.inc(1),
         Progress::Run(probe) => bar.set_message(text::printable(probe).into_owned()),

@@ -117,7 +117,9 @@ impl Suite {
 
     /// Adds a user's probes. Each replaces an earlier one of its name.
     pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
-        let (name, text) = (&path.display().to_string(), &text::read_file(path)?);
+        let name = &path.display().to_string();
+        // TOML keeps a carriage return in a multi-line string, and sh takes it for part of a word.
+        let text = &text::read_file(path)?.replace("\r\n", "\n");
         let Suite { borrow, probes, .. } = Suite::parse(Source { name, text })?;
         self.borrow.extend(borrow);
         for mut probe in probes {
@@ -231,6 +233,19 @@ mod tests {
             assert!(!probe.expect.is_empty(), "{}", probe.name);
             probe.add_to(&mut Policy::default()).unwrap();
         }
+    }
+
+    #[test]
+    fn a_script_saved_on_windows_has_plain_line_ends() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            "[[probe]]\r\nname = 'a'\r\nscript = '''\r\nls\r\n'''",
+        )
+        .unwrap();
+        let mut suite = Suite::default();
+        suite.add_file(file.path()).unwrap();
+        assert_eq!(suite.probes[0].script, "ls\n");
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{fs, io, mem};
 
 use nix::unistd::{Uid, User};
 
@@ -11,7 +11,9 @@ use super::probe::{Probe, ScratchPath};
 use super::scratch::Scratch;
 use super::server::Server;
 use crate::Os;
-use crate::policy::{Environment, Filter, Policy, PolicyError, Resolved, SystemRule, Target};
+use crate::policy::{
+    AbsPath, Environment, Filter, Origin, Policy, PolicyError, Resolved, SystemRule, Target,
+};
 use crate::sandbox::Service;
 
 /// All that a probe gets of the user's environment: where tools are, and which version to use.
@@ -114,6 +116,9 @@ impl Stage {
         let target = Target::with_env(Os::HOST, home, workspace, self.env.clone())?;
         let mut resolved = policy.resolve(&target)?;
         keep_to_loopback(&mut resolved);
+        if let Some(real_home) = self.real_home.as_deref().and_then(Path::to_str) {
+            close_real_home(&mut resolved, AbsPath::from_text(real_home));
+        }
         Ok(resolved)
     }
 
@@ -132,6 +137,22 @@ impl Stage {
 
 fn variable((name, value): (&str, impl Into<OsString>)) -> (OsString, OsString) {
     (name.into(), value.into())
+}
+
+/// With a scratch home for a target, the real one can pass for the install of `~/bin/tool`.
+/// Such installs are looked for again, as `sbgen run` would find them.
+fn close_real_home(resolved: &mut Resolved, real_home: AbsPath) {
+    let mut programs = Vec::new();
+    resolved.grants.retain(|grant| match &grant.origin {
+        Origin::Install(program) if grant.region.path.contains(&real_home) => {
+            programs.push(program.clone());
+            false
+        }
+        _ => true,
+    });
+    let scratch_home = mem::replace(&mut resolved.target.home, real_home);
+    resolved.grant_installs(programs.iter().map(String::as_str));
+    resolved.target.home = scratch_home;
 }
 
 fn keep_to_loopback(resolved: &mut Resolved) {
@@ -154,9 +175,32 @@ fn keep_to_loopback(resolved: &mut Resolved) {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
+    use crate::policy::Access;
     use crate::render;
     use crate::sbpl::{self, Operation, Profile, Verdict};
+
+    #[test]
+    fn a_tool_in_the_real_home_opens_only_itself() {
+        let real = Scratch::new().unwrap();
+        let tool = real.home.join("bin/tool");
+        real.write(&ScratchPath::Home("bin/tool".into()), "")
+            .unwrap();
+        fs::set_permissions(&tool, PermissionsExt::from_mode(0o755)).unwrap();
+        let env = [("HOME", real.home.clone()), ("PATH", real.home.join("bin"))].map(variable);
+        let probe = Probe {
+            name: "tool".to_owned(),
+            ..Probe::default()
+        };
+        let (stage, _) = Stage::new(&probe, &Inheritance::new(env.into(), Vec::new())).unwrap();
+
+        let readable = stage.resolve(&[probe]).unwrap().reach(Access::Read);
+
+        let holds = |path: &Path| readable.holds(&AbsPath::from_text(path.to_str().unwrap()));
+        assert!(holds(&tool) && !holds(&real.workspace));
+    }
 
     #[test]
     fn no_policy_lets_a_probe_reach_another_host() {

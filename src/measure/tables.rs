@@ -1,6 +1,6 @@
 //! A report as text and tables, for a terminal or for Markdown.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
@@ -35,26 +35,7 @@ pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
             .map(|warning| Block::Text(format!("Warning: {warning}"))),
     );
     blocks.push(Block::Table(tools(&report.tools, detail)));
-    for tool in &report.tools {
-        blocks.extend(
-            tool.detail
-                .iter()
-                .map(|why| Block::Text(format!("{} ({}): {why}", tool.name, tool.status))),
-        );
-    }
-    let mut gaps = Vec::from_iter(
-        report
-            .tools
-            .iter()
-            .filter_map(|tool| tool.denials_gap.as_ref()),
-    );
-    gaps.sort();
-    gaps.dedup();
-    blocks.extend(
-        gaps.into_iter()
-            .map(|gap| Block::Text(format!("Denials are incomplete: {gap}"))),
-    );
-
+    blocks.extend(footnotes(&report.tools).into_iter().map(Block::Text));
     let mut guards = Table::new(["Guard", "Result"]);
     for guard in &report.guards {
         let result = guard
@@ -85,6 +66,27 @@ fn tools(tools: &[Tool], detail: Detail) -> Table {
         ]);
     }
     table
+}
+
+/// Why each tool that did not pass did not, and why denials may be missing.
+fn footnotes(tools: &[Tool]) -> Vec<String> {
+    let (mut notes, mut absent) = (Vec::new(), Vec::new());
+    for tool in tools {
+        match (tool.status, tool.detail.as_deref()) {
+            (_, None) => {}
+            (Status::Skip, Some(why)) => absent.push(why),
+            (status, Some(why)) => notes.push(format!("{} ({status}): {why}", tool.name)),
+        }
+    }
+    if !absent.is_empty() {
+        notes.push(format!("Skipped: {}.", absent.join("; ")));
+    }
+    let gaps = BTreeSet::from_iter(tools.iter().filter_map(|tool| tool.denials_gap.as_ref()));
+    notes.extend(
+        gaps.iter()
+            .map(|gap| format!("Denials are incomplete: {gap}")),
+    );
+    notes
 }
 
 /// The baseline, templates and policy files, by name.
