@@ -5,6 +5,7 @@ mod clients;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, UdpSocket};
+use std::os::unix::net::UnixListener;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
@@ -17,7 +18,7 @@ pub const HTTP_ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello
 const SSH_BANNER: &str = "SSH-2.0-stand_in\r\n";
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, &[&str], fn()); 6] = [
+    let tests: [(&str, &[&str], fn()); 7] = [
         (
             "only_the_proxy_is_reachable",
             &["python3"],
@@ -43,6 +44,11 @@ pub fn trials() -> Vec<Trial> {
             &["ssh", "git"],
             ssh_reaches_a_listed_port,
         ),
+        (
+            "loopback_is_explicit",
+            &["curl", "python3"],
+            loopback_is_explicit,
+        ),
         ("no_domains_mean_no_proxy", &[], no_domains_mean_no_proxy),
     ];
     let tests = tests.map(|(name, tools, test)| trial(&format!("network::{name}"), tools, test));
@@ -62,6 +68,12 @@ pub fn serve(answer: &'static str) -> (u16, Receiver<String>) {
         }
     });
     (port, first_lines)
+}
+
+/// Below the ports that the kernel hands out to other tests, and as unique as `own`.
+fn free_port(own: u16) -> u16 {
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    (20_000 + own % 10_000..).find(is_free).unwrap()
 }
 
 /// `sbgen run FLAGS -- sh -c SCRIPT`.
@@ -121,9 +133,7 @@ fn a_refusal_names_its_flag() {
 fn a_forward_needs_no_proxy_support() {
     let (port, _requests) = serve(HTTP_ANSWER);
     let scratch = Scratch::new();
-    // Below the ports that the kernel hands out to other tests.
-    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    let local = (20_000 + port % 10_000..).find(is_free).unwrap();
+    let local = free_port(port);
     let flags = format!("--template curl --forward {local}:127.0.0.1:{port}");
     let script = format!("curl -fsS --noproxy '*' http://127.0.0.1:{local}/");
     let answer = run(&scratch, &flags, &script);
@@ -173,6 +183,32 @@ fn ssh_reaches_a_listed_port() {
         let words = format!("403 sbgen: blocked 127.0.0.1:{port}");
         assert!(refused.stderr.contains(&words), "{refused:?}");
         assert_eq!(banners.try_iter().count(), 0);
+    }
+}
+
+fn loopback_is_explicit() {
+    let (port, _requests) = serve(HTTP_ANSWER);
+    let scratch = Scratch::new();
+    let (own, socket) = (free_port(port), scratch.home.join("db.sock"));
+    let _server = UnixListener::bind(&socket).unwrap();
+    let python = |code| format!("python3 -c 'from socket import *; {code}'");
+    for (flag, script) in [
+        (
+            format!("--connect {port}"),
+            format!("curl -fsS http://127.0.0.1:{port}/"),
+        ),
+        (
+            format!("--listen {own}"),
+            python(format!("create_server((\"127.0.0.1\", {own}))")),
+        ),
+        (
+            format!("--socket {}", socket.display()),
+            python(format!("socket(AF_UNIX).connect({socket:?})")),
+        ),
+    ] {
+        let flags = "--template curl --template python --domain app.invalid";
+        assert_ne!(run(&scratch, flags, &script).status, 0, "without {flag}");
+        run(&scratch, &format!("{flags} {flag}"), &script).assert_error(0, &[]);
     }
 }
 

@@ -24,7 +24,7 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 pub use access::is_local;
-pub use client::{TunnelError, open_tunnel};
+pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
 pub use failure::{Cause, Failure, PROCESS, Report};
 pub use upstream::Upstream;
