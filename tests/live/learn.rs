@@ -7,7 +7,7 @@ use libtest_mimic::Trial;
 use sbgen::Os;
 
 use crate::harness::{sbgen, trial};
-use crate::network::{HTTP_ANSWER, serve};
+use crate::network::{HTTP_ANSWER, Test, serve};
 use crate::support::{Answer, Scratch};
 
 /// A command, the files of a small project, and what the command makes of them.
@@ -42,7 +42,7 @@ const BUILDS: [Build; 3] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, &[&str], fn()); 9] = [
+    let tests: [Test; 9] = [
         (
             "what_is_only_tried_is_left_out",
             &[],

@@ -17,8 +17,11 @@ use crate::support::{Answer, Scratch};
 pub const HTTP_ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello";
 const SSH_BANNER: &str = "SSH-2.0-stand_in\r\n";
 
+/// A name, the tools that the test needs, and the test.
+pub type Test = (&'static str, &'static [&'static str], fn());
+
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, &[&str], fn()); 7] = [
+    let tests: [Test; 7] = [
         (
             "only_the_proxy_is_reachable",
             &["python3"],
