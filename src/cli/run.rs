@@ -62,7 +62,8 @@ impl Args {
     }
 
     fn launch(&self) -> Result<Exit> {
-        let backend = sandbox::host_backend();
+        let mut backend = sandbox::host_backend();
+        backend.announce_with(|weakness| output::warning(weakness));
         let job = Job {
             cwd: std::env::current_dir().ok(),
             observe: self.log_denials,

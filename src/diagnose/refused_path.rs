@@ -57,6 +57,7 @@ impl<'a> Refused<'a> {
             _ => format!("./{}", said.trim_start_matches("./")),
         };
         let machine = Target {
+            links: Default::default(),
             os: Os::Macos,
             workspace: AbsPath::from_text("/workspace"),
             home,

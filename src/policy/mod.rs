@@ -6,6 +6,7 @@ mod error;
 pub mod git;
 pub mod host;
 mod install;
+mod links;
 mod matches;
 mod network;
 mod path;

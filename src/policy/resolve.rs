@@ -12,7 +12,7 @@ use crate::os::Os;
 
 impl Policy {
     pub fn resolve(&self, target: &Target) -> Result<Resolved, PolicyError> {
-        let mut resolver = Resolver::new(target);
+        let mut resolver = Resolver::new(target.remembering_links());
         resolver.apply(&builtin::runtime(target.os), &Origin::Runtime)?;
         for entry in &Baseline::of(target.os)?.read {
             resolver.grant(entry, Access::Read, &Origin::Baseline)?;
@@ -51,6 +51,7 @@ impl Policy {
         protect::apply(&mut resolved, &unprotected, &self.files);
         matches::deny_present_matches(&mut resolved);
         warn_of_idle_settings(&mut resolved);
+        resolved.target = target.clone();
         Ok(resolved)
     }
 }
@@ -62,9 +63,9 @@ struct Resolver {
 }
 
 impl Resolver {
-    fn new(target: &Target) -> Resolver {
+    fn new(target: Target) -> Resolver {
         let resolved = Resolved {
-            target: target.clone(),
+            target,
             templates: Vec::new(),
             grants: Vec::new(),
             denies: Vec::new(),

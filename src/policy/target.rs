@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::Path;
 
+use super::links::Links;
 use super::{AbsPath, PolicyError};
 use crate::os::Os;
 
@@ -24,6 +24,7 @@ pub struct Target {
     pub workspace: AbsPath,
     /// Supplies `PATH` and the variables that paths in policies name. Empty for another OS.
     pub env: Environment,
+    pub links: Links,
 }
 
 /// Where a path leads, and the symlinks that it crosses on the way.
@@ -58,12 +59,21 @@ impl Target {
             os,
             home: AbsPath::from_text(&absolute(home)?),
             workspace: AbsPath::from_text(&absolute(workspace)?),
+            links: Links::default(),
             env: if os == Os::HOST {
                 env
             } else {
                 Environment::new()
             },
         })
+    }
+
+    /// A copy that looks at each path only once. For short use: the file system changes.
+    pub(super) fn remembering_links(&self) -> Target {
+        Target {
+            links: Links::remembering(),
+            ..self.clone()
+        }
     }
 
     pub fn is_host(&self) -> bool {
@@ -164,11 +174,7 @@ impl Target {
         match (self.is_host(), self.os, path.as_str()) {
             // Links in /proc mean something else to each process.
             (true, Os::Linux, path) if path.starts_with("/proc/") => None,
-            (true, _, path) => fs::read_link(path)
-                .ok()?
-                .into_os_string()
-                .into_string()
-                .ok(),
+            (true, ..) => self.links.at(path),
             (false, Os::Macos, path @ ("/tmp" | "/var" | "/etc")) => {
                 Some(format!("/private{path}"))
             }

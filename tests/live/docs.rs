@@ -17,6 +17,9 @@ macro_rules! pages {
 const PAGES: &[(&str, &str)] = &pages![
     "README.md",
     "docs/network.md",
+    "docs/claude-code.md",
+    "docs/troubleshooting.md",
+    "docs/security.md",
     "docs/macos.md",
     "docs/session-host.md",
     "docs/policies.md",
