@@ -134,6 +134,8 @@ pub(super) struct Chain {
 pub(super) struct Outcome<'c> {
     /// The strongest entry that matches for certain.
     pub certain: usize,
+    /// How many filters were tried.
+    pub tried: usize,
     /// For each effect, the strongest entry that may match.
     doubts: [Option<(usize, Missing<'c>)>; 3],
 }
@@ -165,12 +167,14 @@ impl Chain {
     pub fn follow(&self, question: &Question) -> Outcome<'_> {
         let mut certain = self.entries.len() - 1;
         let mut doubts: [Option<(usize, Missing)>; 3] = [None; 3];
+        let mut tried = 0;
         let scan = |indices: &[usize]| {
             for &index in indices {
                 let entry = &self.entries[index];
                 let Some(filter) = entry.filter.as_ref().filter(|_| index < certain) else {
                     break;
                 };
+                tried += 1;
                 let doubt = &mut doubts[entry.effect as usize];
                 match filter.matches(question) {
                     Ok(true) => certain = index,
@@ -185,7 +189,11 @@ impl Chain {
             Form::Unsaid => self.by_stem.under("").map(|both| both.1).for_each(scan),
             _ => self.by_stem.along(question.key).for_each(scan),
         }
-        Outcome { certain, doubts }
+        Outcome {
+            certain,
+            tried,
+            doubts,
+        }
     }
 }
 

@@ -3,6 +3,11 @@
 //! A profile is a Scheme program. [`scheme`] runs it, and the forms in [`language`] collect its
 //! [`Rule`]s. [`decide`] then answers for one [`Operation`] and [`Target`] as the kernel would.
 
+#![allow(
+    clippy::mutable_key_type,
+    reason = "a filter's caches are no part of its hash"
+)]
+
 mod compare;
 mod decide;
 mod diff;

@@ -15,9 +15,9 @@ use super::pattern::PathMatching;
 use super::target::{AF_INET, AF_INET6, AF_SYSTEM, Attribute, Form, MACH_SCOPES, Protocol, Target};
 use texts::Texts;
 
-/// How many conditions are assumed at once, and how many accesses are tried under assumptions.
+/// How many conditions are assumed at once, and how many filters one comparison may try.
 const MAX_ASSUMED: usize = 64;
-const MAX_ASSUMING_TRIALS: usize = 50_000;
+const MAX_TRIED: usize = 50_000_000;
 
 /// One access that stands for all on which the same two entries disagree.
 pub(super) struct Disagreement<'c> {
@@ -38,21 +38,31 @@ pub(super) fn compare(
     chains: [&Chain; 2],
     matching: PathMatching,
 ) -> Comparison<'_> {
+    compare_around(operation, chains, matching, &changed_entries(chains))
+}
+
+/// Looks only where one of the `focus` entries can match.
+pub(super) fn compare_around<'c>(
+    operation: Operation,
+    chains: [&'c Chain; 2],
+    matching: PathMatching,
+    focus: &[&'c Entry],
+) -> Comparison<'c> {
     let mut search = Search {
         operation,
         chains,
         matching,
         assumed: Vec::new(),
-        trials: 0,
+        tried: 0,
+        values: HashMap::new(),
         seen: HashSet::new(),
         result: Comparison {
             disagreements: Vec::new(),
             is_complete: true,
         },
     };
-    let changed = changed_entries(chains);
-    if !changed.is_empty() {
-        search.run(&changed);
+    if !focus.is_empty() {
+        search.run(focus);
     }
     search.result
 }
@@ -93,9 +103,11 @@ struct Search<'c> {
     chains: [&'c Chain; 2],
     matching: PathMatching,
     assumed: Vec<(&'c Filter, bool)>,
-    trials: usize,
-    /// The pairs of entries that have a witness, and whether it needs assumptions.
-    seen: HashSet<([usize; 2], bool)>,
+    tried: usize,
+    /// The values to try for an attribute that has too many to try all.
+    values: HashMap<Attribute, Vec<i64>>,
+    /// What has a witness: a pair of entries, a form of target, and whether it is unconditional.
+    seen: HashSet<([usize; 2], Form, bool)>,
     result: Comparison<'c>,
 }
 
@@ -123,6 +135,10 @@ impl<'c> Search<'c> {
     }
 
     fn try_target(&mut self, target: Target<'static>) {
+        if self.tried > MAX_TRIED {
+            self.result.is_complete = false;
+            return;
+        }
         let question = Question {
             operation: self.operation,
             target: &target,
@@ -132,6 +148,7 @@ impl<'c> Search<'c> {
         let mut missing = None;
         let deciding = self.chains.map(|chain| {
             let outcome = chain.follow(&question);
+            self.tried += outcome.tried * (1 + self.assumed.len());
             let effect = chain.entries[outcome.certain].effect;
             missing = missing.or(outcome.doubt(|other| other != effect));
             outcome.certain
@@ -139,15 +156,14 @@ impl<'c> Search<'c> {
         match missing.map(|(_, missing)| missing) {
             None => self.record(target, deciding),
             Some(Missing::Attribute(attribute)) => {
-                for variant in self.variants(&target, attribute) {
+                let variants = self.variants(&target, attribute);
+                self.tried += variants.len();
+                for variant in variants {
                     self.try_target(variant);
                 }
             }
-            Some(Missing::Condition(filter))
-                if self.assumed.len() < MAX_ASSUMED && self.trials < MAX_ASSUMING_TRIALS =>
-            {
+            Some(Missing::Condition(filter)) if self.assumed.len() < MAX_ASSUMED => {
                 for holds in [false, true] {
-                    self.trials += 1;
                     self.assumed.push((filter, holds));
                     self.try_target(target.clone());
                     self.assumed.pop();
@@ -159,7 +175,7 @@ impl<'c> Search<'c> {
 
     fn record(&mut self, target: Target<'static>, deciding: [usize; 2]) {
         let entries = [0, 1].map(|side| &self.chains[side].entries[deciding[side]]);
-        let key = (deciding, self.assumed.is_empty());
+        let key = (deciding, target.form, self.assumed.is_empty());
         if entries[0].effect != entries[1].effect && self.seen.insert(key) {
             self.result.disagreements.push(Disagreement {
                 target: completed(target),
@@ -170,7 +186,7 @@ impl<'c> Search<'c> {
     }
 
     /// `target` with each value of `attribute` that a filter can tell from the others.
-    fn variants(&self, target: &Target<'static>, attribute: Attribute) -> Vec<Target<'static>> {
+    fn variants(&mut self, target: &Target<'static>, attribute: Attribute) -> Vec<Target<'static>> {
         let values = match (attribute, target.form) {
             (Attribute::SocketType | Attribute::SocketProtocol, Form::Address) => {
                 let with = |protocol| target.clone().with_protocol(protocol);
@@ -181,26 +197,29 @@ impl<'c> Search<'c> {
             (Attribute::VnodeType | Attribute::Process, _) => {
                 attribute.constants().map(|(_, value)| value).collect()
             }
-            _ => self.mentioned_and_one_more(attribute),
+            _ => {
+                let find = || mentioned_and_one_more(self.chains, attribute);
+                self.values.entry(attribute).or_insert_with(find).clone()
+            }
         };
         let with = |value| target.clone().with(attribute, value);
         values.into_iter().map(with).collect()
     }
+}
 
-    fn mentioned_and_one_more(&self, attribute: Attribute) -> Vec<i64> {
-        let mut values = BTreeSet::new();
-        let entries = self.chains.iter().flat_map(|chain| &chain.entries);
-        for filter in entries.filter_map(|entry| entry.filter.as_ref()) {
-            filter.each_test(&mut |test| match (test, attribute) {
-                (Filter::Is(tested, value), _) if *tested == attribute => values.extend([*value]),
-                (Filter::Network(at), Attribute::Port) => values.extend(at.port.map(i64::from)),
-                _ => {}
-            });
-        }
-        let usual = (attribute == Attribute::Port).then_some(8080).into_iter();
-        let other = usual.chain(1..).find(|value| !values.contains(value));
-        values.into_iter().chain(other).collect()
+fn mentioned_and_one_more(chains: [&Chain; 2], attribute: Attribute) -> Vec<i64> {
+    let mut values = BTreeSet::new();
+    let entries = chains.iter().flat_map(|chain| &chain.entries);
+    for filter in entries.filter_map(|entry| entry.filter.as_ref()) {
+        filter.each_test(&mut |test| match (test, attribute) {
+            (Filter::Is(tested, value), _) if *tested == attribute => values.extend([*value]),
+            (Filter::Network(at), Attribute::Port) => values.extend(at.port.map(i64::from)),
+            _ => {}
+        });
     }
+    let usual = (attribute == Attribute::Port).then_some(8080).into_iter();
+    let other = usual.chain(1..).find(|value| !values.contains(value));
+    other.into_iter().chain(values).collect()
 }
 
 /// Fills in the parts of an address that made no difference, so that it can be tried for real.

@@ -128,6 +128,14 @@ impl Machine<'_> {
         match value {
             Value::Filter(id) => {
                 let filter = &self.collected.filters[id as usize];
+                // Copies share their text, but each will be hashed and sorted by it.
+                filter.each_test(&mut |test| {
+                    self.heap.count_bytes(match test {
+                        Filter::Path(pattern) | Filter::Name(_, pattern) => pattern.text.len(),
+                        Filter::Opaque(text) => text.len(),
+                        _ => 0,
+                    })
+                });
                 self.heap.spend(filter.size()).map(|()| filter.clone())
             }
             Value::Unknown(_) => self.opaque(self.show(value)),
@@ -147,7 +155,10 @@ impl Machine<'_> {
             (Maker::Any, _) => any(self.each(arguments, Self::filter)?),
             (Maker::Not, &[inner]) => Filter::Not(Box::new(self.filter(inner)?)),
             (Maker::Not, _) => return Err(misuse("require-not takes one filter")),
-            _ if is_unknown => self.opaque(self.place().text())?,
+            _ if is_unknown => {
+                let text = self.form_text();
+                self.opaque(text)?
+            }
             (Maker::Opaque(row, kind), _) => self.context(row, kind, arguments)?,
             (Maker::Network(side), [protocol, rest @ ..]) => self.network(side, *protocol, rest)?,
             (_, []) => return Err(misuse("this filter needs an argument")),

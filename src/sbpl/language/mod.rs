@@ -169,6 +169,8 @@ impl Machine<'_> {
                 return Err(problem("invalid-modifier", message, "correct it"));
             }
         };
+        self.heap
+            .count_bytes(argument.as_ref().map_or(0, String::len));
         let modifier = Modifier { name, argument };
         Ok(Value::Modifier(store(
             &mut self.collected.modifiers,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use super::{Linter, note_if};
 
-use crate::sbpl::compare::compare;
+use crate::sbpl::compare::compare_around;
 use crate::sbpl::decide::{Decision, Effect, Verdict};
 use crate::sbpl::filter::{Filter, Side};
 use crate::sbpl::operation::Operation;
@@ -134,9 +134,21 @@ impl<'p> Linter<'p> {
         let named = self
             .patterns(read, Effect::Deny)
             .filter(|one| one.regex.is_none());
-        let mut hidden = Vec::from_iter(named.map(|pattern| pattern.text.clone()));
+        let itself_and_below = |one: &Pattern| {
+            [
+                one.text.clone(),
+                format!("{}/x", one.text.trim_end_matches('/')),
+            ]
+        };
+        let mut hidden = Vec::from_iter(named.flat_map(itself_and_below));
         let chains = [read, unlink].map(|operation| self.profile.chain(operation));
-        let found = compare(read, chains, self.profile.matching).disagreements;
+        // Any other deny needs a search for a path that it hides.
+        let is_plain = |filter: &Filter| matches!(filter, Filter::Path(one) if one.regex.is_none());
+        let others = chains[0].entries.iter().filter(|entry| {
+            entry.effect == Effect::Deny && entry.filter.as_ref().is_some_and(|one| !is_plain(one))
+        });
+        let others = Vec::from_iter(others);
+        let found = compare_around(read, chains, self.profile.matching, &others).disagreements;
         hidden.extend(found.iter().map(|one| one.target.text.to_string()));
         let readable = self
             .writable()

@@ -1,6 +1,6 @@
 //! Rules that lose to other rules.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Linter, note_if};
 use crate::sbpl::compare::{Disagreement, compare};
@@ -24,12 +24,18 @@ impl<'p> Linter<'p> {
             };
             let of_wildcard = Chain::new(&profile.rules, wildcard, specific);
             let chains = [profile.chain(specific), &of_wildcard];
-            for found in compare(specific, chains, profile.matching).disagreements {
+            let mut found = compare(specific, chains, profile.matching).disagreements;
+            // One example for two rules is enough, whatever forms of target they share.
+            let mut pairs = HashSet::new();
+            found.retain(|one| {
+                one.assumed.is_empty() && pairs.insert(one.entries.map(std::ptr::from_ref))
+            });
+            for found in found {
                 self.check_defeat(specific, &found);
             }
         }
         self.check_shadows(&named);
-        self.check_replaced(&named);
+        self.check_replaced();
     }
 
     /// A rule on a specific operation beats one on a wildcard, in either order.
@@ -46,7 +52,6 @@ impl<'p> Linter<'p> {
         let (winning, losing) = (&self.profile.rules[winning], &self.profile.rules[losing]);
         if !is_surprising
             || winning.action == losing.action
-            || !found.assumed.is_empty()
             || loser.operation == Operation::DEFAULT
             || losing.operations.contains(&operation)
         {
@@ -112,18 +117,25 @@ impl<'p> Linter<'p> {
                 }
             }
         }
-        for (index, filter, cover) in shadowed {
-            let (rule, cover) = (&rules[index], &rules[cover]);
-            let lost = operations.remove(&(index, filter));
-            if lost.is_some_and(|lost| lost.len() == rule.operations.len()) {
-                self.report_shadow(rule, &filter.to_string(), cover);
+        let mut by_rules = BTreeMap::<_, Vec<&Filter>>::new();
+        for (rule, filter, cover) in shadowed {
+            let lost = operations.remove(&(rule, filter));
+            if lost.is_some_and(|lost| lost.len() == rules[rule].operations.len()) {
+                by_rules.entry((rule, cover)).or_default().push(filter);
             }
+        }
+        for ((rule, cover), filters) in by_rules {
+            let subject = match filters.len() - 1 {
+                0 => filters[0].to_string(),
+                others => format!("{} and {others} more", filters[0]),
+            };
+            self.report_shadow(&rules[rule], &subject, &rules[cover]);
         }
     }
 
     /// Of the unfiltered rules on one operation only the last counts.
-    fn check_replaced(&mut self, named: &[Operation]) {
-        let mut last: HashMap<Operation, &Rule> = HashMap::with_capacity(named.len());
+    fn check_replaced(&mut self) {
+        let mut last: HashMap<Operation, &Rule> = HashMap::new();
         let unfiltered = self
             .profile
             .rules

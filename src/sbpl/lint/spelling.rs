@@ -14,6 +14,9 @@ const MAX_STRING_BYTES: usize = 1025;
 /// Of one compiled table of patterns (NixOS/nix#4119).
 const MAX_TABLE_BYTES: usize = 65_535;
 
+/// How many odd forms of one regex are reported.
+const MAX_QUIRKS: usize = 8;
+
 impl Linter<'_> {
     pub(super) fn check_spelling(&mut self) {
         self.check_tokens();
@@ -122,7 +125,7 @@ impl Linter<'_> {
     fn check_regex(&mut self, pattern: &Pattern) {
         let Some(regex) = &pattern.regex else { return };
         let shown = quoted(&pattern.text);
-        for quirk in &regex.quirks {
+        for quirk in regex.quirks.iter().take(MAX_QUIRKS) {
             let (code, effect, fix) = match quirk {
                 Quirk::Count(count) => (
                     "regex-count",

@@ -9,7 +9,7 @@ use crate::sbpl::error::{Problem, misuse, past_limit};
 use crate::sbpl::language::Builtin;
 use crate::sbpl::operation::Operation;
 
-/// Each form that is read or evaluated is a step, and so is each 32 bytes of a new string.
+/// Each form that is read or evaluated is a step, and so is each 32 bytes of text that is handled.
 const MAX_STEPS: usize = 5_000_000;
 
 pub type Result<T> = std::result::Result<T, Problem>;
@@ -98,6 +98,11 @@ impl Heap {
         }
     }
 
+    /// Counts the handling of text. The next step that is spent meets the limit.
+    pub fn count_bytes(&mut self, length: usize) {
+        self.steps += 1 + length / 32;
+    }
+
     pub fn cons(&mut self, car: Value, cdr: Value, span: Option<Span>) -> Value {
         self.steps += 1;
         Value::Pair(store(&mut self.pairs, Pair { car, cdr, span }))
@@ -134,7 +139,7 @@ impl Heap {
     }
 
     pub fn string_id(&mut self, text: &str) -> u32 {
-        self.steps += 1 + text.len() / 32;
+        self.count_bytes(text.len());
         store(&mut self.strings, text.into())
     }
 

@@ -145,7 +145,15 @@ impl Machine<'_> {
     /// Gives up on the current form, which needs a missing import and may have held rules.
     pub fn skip_unknown(&mut self) -> Value {
         self.note_gap(None);
-        Value::Unknown(self.heap.string_id(&self.place().text()))
+        let text = self.form_text();
+        Value::Unknown(self.heap.string_id(&text))
+    }
+
+    /// The current form's source, on one line.
+    pub fn form_text(&mut self) -> String {
+        let place = self.place();
+        self.heap.count_bytes(place.bytes.len());
+        place.text()
     }
 
     pub fn place(&self) -> Place {
@@ -165,7 +173,8 @@ impl Machine<'_> {
             return Err(self.expected("a string", value));
         };
         let text = self.heap.text(id);
-        self.heap.spend(text.len() / 32).map(|()| text)
+        self.heap.count_bytes(text.len());
+        self.heap.spend(0).map(|()| text)
     }
 
     pub fn integer(&self, value: Value) -> Result<i64> {

@@ -61,7 +61,11 @@ impl Machine<'_> {
                 found => Value::Bool(found.is_some()),
             },
             ("error", _) => {
-                let words: Vec<_> = arguments.iter().map(|&one| self.show(one)).collect();
+                let words: Vec<_> = arguments
+                    .iter()
+                    .take(8)
+                    .map(|&one| self.show(one))
+                    .collect();
                 let message = format!("the profile stops with the error {}", words.join(" "));
                 let fix = "give it the parameters that it checks for, with -D KEY=VALUE";
                 return Err(problem("profile-error", message, fix));

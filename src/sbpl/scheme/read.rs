@@ -15,6 +15,16 @@ pub fn read(
     text: &str,
     file: Option<u32>,
 ) -> std::result::Result<Value, (Problem, Range<usize>)> {
+    // Only a line feed ends a comment, so the first comment would swallow the rest unseen.
+    if !text.contains('\n')
+        && let Some(at) = text.trim_end().find('\r')
+    {
+        let message = "the lines end in carriage returns, which do not end a comment";
+        return Err((
+            syntax(message, "save the file with LF or CRLF line ends"),
+            at..at + 1,
+        ));
+    }
     let mut reader = Reader {
         heap,
         text,

@@ -22,7 +22,7 @@ pub struct Target<'a> {
     values: [Option<i64>; Attribute::COUNT],
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Form {
     #[default]
     Unsaid,

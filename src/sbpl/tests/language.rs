@@ -154,6 +154,8 @@ fn mistakes_name_their_cause_and_place() {
             "{error}"
         );
     }
+    let old_line_ends = Profile::parse("(version 1)\r; why\r(allow default)");
+    assert!(old_line_ends.unwrap_err().to_string().contains("carriage"));
     assert!(
         Profile::parse("")
             .unwrap_err()
