@@ -37,4 +37,4 @@ pub use operation::{Operation, Subject};
 pub use pattern::{PathMatching, Pattern, PatternKind};
 pub use profile::{Loader, Profile};
 pub use rule::{Action, Rule};
-pub use target::{Attribute, Process, Protocol, Target, VnodeType};
+pub use target::{Attribute, Protocol, Target, VnodeType};

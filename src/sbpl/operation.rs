@@ -107,12 +107,8 @@ macro_rules! constants {
 impl Operation {
     constants! {
         DEFAULT = "default",
-        FILE_ALL = "file*",
-        FILE_READ_ALL = "file-read*",
         FILE_READ_DATA = "file-read-data",
         FILE_READ_METADATA = "file-read-metadata",
-        FILE_READ_XATTR = "file-read-xattr",
-        FILE_WRITE_ALL = "file-write*",
         FILE_WRITE_CREATE = "file-write-create",
         FILE_WRITE_DATA = "file-write-data",
         FILE_WRITE_UNLINK = "file-write-unlink",
@@ -121,20 +117,11 @@ impl Operation {
         FILE_WRITE_TIMES = "file-write-times",
         FILE_WRITE_XATTR = "file-write-xattr",
         FILE_WRITE_FLAGS = "file-write-flags",
-        FILE_WRITE_SETUGID = "file-write-setugid",
-        FILE_LINK = "file-link",
         FILE_IOCTL = "file-ioctl",
-        FILE_MKNOD = "file-mknod",
         PROCESS_EXEC = "process-exec*",
-        PROCESS_FORK = "process-fork",
-        SIGNAL = "signal",
-        NETWORK_ALL = "network*",
         NETWORK_BIND = "network-bind",
         NETWORK_INBOUND = "network-inbound",
         NETWORK_OUTBOUND = "network-outbound",
-        SYSTEM_SOCKET = "system-socket",
-        MACH_LOOKUP = "mach-lookup",
-        SYSCTL_READ = "sysctl-read",
     }
 
     /// The operation's name in a profile and in the log.
@@ -260,7 +247,7 @@ mod tests {
 
     #[test]
     fn constants_and_aliases_name_rows() {
-        assert_eq!(Operation::SYSTEM_SOCKET.name(), "system-socket");
+        assert_eq!(Operation::NETWORK_BIND.name(), "network-bind");
         for (alias, meaning) in ALIASES {
             assert_eq!(Operation::named(alias).map(Operation::name), Some(*meaning));
         }

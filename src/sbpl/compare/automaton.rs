@@ -12,7 +12,7 @@ use regex_syntax::hir::{Dot, Hir, Look};
 use crate::sbpl::pattern::{PathMatching, Pattern};
 use crate::sbpl::regex::repeated;
 
-const MAX_AUTOMATON_BYTES: usize = 32 << 20;
+const MAX_AUTOMATON_BYTES: usize = 8 << 20;
 
 /// How far a text is a name, or a path as the kernel sees one: absolute, without `//`, `.` or `..`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

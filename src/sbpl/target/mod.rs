@@ -65,27 +65,9 @@ impl<'a> Target<'a> {
             .with(Attribute::Port, address.port().into())
     }
 
-    /// The process that is signalled or inspected.
-    pub fn process(process: Process) -> Target<'a> {
-        Target::default().with(Attribute::Process, process as i64)
-    }
-
-    /// A socket that is being created, in Darwin's numbers.
-    pub fn socket(domain: i32, kind: i32, protocol: i32) -> Target<'a> {
-        Target::new(Form::Socket, "")
-            .with(Attribute::SocketDomain, domain.into())
-            .with(Attribute::SocketType, kind.into())
-            .with(Attribute::SocketProtocol, protocol.into())
-    }
-
     /// Says what type of file the path is.
     pub fn with_vnode_type(self, kind: VnodeType) -> Target<'a> {
         self.with(Attribute::VnodeType, kind as i64)
-    }
-
-    /// Says which command `file-ioctl` is asked for.
-    pub fn with_ioctl_command(self, command: u32) -> Target<'a> {
-        self.with(Attribute::IoctlCommand, command.into())
     }
 
     /// The path, if the target is one.
