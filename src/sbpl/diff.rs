@@ -143,9 +143,17 @@ fn confirm<'p>(
     let mut condition = None;
     let [old, new] = [0, 1].map(|side| {
         let (profile, entry) = (profiles[side], found.entries[side]);
-        let decision = profile.decide(operations[0], &found.target);
-        if decision.verdict != Verdict::from(entry.effect.action()) {
-            condition = condition.take().or(decision.depends_on());
+        // Only a missing import can tell apart operations that are otherwise decided alike.
+        let count = if profile.gaps.is_empty() {
+            1
+        } else {
+            operations.len()
+        };
+        for &operation in &operations[..count] {
+            let decision = profile.decide(operation, &found.target);
+            if decision.verdict != Verdict::from(entry.effect.action()) {
+                condition = condition.take().or(decision.depends_on());
+            }
         }
         Grounds {
             effect: entry.effect,

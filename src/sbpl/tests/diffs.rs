@@ -107,6 +107,12 @@ fn nothing_is_called_the_same_without_proof() {
         ["doubt"]
     );
 
+    let after_import = r#"(import "not-here.sb") (allow file-write* (literal "/a"))"#;
+    assert_eq!(
+        changes("", after_import),
+        ["allow? file-write* /a", "doubt"]
+    );
+
     // An automaton for this needs a state for each of 2^30 combinations.
     let far = |end| format!("(allow file-read* (regex \"a{}{end}\"))", ".".repeat(30));
     assert!(changes(&far("$"), &far("()$")).contains(&"doubt".to_owned()));
