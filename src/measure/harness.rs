@@ -88,9 +88,12 @@ impl<'a> Harness<'a> {
         outcome.warnings.append(&mut resolved.warnings);
         let placeholders = stage.placeholders(temp_dir.as_ref().map(AbsPath::as_path));
         let report = |grant| reported(grant, &placeholders);
+        let mut grants = Vec::from_iter(resolved.grants.iter().filter_map(report));
+        // A symlink and its target, such as /bin and /usr/bin, are one grant.
+        grants.dedup();
         Ok(Attempt {
             time: started.elapsed(),
-            grants: resolved.grants.iter().filter_map(report).collect(),
+            grants,
             ..Attempt::new(outcome, &stage.scratch, &placeholders)
         })
     }
