@@ -1,6 +1,8 @@
 //! On a terminal, a command behaves as it does without the launcher.
 
 use libtest_mimic::Trial;
+use nix::sys::signal::{SIGUSR1, kill};
+use nix::unistd::Pid;
 
 use super::terminal::Terminal;
 use crate::harness::trial;
@@ -35,7 +37,7 @@ pub fn trials() -> Vec<Trial> {
             &["python3"],
             ctrl_c_reaches_a_new_group,
         ),
-        test("ctrl_z_and_fg", &[], ctrl_z_and_fg),
+        test("ctrl_z_and_fg", &["python3"], ctrl_z_and_fg),
         test("ctrl_z_can_be_ignored", &[], ctrl_z_can_be_ignored),
         test(
             "a_command_suspends_its_job",
@@ -54,6 +56,15 @@ pub fn trials() -> Vec<Trial> {
             has_job_control(terminal, "sh")
         }),
     ]
+}
+
+/// The launcher, once `script` has said `ready`.
+fn start_python(terminal: &mut Terminal, script: &str) -> Pid {
+    terminal.scratch.write("script.py", script);
+    terminal.enter("sh -c 'echo $$ >pid; exec $SBGEN run --template python -- python3 script.py'");
+    terminal.expect("ready");
+    let launcher = std::fs::read_to_string(terminal.scratch.workspace.join("pid")).unwrap();
+    Pid::from_raw(launcher.trim().parse().unwrap())
 }
 
 fn keeps_its_name(terminal: &mut Terminal) {
@@ -101,12 +112,9 @@ while os.read(read, 1)[0] == signal.SIGINT:
     count += 1
     print('seen', flush=True)
 print('interrupts:', count)";
-    terminal.scratch.write("count.py", script);
-    terminal.enter("sh -c 'echo $$ >pid; exec $SBGEN run --template python -- python3 count.py'");
-    terminal.expect("ready").press(CTRL_C).expect("seen");
-    let launcher = std::fs::read_to_string(terminal.scratch.workspace.join("pid")).unwrap();
-    let launcher = nix::unistd::Pid::from_raw(launcher.trim().parse().unwrap());
-    nix::sys::signal::kill(launcher, nix::sys::signal::SIGUSR1).unwrap();
+    let launcher = start_python(terminal, script);
+    terminal.press(CTRL_C).expect("seen");
+    kill(launcher, SIGUSR1).unwrap();
     terminal.expect("interrupts: 1").status(0);
 }
 
@@ -132,16 +140,21 @@ fn ctrl_c_reaches_a_new_group(terminal: &mut Terminal) {
     terminal.expect("up-2").press(CTRL_C).status(130);
 }
 
+/// Until the launcher has run again after `fg`, Ctrl-Z stops it at once and not after the command.
+/// A person is never that fast; this test waits for a signal to pass through it.
 fn ctrl_z_and_fg(terminal: &mut Terminal) {
-    terminal
-        .enter(&format!("$SBGEN run -- sh -c '{ECHO}'"))
-        .expect("up-2");
-    for word in 0..20 {
+    let script = "import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print('ready', flush=True)
+while line := os.read(0, 64):
+    signal.sigwait([signal.SIGUSR1])
+    os.write(1, b'got-' + line)";
+    let launcher = start_python(terminal, script);
+    for round in 0..20 {
         terminal.press(CTRL_Z).expect("Stopped").prompt();
-        terminal
-            .enter("fg")
-            .enter(&word.to_string())
-            .expect(&format!("got-{word}"));
+        terminal.enter("fg").enter(&round.to_string());
+        kill(launcher, SIGUSR1).unwrap();
+        terminal.expect(&format!("got-{round}"));
     }
     terminal.press(CTRL_D).status(0);
 }
