@@ -55,14 +55,14 @@ impl fmt::Display for Scope {
 
 /// Where Claude Code looks for the settings that are not a project's.
 #[derive(Clone, Debug)]
-pub struct Places {
+pub struct SettingsDirs {
     pub user_dir: PathBuf,
     pub managed_dir: PathBuf,
 }
 
-impl Places {
-    /// The places of the user whose home directory is `home`.
-    pub fn of(home: &Path) -> Places {
+impl SettingsDirs {
+    /// The directories of the user whose home directory is `home`.
+    pub fn of(home: &Path) -> SettingsDirs {
         let named = |name| {
             env::var_os(name)
                 .filter(|dir| !dir.is_empty())
@@ -72,7 +72,7 @@ impl Places {
             Os::Macos => "/Library/Application Support/ClaudeCode",
             Os::Linux => "/etc/claude-code",
         };
-        Places {
+        SettingsDirs {
             user_dir: named("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.join(".claude")),
             managed_dir: named("SBGEN_CLAUDE_MANAGED_DIR").unwrap_or_else(|| managed.into()),
         }
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn the_place_decides_the_scope() {
-        let places = Places {
+        let dirs = SettingsDirs {
             user_dir: "/nowhere/me/.claude".into(),
             managed_dir: "/nowhere/managed".into(),
         };
@@ -140,7 +140,7 @@ mod tests {
             ("/nowhere/managed-settings.d/10-net.json", Scope::Managed),
             ("/nowhere/me/.srt-settings.json", Scope::Runtime),
         ] {
-            assert_eq!(places.scope_of(Path::new(file)), scope, "{file}");
+            assert_eq!(dirs.scope_of(Path::new(file)), scope, "{file}");
         }
     }
 }

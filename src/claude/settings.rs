@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::keys;
 use super::schema::SECTIONS;
-use super::scope::{Places, Scope};
+use super::scope::{Scope, SettingsDirs};
 use crate::finding::{Finding, Severity};
 use crate::text::{FileError, Source, read_file};
 
@@ -47,11 +47,11 @@ pub struct Item<'a> {
 }
 
 impl Settings {
-    pub fn read(file: &Path, places: &Places) -> Result<Settings, SettingsError> {
-        Settings::parse(file, &read_file(file)?, places)
+    pub fn read(file: &Path, dirs: &SettingsDirs) -> Result<Settings, SettingsError> {
+        Settings::parse(file, &read_file(file)?, dirs)
     }
 
-    pub fn parse(file: &Path, text: &str, places: &Places) -> Result<Settings, SettingsError> {
+    pub fn parse(file: &Path, text: &str, dirs: &SettingsDirs) -> Result<Settings, SettingsError> {
         // Claude Code leaves empty settings files behind, and takes them for `{}`.
         let text = if text.trim().is_empty() { "{}" } else { text };
         let json: Value = serde_json::from_str(text).map_err(|error| syntax(file, text, &error))?;
@@ -61,12 +61,12 @@ impl Settings {
         let absolute = path::absolute(file).unwrap_or_else(|_| file.to_owned());
         let has = |key: &str| json.get(key).is_some();
         let unwrapped = SECTIONS.into_iter().any(has) && !has("sandbox") && !has("permissions");
-        let scope = match places.scope_of(&absolute) {
+        let scope = match dirs.scope_of(&absolute) {
             Scope::Flag if unwrapped => Scope::Runtime,
             scope => scope,
         };
         let dir = match scope {
-            Scope::User => places.user_dir.clone(),
+            Scope::User => dirs.user_dir.clone(),
             _ => absolute.parent().unwrap_or(&absolute).to_owned(),
         };
         let mut settings = Settings {

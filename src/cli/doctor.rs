@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::{self, Format};
 use super::policy_flags::PolicyFlags;
-use crate::claude::Places;
+use crate::claude::SettingsDirs;
 use crate::diagnose::{self, Check, Status, doctor};
 use crate::measure::Host;
 use crate::os::Os;
@@ -46,8 +46,8 @@ impl Args {
         let host = Host::current(backend.name());
 
         let mut checks = vec![Check::new("host", Status::Ok, host.to_string())];
-        let places = Places::of(resolved.target.home.as_path());
-        checks.extend(doctor::examine(backend.as_ref(), &resolved, &places));
+        let dirs = SettingsDirs::of(resolved.target.home.as_path());
+        checks.extend(doctor::examine(backend.as_ref(), &resolved, &dirs));
         match self.format {
             Format::Json => {
                 output::print_json(&json!({"format": 1, "host": host, "checks": checks}))?

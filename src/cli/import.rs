@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::output;
 use super::policy_flags::os_parser;
-use crate::claude::{self, Places, Settings};
+use crate::claude::{self, Settings, SettingsDirs};
 use crate::os::Os;
 use crate::policy::{Target, git};
 
@@ -46,8 +46,8 @@ impl Args {
             home.context("HOME is not set; pass --home DIR")?,
             &self.workspace,
         )?;
-        let places = Places::of(target.home.as_path());
-        let files = self.files.iter().map(|file| Settings::read(file, &places));
+        let dirs = SettingsDirs::of(target.home.as_path());
+        let files = self.files.iter().map(|file| Settings::read(file, &dirs));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         ensure!(
             !self

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::policy::Resolved;
 use crate::text::Table;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -41,6 +42,12 @@ impl Check {
     }
 }
 
+/// A check for each thing that resolving a policy warned of.
+pub fn of_policy(resolved: &Resolved) -> impl Iterator<Item = Check> {
+    let warn = |warning| Check::new("policy", Status::Warning, warning);
+    resolved.warnings.iter().map(warn)
+}
+
 pub fn table(checks: &[Check]) -> Table {
     let mut table = Table::new(["Check", "Status", "Detail"]);
     for check in checks {
@@ -57,10 +64,6 @@ pub fn table(checks: &[Check]) -> Table {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Status::Ok => "ok",
-            Status::Warning => "warning",
-            Status::Problem => "problem",
-        })
+        self.serialize(f)
     }
 }

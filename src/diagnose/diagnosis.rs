@@ -57,6 +57,21 @@ impl Diagnosis {
         }
     }
 
+    /// The answer for a setuid program.
+    pub fn of_setuid(cause: String) -> Diagnosis {
+        let fix = "Run it outside the sandbox. In place of ps or top, try `lsof`.";
+        Diagnosis::new(Verdict::NoFix, cause, fix)
+    }
+
+    /// The answer for a write that is refused on purpose.
+    pub fn of_protected_write(cause: String) -> Diagnosis {
+        Diagnosis::new(
+            Verdict::Protected,
+            cause,
+            "Make this change outside the sandbox.",
+        )
+    }
+
     pub fn in_claude_code(self, fix: impl Into<String>) -> Diagnosis {
         Diagnosis {
             claude_code: Some(fix.into()),
@@ -80,13 +95,6 @@ impl Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Verdict::Protected => "protected",
-            Verdict::NoFix => "no-fix",
-            Verdict::Sandbox => "sandbox",
-            Verdict::NotSandbox => "not-sandbox",
-            Verdict::Unknown => "unknown",
-            Verdict::Harmless => "harmless",
-        })
+        self.serialize(f)
     }
 }

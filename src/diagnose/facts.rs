@@ -7,7 +7,7 @@ use super::judge::Facts;
 use super::places::PLACES;
 use super::{Verdict, pasted};
 use crate::denial::{self, Group};
-use crate::learn::{Advisor, Refusal};
+use crate::learn::{self, Advisor, Refusal};
 use crate::os::Os;
 use crate::policy::{AbsPath, Target};
 use crate::sandbox::proxy;
@@ -125,14 +125,7 @@ fn deciding_rule(profile: Option<&Profile>, group: &Group) -> String {
     } else if group.processes.contains(proxy::PROCESS) {
         return "the policy's domain lists, at the proxy".to_owned();
     }
-    let decision =
-        profile
-            .zip(Operation::named(&group.operation))
-            .and_then(|(profile, operation)| {
-                let target =
-                    sbpl::Target::parse(operation, group.target.as_deref().unwrap_or_default());
-                Some(profile.decide(operation, &target.ok()?))
-            });
+    let decision = profile.and_then(|profile| learn::decide(profile, group));
     let denying = decision.filter(|decision| decision.verdict != sbpl::Verdict::Allow);
     match denying.and_then(|decision| decision.rule) {
         None => "the kernel, not a rule of the profile".to_owned(),

@@ -2,17 +2,16 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::canary::Canary;
-use super::check::{Check, Status};
+use super::check::{self, Check, Status};
 use super::judge::{Facts, Judgement, judge};
 use super::remedy::{self, Remedy};
 use super::report::{Observed, PolicyStamp, Report};
 use super::verify::Verifier;
-use super::{Diagnosis, Verdict, facts, refusal};
+use super::{Diagnosis, Verdict, facts, program};
 use crate::learn::Advisor;
 use crate::os::Os;
 use crate::policy::{AbsPath, Access, Grant, Origin, Policy, Region, Resolved, Target};
@@ -54,19 +53,19 @@ impl Inquiry<'_> {
         let resolved = self.policy.resolve(&self.target)?;
         let stamp = PolicyStamp::of(&self.policy, &resolved)?;
         let mut observed = Observed::new(self.command_line(), self.backend.name(), stamp);
-        let warn = |warning| Check::new("policy", Status::Warning, warning);
-        observed.checks.extend(resolved.warnings.iter().map(warn));
+        observed.checks.extend(check::of_policy(&resolved));
 
         let first = match self.first_attempt(&resolved, &mut observed) {
             Err(SessionError::Launch(error)) => return not_started(error, observed),
             result => result?,
         };
         observed.record(&first.run, &first.facts);
-        let diagnosis = if first.facts.exit != Exit::Code(0) && is_setuid(&first.run.program) {
-            setuid(&first.run.program)
-        } else {
-            self.diagnose(&first, &mut observed)?
-        };
+        let diagnosis =
+            if first.facts.exit != Exit::Code(0) && program::is_setuid(&first.run.program) {
+                program::setuid(&first.run.program)
+            } else {
+                self.diagnose(&first, &mut observed)?
+            };
         Ok(Report::of_run(diagnosis, observed))
     }
 
@@ -174,67 +173,12 @@ fn propose(diagnosis: &mut Diagnosis, remedies: &[Remedy]) {
     };
 }
 
-/// Some reasons for not starting answer the question; the others are sbgen's own failure.
 fn not_started(error: LaunchError, mut observed: Observed) -> Result<Report, SessionError> {
-    let cause = format!("The command never started: {error}.");
-    let diagnosis = match &error {
-        LaunchError::NotFound { .. } => Diagnosis::new(
-            Verdict::NotSandbox,
-            cause,
-            "Install it, or correct PATH or the working directory.",
-        ),
-        LaunchError::CannotExecute { program, .. } if is_setuid(program) => setuid(program),
-        LaunchError::CannotExecute { program, reason }
-            if is_executable(program) && is_refusal(reason) =>
-        {
-            let fix = "Add `--read` for the program or its interpreter, unless a deny covers it.";
-            Diagnosis::new(Verdict::Sandbox, cause, fix)
-        }
-        LaunchError::CannotExecute { .. } => Diagnosis::new(
-            Verdict::NotSandbox,
-            cause,
-            "Check the file's mode and its `#!` line.",
-        ),
-        LaunchError::Nested(_) => Diagnosis::new(
-            Verdict::NoFix,
-            cause,
-            "Run sbgen outside that sandbox, or pass the error's text to `sbgen why --error`.",
-        ),
-        _ => return Err(error.into()),
+    let Some(diagnosis) = program::not_started(&error) else {
+        return Err(error.into());
     };
     observed
         .checks
         .push(Check::new("program", Status::Problem, error.to_string()));
     Ok(Report::of_run(diagnosis, observed))
-}
-
-/// Back ends name the profile where they can tell that it refused, and else pass on the errno.
-fn is_refusal(reason: &str) -> bool {
-    reason.starts_with("the profile") || refusal::is_in(reason)
-}
-
-fn setuid(program: &Path) -> Diagnosis {
-    let cause = format!(
-        "{} is a setuid or setgid program, and no sandbox lets one gain its privileges.",
-        program.display()
-    );
-    Diagnosis::new(
-        Verdict::NoFix,
-        cause,
-        "Run it outside the sandbox. In place of ps or top, try `lsof`.",
-    )
-}
-
-fn is_setuid(program: &Path) -> bool {
-    has_mode(program, 0o6000)
-}
-
-fn is_executable(program: &Path) -> bool {
-    has_mode(program, 0o111)
-}
-
-fn has_mode(program: &Path, bits: u32) -> bool {
-    program
-        .metadata()
-        .is_ok_and(|found| found.is_file() && found.permissions().mode() & bits != 0)
 }

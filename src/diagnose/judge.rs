@@ -4,14 +4,14 @@
 //! it counts when the failure points at it.
 
 use super::denied::{Denied, mentions};
-use super::{Diagnosis, Verdict, pasted, refusal};
+use super::{Diagnosis, Verdict, complaint, pasted};
 use crate::sandbox::Exit;
 use crate::sandbox::proxy::Failure;
 
 /// How many denials a cause names before it counts the rest.
 const NAMED: usize = 3;
 /// How many of the last refusals in the output are read.
-const COMPLAINTS: usize = 200;
+const MAX_COMPLAINTS: usize = 200;
 /// Without one of these in its error, a refused host was more likely an update check.
 const NETWORK_WORDS: &str =
     "403 proxy tunnel connect network fetch download socket resolve timed timeout health";
@@ -74,7 +74,7 @@ impl<'a> Case<'a> {
             .lines()
             .filter(|line| !is_warning(line))
             .collect();
-        let refusals = refusal::find(&lines).rev().take(COMPLAINTS);
+        let refusals = complaint::find(&lines).rev().take(MAX_COMPLAINTS);
         let complaints: Vec<_> = refusals
             .flat_map(|found| found.paths.into_iter().chain([found.line]))
             .collect();

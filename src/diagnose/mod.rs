@@ -5,16 +5,16 @@
 
 mod canary;
 mod check;
+mod complaint;
 mod denied;
 mod diagnosis;
 pub mod doctor;
 mod facts;
 mod inquiry;
 mod judge;
-mod leftovers;
 pub mod pasted;
 mod places;
-mod refusal;
+mod program;
 mod refused_path;
 mod remedy;
 mod report;

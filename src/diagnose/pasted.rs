@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::refusal::{self, Errno, Refusal};
+use super::complaint::{self, Complaint, Errno};
 use super::refused_path::classify;
 use super::{Diagnosis, Verdict, signature};
 
 /// Enough to show that a text has several causes; a log of thousands repeats a few.
-const MAX_REFUSALS: usize = 50;
+const MAX_COMPLAINTS: usize = 50;
 
 /// Terminal output as plain lines: no colour codes, and no carriage returns.
 pub fn plain(output: &str) -> String {
@@ -24,7 +24,7 @@ pub fn causes(text: &str) -> Vec<Diagnosis> {
         explained.push(found.lines);
         let refused = found
             .path
-            .map(|path| classify(path, Some(refusal::Access::Write), Errno::NotPermitted));
+            .map(|path| classify(path, Some(complaint::Access::Write), Errno::NotPermitted));
         causes.push(
             refused
                 .filter(|path| path.verdict == Verdict::Protected)
@@ -40,10 +40,10 @@ pub fn causes(text: &str) -> Vec<Diagnosis> {
         .lines()
         .filter(|line| !explained.contains(line))
         .collect();
-    let (placed, unplaced): (Vec<_>, Vec<_>) = refusal::find(&lines)
+    let (placed, unplaced): (Vec<_>, Vec<_>) = complaint::find(&lines)
         .rev()
-        .take(MAX_REFUSALS)
-        .partition(|refusal| !refusal.paths.is_empty());
+        .take(MAX_COMPLAINTS)
+        .partition(|complaint| !complaint.paths.is_empty());
     if !placed.is_empty() || !unplaced.is_empty() {
         // A missing file or module is often what a refusal leads to.
         causes.retain(|known| known.verdict != Verdict::NotSandbox);
@@ -65,16 +65,16 @@ pub fn unrecognised() -> Diagnosis {
 
 const MEASURE: &str = "Run `sbgen why -- COMMAND`, which sees the denials themselves.";
 
-fn by_path(refusal: &Refusal) -> Option<Diagnosis> {
-    let likeliest_first = refusal.paths.iter().rev();
-    let diagnoses = likeliest_first.map(|path| classify(path, refusal.access, refusal.errno));
+fn by_path(complaint: &Complaint) -> Option<Diagnosis> {
+    let likeliest_first = complaint.paths.iter().rev();
+    let diagnoses = likeliest_first.map(|path| classify(path, complaint.access, complaint.errno));
     diagnoses.min_by_key(|diagnosis| diagnosis.verdict)
 }
 
-fn without_path(refusal: &Refusal) -> Diagnosis {
+fn without_path(complaint: &Complaint) -> Diagnosis {
     let cause = format!(
         "Something was refused, as a sandbox would, but the text does not say what: {}",
-        refusal.line.trim()
+        complaint.line.trim()
     );
     Diagnosis::new(Verdict::Unknown, cause, MEASURE)
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use super::complaint::{Access, Errno};
 use super::places::PLACES;
-use super::refusal::{Access, Errno};
 use super::{Diagnosis, Verdict};
 use crate::claude::EXITS;
 use crate::os::Os;
@@ -83,9 +83,8 @@ impl<'a> Refused<'a> {
             "{} is a setuid program, and those never start in a sandbox.",
             self.said
         );
-        let fix = "Run it outside the sandbox. In place of ps or top, try `lsof`.";
         let started = PLACES.is_setuid(self.said) && !self.is_written();
-        started.then(|| Diagnosis::new(Verdict::NoFix, cause, fix))
+        started.then(|| Diagnosis::of_setuid(cause))
     }
 
     fn credential(&self) -> Option<Diagnosis> {
@@ -126,11 +125,7 @@ impl<'a> Refused<'a> {
             "{} is write-protected on purpose (group {name}): {why}.",
             self.said
         );
-        let diagnosis = Diagnosis::new(
-            Verdict::Protected,
-            cause,
-            "Make this change outside the sandbox.",
-        );
+        let diagnosis = Diagnosis::of_protected_write(cause);
         Some(diagnosis.in_claude_code(
             "Where its built-in protection is the cause, allowWrite cannot lift it.",
         ))
@@ -234,11 +229,7 @@ impl<'a> Refused<'a> {
             .reason(&self.short)
             .filter(|_| self.is_written())?;
         let cause = format!("{} is not writable on purpose: {reason}.", self.said);
-        Some(Diagnosis::new(
-            Verdict::Protected,
-            cause,
-            "Make this change outside the sandbox.",
-        ))
+        Some(Diagnosis::of_protected_write(cause))
     }
 
     fn ordinary(&self) -> Diagnosis {

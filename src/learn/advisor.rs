@@ -292,7 +292,7 @@ pub(super) fn evaluator(resolved: &Resolved) -> Result<Profile, SessionError> {
 }
 
 /// What `profile` says to a denied operation, if it is one that the evaluator knows.
-pub(super) fn decide<'p>(profile: &'p Profile, denial: &Group) -> Option<Decision<'p>> {
+pub fn decide<'p>(profile: &'p Profile, denial: &Group) -> Option<Decision<'p>> {
     let operation = Operation::named(&denial.operation)?;
     let target = sbpl::Target::parse(operation, denial.target.as_deref().unwrap_or_default());
     Some(profile.decide(operation, &target.ok()?))

@@ -10,7 +10,7 @@ mod fold;
 mod lab;
 mod lesson;
 mod limits;
-mod minimise;
+mod minimize;
 mod need;
 mod refusal;
 mod reset;
@@ -19,7 +19,7 @@ mod temporary;
 
 use std::path::Path;
 
-pub use advisor::{Advisor, Proposal};
+pub use advisor::{Advisor, Proposal, decide};
 pub use explore::{Halt, Stuck};
 pub use fold::{Candidate, Wanted};
 pub use lab::Experiment;
@@ -53,7 +53,7 @@ pub fn learn(advisor: &mut Advisor, experiment: &Experiment) -> Result<Findings,
             let program = Path::new(&experiment.command[0]).file_name();
             let program = program.unwrap_or_default().to_string_lossy();
             let smallest = match repeatable {
-                true => minimise::minimise(&mut lab, advisor, grants.clone(), &program)?,
+                true => minimize::minimize(&mut lab, advisor, grants.clone(), &program)?,
                 false => None,
             };
             let (grants, proof) = match smallest {

@@ -9,6 +9,7 @@ mod place;
 
 use std::fmt;
 
+use super::keys::members;
 use super::permission::Rule;
 use super::schema::SCHEMA;
 use super::scope::Scope;
@@ -236,11 +237,9 @@ fn remark(subject: &impl fmt::Display, text: impl Into<String>) -> Remark {
 /// The keys that are neither the sandbox's, nor feed it, nor were already reported as dropped.
 fn other_keys(settings: &Settings) -> Vec<String> {
     let keys = |value: &serde_json::Value, prefix: &str| -> Vec<String> {
-        let names = value
-            .as_object()
-            .into_iter()
-            .flat_map(|object| object.keys());
-        names.map(|name| format!("{prefix}{name}")).collect()
+        members(value)
+            .map(|(name, _)| format!("{prefix}{name}"))
+            .collect()
     };
     let read = [
         "$schema",

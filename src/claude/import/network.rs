@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Importer;
 use super::merge::Setting;
+use crate::claude::pattern::has_inner_star;
 use crate::policy::host::HostPattern;
 use crate::policy::{NetworkMode, Port, SystemRule};
 
@@ -24,7 +25,7 @@ impl Importer<'_> {
         }
         for service in self.grants(self.merged.list("network.allowMachLookup")) {
             let name = service.text;
-            if name.is_empty() || name.strip_suffix('*').unwrap_or(name).contains('*') {
+            if name.is_empty() || has_inner_star(name) {
                 self.leave_out(
                     &service,
                     "it is neither a name nor a prefix with one final `*`",

@@ -2,7 +2,7 @@
 
 use super::classes::spellings;
 use super::merge::Setting;
-use crate::claude::path::without_tail;
+use crate::claude::pattern::without_tail;
 use crate::claude::scope::Scope;
 use crate::policy::{AbsPath, Entry, Target};
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::keys::patch;
-use super::scope::{Places, Scope};
+use super::scope::{Scope, SettingsDirs};
 use super::settings::{Settings, SettingsError};
 use crate::finding::Finding;
 use crate::finding::Severity::{self, Note, Warning};
@@ -44,15 +44,15 @@ const WEAKENINGS: [(&str, Severity, &str, &str); 4] = [
 
 /// The findings in `text`, the content of `file`; with `command`, also whether that is excluded.
 pub fn lint(file: &Path, text: &str, command: Option<&str>) -> Result<Vec<Finding>, SettingsError> {
-    let places = Places::of(&std::env::home_dir().unwrap_or_default());
-    let settings = Settings::parse(file, text, &places)?;
+    let dirs = SettingsDirs::of(&std::env::home_dir().unwrap_or_default());
+    let settings = Settings::parse(file, text, &dirs)?;
     // The other file has its own turn to be linted; here it only lends context.
     let sibling = sibling_name(settings.scope)
-        .and_then(|name| Settings::read(&settings.dir.join(name), &places).ok());
+        .and_then(|name| Settings::read(&settings.dir.join(name), &dirs).ok());
     let project: Vec<_> = [&settings].into_iter().chain(&sibling).collect();
 
     let mut findings = settings.dropped.clone();
-    findings.extend(switch(&settings, sibling.as_ref()));
+    findings.extend(enablement(&settings, sibling.as_ref()));
     findings.extend(paths::findings(&settings));
     findings.extend(network::findings(&settings));
     findings.extend(commands::findings(&settings, &project));
@@ -74,7 +74,7 @@ fn sibling_name(scope: Scope) -> Option<&'static str> {
 }
 
 /// Whether the block is in force at all.
-fn switch(settings: &Settings, sibling: Option<&Settings>) -> Option<Finding> {
+fn enablement(settings: &Settings, sibling: Option<&Settings>) -> Option<Finding> {
     let configured = settings.effective.keys().any(|key| *key != "enabled");
     let said_elsewhere = sibling.is_some_and(|other| other.flag("enabled") == Some(true));
     let misspelled = settings

@@ -1,7 +1,7 @@
 //! Domains, sockets and Mach services.
 
 use crate::claude::exits::EXITS;
-use crate::claude::path::{has_wildcard, without_tail};
+use crate::claude::pattern::{has_inner_star, has_wildcard, without_tail};
 use crate::claude::permission::Rule;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
@@ -124,7 +124,7 @@ fn socket(settings: &Settings, item: &Item) -> Option<Finding> {
 
 fn service(settings: &Settings, item: &Item) -> Option<Finding> {
     let text = item.text;
-    if text.strip_suffix('*').unwrap_or(text).contains('*') {
+    if has_inner_star(text) {
         let message = format!("{text:?}: a Mach service entry takes one `*`, at its end");
         return Some(settings.finding(
             Error,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::claude::exits::EXITS;
-use crate::claude::path::{has_wildcard, without_tail};
+use crate::claude::pattern::{has_wildcard, without_tail};
 use crate::claude::permission::Rule;
 use crate::claude::scope::Scope;
 use crate::claude::settings::{Item, Settings};

@@ -1,12 +1,15 @@
 //! `doctor`: whether this host can enforce and measure, and what else would get in the way.
 
+mod claude_code;
+mod leftovers;
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 use super::canary::Canary;
-use super::check::{Check, Status};
-use super::leftovers;
-use crate::claude::{Places, Settings};
+use super::check::{self, Check, Status};
+
+use crate::claude::{Settings, SettingsDirs};
 use crate::policy::builtin::TEMPLATES;
 use crate::policy::git::{self, Repository};
 use crate::policy::{Resolved, Target};
@@ -14,56 +17,37 @@ use crate::render;
 use crate::sandbox::session::SessionError;
 use crate::sandbox::{Backend, Capability, Coverage, Enforcement, LaunchError, Support};
 
-const SCRUB: &str = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB";
-
 /// Looks, and changes nothing.
-pub fn examine(backend: &dyn Backend, resolved: &Resolved, places: &Places) -> Vec<Check> {
+pub fn examine(backend: &dyn Backend, resolved: &Resolved, dirs: &SettingsDirs) -> Vec<Check> {
     let target = &resolved.target;
     let mut checks: Vec<_> = backend.inspect().into_iter().map(capability).collect();
     checks.extend(canary(backend, resolved));
     checks.extend(enforcement(backend, resolved));
-    checks.extend(
-        resolved
-            .warnings
-            .iter()
-            .map(|warning| Check::new("policy", Status::Warning, warning)),
-    );
+    checks.extend(check::of_policy(resolved));
     checks.push(tools(target));
 
-    let mut files = Vec::new();
-    for file in places
-        .files(target.workspace.as_path())
-        .iter()
-        .filter(|file| file.is_file())
-    {
-        match Settings::read(file, places) {
-            Ok(settings) => files.push(settings),
-            Err(error) => checks.push(Check::new(
-                "claude code",
-                Status::Warning,
-                error.to_string(),
-            )),
-        }
-    }
-    checks.push(inner_sandbox(&files));
-    checks.extend(scrub(target, &files));
+    let (files, unreadable) = claude_code::read_settings(target, dirs);
+    checks.extend(unreadable);
+    checks.push(claude_code::inner_sandbox(&files));
+    checks.extend(claude_code::scrub(target, &files));
     checks.extend(missing_sockets(resolved, &files));
 
     checks.extend(leftovers::placeholder(
-        &places.managed_dir.join("managed-settings.d"),
+        &dirs.managed_dir.join("managed-settings.d"),
         Status::Warning,
     ));
-    let workspace = git::real(target.workspace.as_path());
-    let mut upwards = workspace
-        .iter()
-        .flat_map(|start| [start.clone()].into_iter().chain(start.ancestors()));
     checks.extend(
-        upwards
-            .find_map(|directory| Repository::at(&directory))
+        enclosing_repository(target)
             .iter()
             .flat_map(leftovers::checks),
     );
     checks
+}
+
+fn enclosing_repository(target: &Target) -> Option<Repository> {
+    let workspace = git::real(target.workspace.as_path())?;
+    let mut upwards = [workspace.clone()].into_iter().chain(workspace.ancestors());
+    upwards.find_map(|directory| Repository::at(&directory))
 }
 
 fn capability(found: Capability) -> Check {
@@ -151,52 +135,6 @@ fn tools(target: &Target) -> Check {
         Status::Ok,
         format!("on PATH: {}\nnot found: {}", list(found), list(absent)),
     )
-}
-
-/// `files` are in the order of their precedence, the highest last.
-fn inner_sandbox(files: &[Settings]) -> Check {
-    let deciding = files
-        .iter()
-        .rfind(|settings| settings.flag("enabled").is_some());
-    let Some(settings) = deciding.filter(|settings| settings.flag("enabled") == Some(true)) else {
-        return Check::new("claude code", Status::Ok, "its own sandbox is off");
-    };
-    let detail = format!(
-        "{} turns on its own sandbox. Sandboxes do not nest, so its commands would fail under `sbgen run`",
-        settings.file.display()
-    );
-    let fix = match settings.scope {
-        crate::claude::Scope::Managed => {
-            "only an administrator can turn it off; use it in place of sbgen"
-        }
-        _ => r#"under sbgen, start it as: claude --settings '{"sandbox": {"enabled": false}}'"#,
-    };
-    Check::new("claude code", Status::Warning, detail).fix(fix)
-}
-
-fn scrub(target: &Target, files: &[Settings]) -> Option<Check> {
-    let is_on = |value: &str| !matches!(value.trim_matches('"'), "" | "0" | "false" | "null");
-    let in_file = files
-        .iter()
-        .rfind(|settings| !settings.json["env"][SCRUB].is_null());
-    let (place, fix) = match in_file {
-        Some(settings) if is_on(&settings.json["env"][SCRUB].to_string()) => (
-            settings.file.display().to_string(),
-            "remove it from `env` there".to_owned(),
-        ),
-        _ if target
-            .env
-            .get(OsStr::new(SCRUB))
-            .is_some_and(|value| is_on(&value.to_string_lossy())) =>
-        {
-            ("the environment".to_owned(), format!("unset {SCRUB}"))
-        }
-        _ => return None,
-    };
-    let detail = format!(
-        "{SCRUB} is set in {place}. On Linux, Claude Code then runs commands under bubblewrap even with its sandbox off, and sandboxes do not nest"
-    );
-    Some(Check::new("claude code", Status::Warning, detail).fix(fix))
 }
 
 fn missing_sockets(resolved: &Resolved, files: &[Settings]) -> Vec<Check> {

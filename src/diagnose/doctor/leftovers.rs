@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::check::{Check, Status};
+use crate::diagnose::{Check, Status};
 use crate::policy::git::Repository;
 use crate::policy::sensitive;
 use crate::text::shell_word;

@@ -1,4 +1,4 @@
-//! The text of paths in settings.
+//! Wildcards in the paths and names of settings.
 
 pub fn has_wildcard(path: &str) -> bool {
     path.contains(['*', '?', '['])
@@ -14,4 +14,9 @@ pub fn without_tail(path: &str) -> &str {
         "" if path.starts_with('/') => "/",
         bare => bare,
     }
+}
+
+/// Whether a Mach service's name has a `*` anywhere but at its end.
+pub fn has_inner_star(name: &str) -> bool {
+    name.strip_suffix('*').unwrap_or(name).contains('*')
 }

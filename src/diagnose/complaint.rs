@@ -70,8 +70,9 @@ pub enum Access {
     Write,
 }
 
+/// A line in which a program says that it was refused something.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal<'t> {
+pub struct Complaint<'t> {
     pub line: &'t str,
     pub errno: Errno,
     /// What may have been refused, the likeliest last. A rename names two paths.
@@ -84,8 +85,8 @@ pub fn is_in(text: &str) -> bool {
     ERROR.is_match(text)
 }
 
-/// The refusals in `lines`.
-pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Refusal<'t>> {
+/// The complaints in `lines`.
+pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Complaint<'t>> {
     lines.iter().enumerate().filter_map(|(index, line)| {
         let errno = ERROR
             .captures_iter(line)
@@ -99,7 +100,7 @@ pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Refusal<'t
             Errno::ReadOnly => Some(Access::Write),
             _ => access(said_in, &paths),
         };
-        Some(Refusal {
+        Some(Complaint {
             line,
             errno,
             paths,
@@ -295,9 +296,9 @@ mod tests {
         ] {
             let text = shape.replace("{}", path);
             let lines: Vec<_> = text.lines().collect();
-            let refusal = find(&lines).next().expect(shape);
+            let complaint = find(&lines).next().expect(shape);
             assert_eq!(
-                (refusal.paths.last(), refusal.access),
+                (complaint.paths.last(), complaint.access),
                 (Some(&path), access),
                 "{shape}"
             );
@@ -326,8 +327,8 @@ mod tests {
                 None,
             ),
         ] {
-            let refusal = find(&[line]).next().expect(line);
-            assert_eq!(refusal.paths.last().copied(), expected, "{line}");
+            let complaint = find(&[line]).next().expect(line);
+            assert_eq!(complaint.paths.last().copied(), expected, "{line}");
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::sandbox::session::SessionError;
 const NARROWING_TRIALS: usize = 40;
 
 /// The least of `grants` that the command needs, or `None` if its results do not repeat.
-pub fn minimise(
+pub fn minimize(
     lab: &mut Lab,
     advisor: &Advisor,
     grants: Vec<Candidate>,

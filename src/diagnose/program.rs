@@ -1,0 +1,64 @@
+//! Verdicts that rest on the program's file, and not on what it printed or was denied.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::{Diagnosis, Verdict, complaint};
+use crate::sandbox::LaunchError;
+
+/// Some reasons for not starting answer the question; the others are sbgen's own failure.
+pub fn not_started(error: &LaunchError) -> Option<Diagnosis> {
+    let cause = format!("The command never started: {error}.");
+    Some(match error {
+        LaunchError::NotFound { .. } => Diagnosis::new(
+            Verdict::NotSandbox,
+            cause,
+            "Install it, or correct PATH or the working directory.",
+        ),
+        LaunchError::CannotExecute { program, .. } if is_setuid(program) => setuid(program),
+        LaunchError::CannotExecute { program, reason }
+            if is_executable(program) && is_refusal(reason) =>
+        {
+            let fix = "Add `--read` for the program or its interpreter, unless a deny covers it.";
+            Diagnosis::new(Verdict::Sandbox, cause, fix)
+        }
+        LaunchError::CannotExecute { .. } => Diagnosis::new(
+            Verdict::NotSandbox,
+            cause,
+            "Check the file's mode and its `#!` line.",
+        ),
+        LaunchError::Nested(_) => Diagnosis::new(
+            Verdict::NoFix,
+            cause,
+            "Run sbgen outside that sandbox, or pass the error's text to `sbgen why --error`.",
+        ),
+        _ => return None,
+    })
+}
+
+/// Back ends name the profile where they can tell that it refused, and else pass on the errno.
+fn is_refusal(reason: &str) -> bool {
+    reason.starts_with("the profile") || complaint::is_in(reason)
+}
+
+pub fn setuid(program: &Path) -> Diagnosis {
+    let cause = format!(
+        "{} is a setuid or setgid program, and no sandbox lets one gain its privileges.",
+        program.display()
+    );
+    Diagnosis::of_setuid(cause)
+}
+
+pub fn is_setuid(program: &Path) -> bool {
+    has_mode(program, 0o6000)
+}
+
+fn is_executable(program: &Path) -> bool {
+    has_mode(program, 0o111)
+}
+
+fn has_mode(program: &Path, bits: u32) -> bool {
+    program
+        .metadata()
+        .is_ok_and(|found| found.is_file() && found.permissions().mode() & bits != 0)
+}
