@@ -1,6 +1,6 @@
 //! Rules on paths: grants, denies, and what follows from them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::section::{Action, Section};
 use super::{RenderError, quote};
@@ -155,28 +155,21 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
 pub fn pins(resolved: &Resolved) -> Rendered {
     let mut section = Section::new("Paths that stay where they are");
     let writable = resolved.reach(Access::Write);
-    let mut pinned = BTreeMap::new();
+    let mut steps = Steps::default();
     for deny in &resolved.denies {
-        let mut steps = Steps::default();
-        steps.add(&deny.region.path, deny.region.glob.is_some(), &deny.links);
-        for step in steps.0.into_iter().filter(|step| writable.holds(step)) {
-            pinned.entry(step).or_insert(&deny.origin);
+        let added = steps.add(&deny.region.path, deny.region.glob.is_some(), &deny.links);
+        for step in added.iter().filter(|step| writable.holds(step)) {
+            let comment = format!(
+                "{}: moving or replacing this would get around a deny beneath it",
+                deny.origin
+            );
+            section.add(
+                &comment,
+                Action::Deny,
+                "file-write-create file-write-unlink",
+                quote::literal(step)?,
+            );
         }
-    }
-    let mut by_origin: Vec<_> = pinned
-        .iter()
-        .map(|(path, origin)| (origin.to_string(), path))
-        .collect();
-    by_origin.sort();
-    for (origin, path) in by_origin {
-        let comment =
-            format!("{origin}: moving or replacing this would get around a deny beneath it");
-        section.add(
-            &comment,
-            Action::Deny,
-            "file-write-create file-write-unlink",
-            quote::literal(path)?,
-        );
     }
 
     let is_root = |path: &&AbsPath| path.parent().is_some_and(|parent| !writable.holds(&parent));
@@ -186,7 +179,7 @@ pub fn pins(resolved: &Resolved) -> Rendered {
     let roots: BTreeSet<_> = trees
         .map(|grant| &grant.region.path)
         .filter(is_root)
-        .filter(|root| !pinned.contains_key(root))
+        .filter(|root| !steps.0.contains(root))
         .collect();
     let comment = "writable grants: a symlink in place of one would redirect the next launch";
     for root in &roots {
@@ -212,17 +205,21 @@ pub fn pins(resolved: &Resolved) -> Rendered {
 struct Steps(BTreeSet<AbsPath>);
 
 impl Steps {
-    fn add(&mut self, path: &AbsPath, itself: bool, links: &[AbsPath]) {
+    /// Adds the way to `path`, and returns the steps that are new.
+    fn add(&mut self, path: &AbsPath, itself: bool, links: &[AbsPath]) -> Vec<AbsPath> {
         let first = if itself {
             Some(path.clone())
         } else {
             path.parent()
         };
+        let mut added = Vec::new();
         for mut step in first.into_iter().chain(links.iter().cloned()) {
             // A step that is known brought its ancestors along.
             while self.0.insert(step.clone()) {
+                added.push(step.clone());
                 step.push("..");
             }
         }
+        added
     }
 }

@@ -1,6 +1,6 @@
 //! Commented rules, as the layout receives them.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::text::printable;
 
@@ -23,7 +23,8 @@ pub enum Action {
 
 #[derive(Debug, Serialize)]
 struct Rule {
-    comment: Vec<String>,
+    #[serde(serialize_with = "as_lines")]
+    comment: String,
     action: Action,
     operations: String,
     filters: Vec<String>,
@@ -46,9 +47,9 @@ impl Section {
     /// Adds one filter, to the last rule if that says the same. Rules grow from their filters, so
     /// an empty list makes no rule instead of one that matches everything.
     pub fn add(&mut self, comment: &str, action: Action, operations: &str, filter: String) {
-        let comment = lines(comment);
         let continues = |last: &Rule| {
-            (&last.comment, last.action, last.operations.as_str()) == (&comment, action, operations)
+            (last.comment.as_str(), last.action, last.operations.as_str())
+                == (comment, action, operations)
                 && !last.filters.is_empty()
                 && last.bytes + filter.len() <= MAX_RULE_BYTES
         };
@@ -59,7 +60,7 @@ impl Section {
                 last.filters.push(filter);
             }
             None => self.rules.push(Rule {
-                comment,
+                comment: comment.to_owned(),
                 action,
                 operations: operations.to_owned(),
                 bytes: filter.len(),
@@ -71,7 +72,7 @@ impl Section {
     /// Adds a rule that matches everything.
     pub fn add_unfiltered(&mut self, comment: &str, action: Action, operations: &str) {
         self.rules.push(Rule {
-            comment: lines(comment),
+            comment: comment.to_owned(),
             action,
             operations: operations.to_owned(),
             filters: Vec::new(),
@@ -81,9 +82,6 @@ impl Section {
 }
 
 /// The layout starts each with `;;`, so no text can leave its comment.
-fn lines(comment: &str) -> Vec<String> {
-    comment
-        .lines()
-        .map(|line| printable(line).into_owned())
-        .collect()
+fn as_lines<S: Serializer>(comment: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(comment.lines().map(printable))
 }

@@ -17,6 +17,8 @@ macro_rules! pages {
 const PAGES: &[(&str, &str)] = &pages![
     "README.md",
     "docs/network.md",
+    "docs/learn.md",
+    "docs/profiles.md",
     "docs/claude-code.md",
     "docs/troubleshooting.md",
     "docs/security.md",
