@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use serde::de::{self, Deserializer, MapAccess};
 use serde::{Deserialize, Serialize};
 
+use super::builtin::Template;
 use super::host::{Forward, HostPattern};
+use super::sensitive;
 use super::{PolicyError, Port, Scope, SystemRule, absolute};
 use crate::os::Os;
 use crate::text::{Source, TomlFormat};
@@ -185,6 +187,26 @@ impl Document {
             }
         }
         for section in sections.map(Box::as_ref).chain([&document]) {
+            let network = &section.network;
+            if network.mode.is_some() && !(network.domains.is_empty() && network.forward.is_empty())
+            {
+                return invalid(
+                    "`mode` overrides `domains` and `forward`; under [network], keep one or the other",
+                );
+            }
+            let unknown_template = section
+                .extends
+                .iter()
+                .find_map(|name| Some((name, Template::named(name).err()?)));
+            let unknown_group = || {
+                section
+                    .unprotect
+                    .iter()
+                    .find_map(|name| Some((name, sensitive::group(name).err()?)))
+            };
+            if let Some((name, error)) = unknown_template.or_else(unknown_group) {
+                return Err(source.error_at_value(name, &error.to_string()).into());
+            }
             let lists = [
                 &section.read,
                 &section.metadata,

@@ -268,7 +268,7 @@ impl Resolver {
     fn place(&self, written: &str) -> Result<String, PolicyError> {
         self.resolved.target.place(written).map_err(|name| PolicyError::BadPath {
             path: written.to_owned(),
-            problem: format!("{name} has no value here; set it, or give a default as in ${{{name}:-~/somewhere}}"),
+            problem: format!("{name} has no value here (for another OS, none has); give a default as in ${{{name}:-~/somewhere}}"),
         })
     }
 }
@@ -333,6 +333,18 @@ fn warn_of_idle_settings(resolved: &mut Resolved) {
             resolved.warnings.push(format!(
                 "{} is granted inside a deny, and the deny wins",
                 grant.region
+            ));
+        }
+    }
+    for deny in resolved
+        .denies
+        .iter()
+        .filter(|deny| deny.origin == Origin::Flag)
+    {
+        let path = &deny.region.path;
+        if path.as_str().contains(['*', '?', '$']) && !path.as_path().exists() {
+            resolved.warnings.push(format!(
+                "--deny takes {path} letter for letter, and there is no such file; for a pattern, use `glob` in a policy file"
             ));
         }
     }

@@ -88,6 +88,9 @@ impl Target {
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
+        if name == "HOME" {
+            return Some(self.home.as_str());
+        }
         self.env
             .get(OsStr::new(name))?
             .to_str()

@@ -19,6 +19,17 @@ pub struct TomlFormat {
 #[error("{0}")]
 pub struct TomlError(String);
 
+impl Source<'_> {
+    /// An error about a string in this TOML file, pointing at where it first stands.
+    pub fn error_at_value(&self, value: &str, message: &str) -> TomlError {
+        let at = ['"', '\'']
+            .iter()
+            .filter_map(|quote| self.text.find(&format!("{quote}{value}{quote}")))
+            .min();
+        TomlError(self.excerpt(at.map_or(0..0, |at| at..at + value.len() + 2), message))
+    }
+}
+
 #[derive(Deserialize)]
 struct Versioned {
     format: Option<toml::Spanned<u32>>,

@@ -137,12 +137,17 @@ pub fn nested_clones(directory: &AbsPath) -> Vec<AbsPath> {
     clones
 }
 
-/// The regular files that the user's own configuration includes, or takes patterns from.
+/// The regular files that the user's own configuration includes, or has git read.
 pub fn files_named_by_user_config(target: &Target) -> Vec<AbsPath> {
     let mut named = Vec::new();
     for file in [".gitconfig", ".config/git/config"].map(|name| target.home.join(name)) {
         let config = Config::read(&file);
-        let lists = ["excludesfile", "attributesfile"].map(|key| config.values("core", key));
+        let lists = [
+            ("core", "excludesfile"),
+            ("core", "attributesfile"),
+            ("commit", "template"),
+        ]
+        .map(|(section, key)| config.values(section, key));
         let paths = config
             .includes()
             .chain(lists.into_iter().flatten())

@@ -107,7 +107,14 @@ fn a_mistake_is_an_error_that_names_the_place_and_the_way_out() {
             "read = [{ path = 'a', create = true }]",
             &["outside `write`"],
         ),
-        ("extends = ['gti']", &["unknown template", "git"]),
+        (
+            "extends = ['gti']",
+            &["p.toml:1:12", "unknown template", "git"],
+        ),
+        (
+            "[network]\nmode = 'none'\ndomains = ['example.com']",
+            &["one or the other"],
+        ),
         ("unprotect = ['hooks']", &["git-hooks"]),
         ("[macos.linux]", &["top level"]),
         ("[network]\nlisten = [0]", &["not a port"]),
@@ -139,6 +146,15 @@ fn a_mistake_is_an_error_that_names_the_place_and_the_way_out() {
         answer.assert_error(2, words);
         assert_eq!(answer.stdout, "");
     }
+}
+
+#[test]
+fn a_wildcard_in_a_deny_flag_is_pointed_out() {
+    assert!(
+        Rendered::for_mac(&["--deny", "**/.env"])
+            .warnings
+            .contains("`glob`")
+    );
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub fn trials() -> Vec<Trial> {
     let tests: [(&str, fn()); 8] = [
         ("plain_clone", || day_in("git clone -q ../origin .")),
         ("linked_worktree", || {
-            day_in("git -C ../origin worktree add -q ../project")
+            day_in("cd ../origin; git worktree add -q ../project; git worktree add -q ../sibling")
         }),
         ("submodule", submodule),
         ("sibling", sibling),

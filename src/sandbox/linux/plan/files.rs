@@ -182,12 +182,17 @@ impl Node<'_> {
 
     /// A literal or a pattern gives a directory nothing, and takes nothing from a rule on all of it.
     fn allows_throughout(&self, right: Right, child: &Path) -> bool {
-        let on_child = self
-            .judge
-            .decide(right.operation(), child, VnodeType::RegularFile);
+        let on_file = |path: &Path| {
+            self.judge
+                .decide(right.operation(), path, VnodeType::RegularFile)
+        };
         let on_itself = || self.judge.decide(right.operation(), self.path, self.kind);
-        on_child.verdict == Verdict::Allow
-            && (allows_a_tree(on_child) || allows_a_tree(on_itself()))
+        let on_child = on_file(child);
+        match on_child.verdict {
+            Verdict::Allow => allows_a_tree(on_child) || allows_a_tree(on_itself()),
+            // A pattern may deny each entry and nothing inside them.
+            _ => allows_a_tree(on_file(&child.join(ANY_CHILD))),
+        }
     }
 
     fn allows(&self, right: Right) -> bool {
