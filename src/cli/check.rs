@@ -23,7 +23,7 @@ use crate::text::{Table, printable};
   sbgen check --template claude-code read ~/.ssh/id_ed25519
   sbgen check --profile agent.sb -D HOME=/Users/me network-outbound tcp:example.com:443")]
 pub struct Args {
-    /// `read`, `write`, or an operation such as file-write-unlink or mach-lookup
+    /// `read`, `write`, `exec`, or an operation such as file-write-unlink or mach-lookup
     #[arg(value_parser = operation)]
     operation: Operation,
     /// A path, tcp:HOST:PORT, udp:HOST:PORT, a name, or a target as the log prints it
@@ -48,6 +48,7 @@ fn operation(name: &str) -> Result<Operation, ParseError> {
     match name {
         "read" => Ok(Operation::FILE_READ_DATA),
         "write" => Ok(Operation::FILE_WRITE_DATA),
+        "exec" => "process-exec".parse(),
         _ => name.parse(),
     }
 }
@@ -65,6 +66,8 @@ struct Answer {
     depends_on: Option<String>,
     /// The verdict if nothing that is unknown applies.
     otherwise: Option<Verdict>,
+    /// A profile can only open a listed host's port. Telling hosts apart is the proxy's job.
+    proxy: Option<Verdict>,
 }
 
 impl Args {
@@ -96,7 +99,7 @@ impl Args {
             "--profile takes SBPL; pass a policy file with --policy"
         );
         let os = self.os.unwrap_or(Os::Macos);
-        let profile = self.profile_flags.load(file, os)?;
+        let profile = self.profile_flags.load(file, self.os)?;
         if let Some(path) = target.as_path() {
             ensure!(
                 path.starts_with('/'),
@@ -124,10 +127,12 @@ impl Args {
             let found = resolved.target.is_host().then(|| type_on_host(&path));
             let kind = found.flatten().unwrap_or(VnodeType::RegularFile);
             target = typed(target, Some(kind)).with_path(path);
-        } else if self.operation == Operation::NETWORK_OUTBOUND {
-            self.tell_of_proxy(&resolved.network);
         }
-        Ok(self.answer(&profile, &target))
+        let proxy = self.ask_proxy(&resolved.network);
+        Ok(Answer {
+            proxy,
+            ..self.answer(&profile, &target)
+        })
     }
 
     /// The path that the kernel would check.
@@ -143,26 +148,18 @@ impl Args {
         Ok(route.path.to_string())
     }
 
-    /// A profile can only open a listed host's port. Telling hosts apart is the proxy's job.
-    fn tell_of_proxy(&self, network: &Network) {
-        let address = self
-            .target
-            .strip_prefix("tcp:")
-            .and_then(|rest| rest.parse().ok());
-        let Some(endpoint) = address.filter(|_| !network.domains.is_empty()) else {
-            return;
-        };
+    fn ask_proxy(&self, network: &Network) -> Option<Verdict> {
+        if self.operation != Operation::NETWORK_OUTBOUND || network.domains.is_empty() {
+            return None;
+        }
+        let endpoint = self.target.strip_prefix("tcp:")?.parse().ok()?;
         let [allowed, denied] = [&network.domains, &network.deny_domains]
             .map(|patterns| patterns.iter().any(|pattern| pattern.matches(&endpoint)));
-        let outcome = if allowed && !denied {
-            "admits"
+        Some(if allowed && !denied {
+            Verdict::Allow
         } else {
-            "refuses"
-        };
-        output::note(format_args!(
-            "a profile knows only ports; under `sbgen run`, hosts are reached through a proxy, \
-             which {outcome} {endpoint}"
-        ));
+            Verdict::Deny
+        })
     }
 
     fn answer(&self, profile: &Profile, target: &Target) -> Answer {
@@ -179,6 +176,7 @@ impl Args {
             reason: reason.map(str::to_owned).collect(),
             depends_on: decision.depends_on(),
             otherwise: is_unknown.then_some(decision.otherwise.into()),
+            proxy: None,
         }
     }
 }
@@ -205,6 +203,12 @@ impl Answer {
         details.extend(place.map(|(file, line)| ("at", format!("line {line} of {file}"))));
         details.extend((!self.reason.is_empty()).then(|| ("reason", self.reason.join(" "))));
         details.extend(self.otherwise.map(|one| ("otherwise", one.to_string())));
+        let by_name = |verdict| {
+            format!(
+                "{verdict}; a profile knows only ports, and under `sbgen run` the proxy decides by name"
+            )
+        };
+        details.extend(self.proxy.map(|verdict| ("proxy", by_name(verdict))));
         details
     }
 

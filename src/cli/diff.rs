@@ -69,7 +69,7 @@ impl Args {
                 &self.resolve(file, file, Os::Macos)?,
                 &file.to_string_lossy(),
             ),
-            false => self.profile_flags.load(file, Os::Macos),
+            false => self.profile_flags.load(file, None),
         }
     }
 

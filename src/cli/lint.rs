@@ -12,7 +12,7 @@ use crate::claude;
 use crate::finding::{Finding, Severity};
 use crate::os::Os;
 use crate::policy::{self, Policy, sensitive};
-use crate::render::{Options, render};
+use crate::render::{self, Options, render};
 use crate::sbpl::{self, Loader, Places};
 use crate::text::{self, Table, printable, printable_lines};
 
@@ -48,6 +48,11 @@ impl Args {
                 has_settings = true;
                 claude::lint(file, &text, self.command.as_deref())?
             } else {
+                ensure!(
+                    !render::is_for_linux(&text),
+                    "{} was rendered for Linux, and lint knows what macOS does; lint its policy instead",
+                    file.display()
+                );
                 let places = places(self.profile_flags.homes().collect());
                 let loader = self.profile_flags.loader()?;
                 sbpl::lint(&loader, &file.to_string_lossy(), &text, &places)

@@ -53,7 +53,7 @@ pub struct PolicyFlags {
     #[arg(long = "socket", value_name = "PATH")]
     sockets: Vec<PathBuf>,
     /// Forward a loopback port to a host, for clients that ignore proxies
-    #[arg(long, value_name = "LOCAL:HOST:PORT")]
+    #[arg(long, value_name = "LOCAL:HOST:PORT", conflicts_with = "network")]
     forward: Vec<Forward>,
     /// What the directories above a grant give away [default: metadata]
     #[arg(long, value_name = "MODE")]

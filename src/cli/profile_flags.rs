@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::policy_flags::PolicyFlags;
 use crate::os::Os;
 use crate::policy::{Resolved, Target};
-use crate::render::{Options, render};
+use crate::render::{self, Options, render};
 use crate::sbpl::{Loader, Profile};
 use crate::text;
 
@@ -56,8 +56,15 @@ impl ProfileFlags {
         Ok(loader)
     }
 
-    pub fn load(&self, file: &Path, os: Os) -> Result<Profile> {
-        let (loader, text) = (self.loader()?.path_matching(os), text::read_file(file)?);
+    /// Paths match as on `os`; without one, as on macOS, unless sbgen rendered the file for Linux.
+    pub fn load(&self, file: &Path, os: Option<Os>) -> Result<Profile> {
+        let text = text::read_file(file)?;
+        let own = if render::is_for_linux(&text) {
+            Os::Linux
+        } else {
+            Os::Macos
+        };
+        let loader = self.loader()?.path_matching(os.unwrap_or(own));
         Ok(loader.load(&file.to_string_lossy(), &text)?)
     }
 

@@ -59,6 +59,14 @@ pub fn render(resolved: &Resolved, options: Options) -> Result<String, RenderErr
     Ok(text)
 }
 
+/// Whether `profile` opens as the layout does for Linux.
+pub fn is_for_linux(profile: &str) -> bool {
+    profile
+        .lines()
+        .next()
+        .is_some_and(|line| line.ends_with("rendered by sbgen for linux."))
+}
+
 /// The order is the precedence: each section overrides those before it.
 fn sections(resolved: &Resolved, proxy_port: Option<u16>) -> Result<Vec<Section>, RenderError> {
     let grants = |title, belongs: fn(&Grant) -> bool| files::grants(title, resolved, belongs);

@@ -111,8 +111,8 @@ fn a_host_gets_the_proxys_answer_too() {
             &format!("--domain a.example network-outbound tcp:{host}:443"),
         )
     };
-    ask("a.example").assert_error(0, &["admits a.example:443"]);
-    ask("b.example").assert_error(0, &["refuses b.example:443"]);
+    assert!(ask("a.example").stdout.contains("proxy: allow"));
+    assert!(ask("b.example").stdout.contains("proxy: deny"));
 }
 
 #[test]
@@ -144,4 +144,17 @@ fn bad_usage_names_the_way_out() {
     for (words, way_out) in cases {
         check(&scratch, words).assert_error(2, &[way_out]);
     }
+}
+
+#[test]
+fn a_profile_rendered_for_linux_matches_case_as_linux_does() {
+    let scratch = Scratch::new();
+    scratch.sbgen(&[
+        "render", "--os", "linux", "--read", "/srv/a", "-o", "linux.sb",
+    ]);
+    assert_eq!(check(&scratch, "--profile linux.sb read /srv/a").status, 0);
+    assert_eq!(check(&scratch, "--profile linux.sb read /srv/A").status, 1);
+    scratch
+        .sbgen(&["lint", "linux.sb"])
+        .assert_error(2, &["rendered for Linux"]);
 }
