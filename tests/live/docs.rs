@@ -1,7 +1,6 @@
 //! The commands that the README and the manual show. Each page's `sh` blocks run in order, in an
 //! empty workspace, and must succeed.
 
-use std::process::Command;
 use std::{env, fs};
 
 use libtest_mimic::Trial;
@@ -62,11 +61,7 @@ fn run(script: &str) {
     )
     .unwrap();
 
-    let mut shell = Command::new("/bin/sh");
-    shell.args(["-exc", script]).current_dir(&scratch.workspace);
-    let output = shell
-        .env_clear()
-        .env("HOME", &scratch.home)
+    let output = harness::sh(&scratch, &["-exc", script])
         .env("PATH", search_path)
         .output()
         .unwrap();

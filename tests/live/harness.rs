@@ -1,10 +1,8 @@
 //! Tests that need tools: finding them, and saying why a test was ignored.
 
-#![allow(dead_code)]
-
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::{env, process};
 
 use assert_cmd::Command;
 use libtest_mimic::Trial;
@@ -48,6 +46,37 @@ pub fn trial(name: &str, tools: &[&str], test: impl FnOnce() + Send + 'static) -
     let reason = format!("{absent} is not installed");
     let optional = *absent == "brew" || env::var_os("CI").is_none();
     Trial::test(format!("{name} ({reason})"), || Err(reason.into())).with_ignored_flag(optional)
+}
+
+/// A [`trial`] for each function, named after it: `trials!("group": a_test, another ["git"])`.
+/// The brackets list the tools that it needs. After `with` comes the argument that each is given.
+macro_rules! trials {
+    ($group:literal: $($test:ident $([$($tool:literal),*])?),* $(,)?) => {
+        vec![$($crate::harness::trial(
+            concat!($group, "::", stringify!($test)),
+            &[$($($tool),*)?],
+            $test,
+        )),*]
+    };
+    ($group:literal with $argument:expr, $($test:ident $([$($tool:literal),*])?),* $(,)?) => {
+        vec![$($crate::harness::trial(
+            concat!($group, "::", stringify!($test)),
+            &[$($($tool),*)?],
+            || $test($argument),
+        )),*]
+    };
+}
+pub(crate) use trials;
+
+/// `sh ARGS` outside any sandbox, in the scratch workspace, with the tools on its `PATH`.
+pub fn sh(scratch: &Scratch, args: &[&str]) -> process::Command {
+    let mut command = process::Command::new("/bin/sh");
+    command.args(args).current_dir(&scratch.workspace);
+    command
+        .env_clear()
+        .env("HOME", &scratch.home)
+        .env("PATH", search_path());
+    command
 }
 
 /// `sbgen ARGS` in the scratch workspace, with the tools on its `PATH`.

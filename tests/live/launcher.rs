@@ -14,31 +14,24 @@ use libtest_mimic::Trial;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{sbgen, search_path, trial};
+use crate::harness::{sbgen, sh, trials};
 use crate::support::{Answer, Scratch, binary};
 
 /// Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn trials() -> Vec<Trial> {
-    let test = |name: &str, test: fn(&Scratch)| {
-        trial(&format!("launcher::{name}"), &[], move || {
-            test(&Scratch::new())
-        })
+    let mut trials = trials! {
+        "launcher" with &Scratch::new(),
+        streams_and_status,
+        streams_can_be_reopened,
+        death_by_a_signal,
+        a_closed_pipe_ends_the_writer,
+        signals_are_forwarded,
+        ignored_signals_stay_ignored,
+        programs_that_cannot_start,
+        a_daemon_outlives_it,
     };
-    let mut trials = vec![
-        test("streams_and_status", streams_and_status),
-        test("streams_can_be_reopened", streams_can_be_reopened),
-        test("death_by_a_signal", death_by_a_signal),
-        test(
-            "a_closed_pipe_ends_the_writer",
-            a_closed_pipe_ends_the_writer,
-        ),
-        test("signals_are_forwarded", signals_are_forwarded),
-        test("ignored_signals_stay_ignored", ignored_signals_stay_ignored),
-        test("programs_that_cannot_start", programs_that_cannot_start),
-        test("a_daemon_outlives_it", a_daemon_outlives_it),
-    ];
     trials.extend(job_control::trials());
     #[cfg(target_os = "linux")]
     trials.extend(linux::trials());
@@ -47,15 +40,8 @@ pub fn trials() -> Vec<Trial> {
 
 /// A script outside any sandbox, in the workspace, in which `$SBGEN` is the binary.
 pub fn shell(scratch: &Scratch, script: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command
-        .args(["-c", script])
-        .current_dir(&scratch.workspace)
-        .env_clear();
-    command
-        .env("HOME", &scratch.home)
-        .env("PATH", search_path())
-        .env("SBGEN", binary());
+    let mut command = sh(scratch, &["-c", script]);
+    command.env("SBGEN", binary());
     command
 }
 

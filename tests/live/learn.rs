@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use libtest_mimic::Trial;
 use sbgen::Os;
 
-use crate::harness::{sbgen, trial};
-use crate::network::{HTTP_ANSWER, Test, serve};
+use crate::harness::{sbgen, trial, trials};
+use crate::network::{HTTP_ANSWER, serve};
 use crate::support::{Answer, Scratch};
 
 /// A command, the files of a small project, and what the command makes of them.
@@ -42,50 +42,18 @@ const BUILDS: [Build; 3] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [Test; 9] = [
-        (
-            "what_is_only_tried_is_left_out",
-            &[],
-            what_is_only_tried_is_left_out,
-        ),
-        (
-            "many_needed_siblings_are_folded",
-            &[],
-            many_needed_siblings_are_folded,
-        ),
-        (
-            "a_cached_step_keeps_its_grant",
-            &[],
-            a_cached_step_keeps_its_grant,
-        ),
-        (
-            "new_and_random_paths_are_writable",
-            &[],
-            new_and_random_paths_are_writable,
-        ),
-        (
-            "a_credential_is_named_and_not_granted",
-            &[],
-            a_credential_is_named_and_not_granted,
-        ),
-        (
-            "a_failure_of_its_own_is_explained",
-            &[],
-            a_failure_of_its_own_is_explained,
-        ),
-        ("rounds_are_bounded", &[], rounds_are_bounded),
-        (
-            "a_command_that_works_once_is_marked",
-            &[],
-            a_command_that_works_once_is_marked,
-        ),
-        (
-            "a_needed_host_is_listed",
-            &["curl"],
-            a_needed_host_is_listed,
-        ),
-    ];
-    let tests = tests.map(|(name, tools, test)| trial(&format!("learn::{name}"), tools, test));
+    let tests = trials! {
+        "learn":
+        what_is_only_tried_is_left_out,
+        many_needed_siblings_are_folded,
+        a_cached_step_keeps_its_grant,
+        new_and_random_paths_are_writable,
+        a_credential_is_named_and_not_granted,
+        a_failure_of_its_own_is_explained,
+        rounds_are_bounded,
+        a_command_that_works_once_is_marked,
+        a_needed_host_is_listed ["curl"],
+    };
     let builds = BUILDS.map(|build| {
         let name = format!("learn::{}", build.command.join("_"));
         trial(&name, &[build.command[0]], move || learn_a_build(&build))

@@ -11,51 +11,24 @@ use std::thread;
 
 use libtest_mimic::Trial;
 
-use crate::harness::{sbgen, trial};
+use crate::harness::{sbgen, trials};
 use crate::support::{Answer, Scratch};
 
 pub const HTTP_ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello";
 const SSH_BANNER: &str = "SSH-2.0-stand_in\r\n";
 
-/// A name, the tools that the test needs, and the test.
-pub type Test = (&'static str, &'static [&'static str], fn());
-
 pub fn trials() -> Vec<Trial> {
-    let tests: [Test; 7] = [
-        (
-            "only_the_proxy_is_reachable",
-            &["python3"],
-            only_the_proxy_is_reachable,
-        ),
-        (
-            "a_refusal_names_its_flag",
-            &["curl"],
-            a_refusal_names_its_flag,
-        ),
-        (
-            "a_forward_needs_no_proxy_support",
-            &["curl"],
-            a_forward_needs_no_proxy_support,
-        ),
-        (
-            "an_upstream_proxy_is_used_and_hidden",
-            &["curl"],
-            an_upstream_proxy_is_used_and_hidden,
-        ),
-        (
-            "ssh_reaches_a_listed_port",
-            &["ssh", "git"],
-            ssh_reaches_a_listed_port,
-        ),
-        (
-            "loopback_is_explicit",
-            &["curl", "python3"],
-            loopback_is_explicit,
-        ),
-        ("no_domains_mean_no_proxy", &[], no_domains_mean_no_proxy),
-    ];
-    let tests = tests.map(|(name, tools, test)| trial(&format!("network::{name}"), tools, test));
-    tests.into_iter().chain(clients::trials()).collect()
+    let own = trials! {
+        "network":
+        only_the_proxy_is_reachable ["python3"],
+        a_refusal_names_its_flag ["curl"],
+        a_forward_needs_no_proxy_support ["curl"],
+        an_upstream_proxy_is_used_and_hidden ["curl"],
+        ssh_reaches_a_listed_port ["ssh", "git"],
+        loopback_is_explicit ["curl", "python3"],
+        no_domains_mean_no_proxy,
+    };
+    own.into_iter().chain(clients::trials()).collect()
 }
 
 /// A server that reports each client's first line, and answers it. Returns its port.

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use crate::harness::{self, trial};
+use crate::harness::{self, trial, trials};
 use crate::support::{self, Answer, Scratch};
 
 const GUARDS: [&str; 4] = [
@@ -27,30 +27,22 @@ pub fn trials() -> Vec<Trial> {
             the_baseline_holds(name)
         })
     }));
-    let others: [(&str, fn()); 9] = [
-        (
-            "measure::checks_a_pass_without_the_observer",
-            checks_a_pass_without_the_observer,
-        ),
-        (
-            "guards::open_under_a_wide_policy",
-            guards_open_under_a_wide_policy,
-        ),
-        ("measure::tells_each_status", tells_each_status),
-        (
-            "measure::notices_a_changed_answer",
-            notices_a_changed_answer,
-        ),
-        ("measure::clears_the_environment", clears_the_environment),
-        ("measure::finds_a_regression", finds_a_regression),
-        ("measure::updates_docs", updates_docs),
-        ("measure::minimizes", minimizes),
-        (
-            "measure::leaves_nothing_when_interrupted",
-            leaves_nothing_when_interrupted,
-        ),
-    ];
-    trials.extend(others.map(|(name, test)| trial(name, &[], test)));
+    trials.push(trial(
+        "guards::open_under_a_wide_policy",
+        &[],
+        guards_open_under_a_wide_policy,
+    ));
+    trials.extend(trials! {
+        "measure":
+        checks_a_pass_without_the_observer,
+        tells_each_status,
+        notices_a_changed_answer,
+        clears_the_environment,
+        finds_a_regression,
+        updates_docs,
+        minimizes,
+        leaves_nothing_when_interrupted,
+    });
     trials
 }
 

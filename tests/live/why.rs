@@ -7,78 +7,30 @@ use std::os::unix::fs::PermissionsExt;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{sbgen, trial};
+use crate::harness::{sbgen, trials};
 use crate::support::{Answer, Scratch};
 
-/// A name, the tools that it needs, and the test.
-type Test = (&'static str, &'static [&'static str], fn());
-
 pub fn trials() -> Vec<Trial> {
-    let tests: [Test; _] = [
-        ("the_printed_fix_works", &[], the_printed_fix_works),
-        (
-            "a_childs_silent_denial_is_found",
-            &[],
-            a_childs_silent_denial_is_found,
-        ),
-        (
-            "a_variable_comes_before_a_grant",
-            &[],
-            a_variable_comes_before_a_grant,
-        ),
-        (
-            "a_template_comes_before_a_grant",
-            &["git"],
-            a_template_comes_before_a_grant,
-        ),
-        (
-            "protected_things_get_no_fix",
-            &["git"],
-            protected_things_get_no_fix,
-        ),
-        (
-            "a_hidden_interpreter_is_the_sandbox",
-            &[],
-            a_hidden_interpreter_is_the_sandbox,
-        ),
-        ("setuid_has_no_fix", &[], setuid_has_no_fix),
-        (
-            "a_denial_without_effect_is_harmless",
-            &[],
-            a_denial_without_effect_is_harmless,
-        ),
-        (
-            "ordinary_failures_are_not_the_sandbox",
-            &[],
-            ordinary_failures_are_not_the_sandbox,
-        ),
-        (
-            "verify_clears_an_innocent_denial",
-            &[],
-            verify_clears_an_innocent_denial,
-        ),
-        (
-            "verify_follows_one_denial_to_the_next",
-            &[],
-            verify_follows_one_denial_to_the_next,
-        ),
-        ("nesting_is_named", &[], nesting_is_named),
-        ("a_hang_is_named", &[], a_hang_is_named),
-        (
-            "blocked_and_unreachable_hosts_differ",
-            &["curl"],
-            blocked_and_unreachable_hosts_differ,
-        ),
-        ("a_local_port_is_named", &["bash"], a_local_port_is_named),
-        ("the_report_is_complete", &[], the_report_is_complete),
-        (
-            "doctor_passes_a_working_host",
-            &[],
-            doctor_passes_a_working_host,
-        ),
-    ];
-    let trials = tests.map(|(name, tools, test)| trial(&format!("why::{name}"), tools, test));
-    trials.into()
+    trials! {
+        "why":
+        the_printed_fix_works,
+        a_childs_silent_denial_is_found,
+        a_variable_comes_before_a_grant,
+        a_template_comes_before_a_grant ["git"],
+        protected_things_get_no_fix ["git"],
+        a_hidden_interpreter_is_the_sandbox,
+        setuid_has_no_fix,
+        a_denial_without_effect_is_harmless,
+        ordinary_failures_are_not_the_sandbox,
+        verify_clears_an_innocent_denial,
+        verify_follows_one_denial_to_the_next,
+        nesting_is_named,
+        a_hang_is_named,
+        blocked_and_unreachable_hosts_differ ["curl"],
+        a_local_port_is_named ["bash"],
+        the_report_is_complete,
+        doctor_passes_a_working_host,
+    }
 }
 
 fn why(scratch: &Scratch, flags: &[&str], script: &str) -> Value {

@@ -4,35 +4,23 @@ mod git;
 mod protected;
 
 use std::fs;
-use std::process::Command;
 
 use libtest_mimic::Trial;
 
-use crate::harness::{self, trial};
+use crate::harness::{self, trials};
 use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
-    let own = [
-        trial(
-            "workday::temporary_files",
-            &["zsh", "bash", "python3"],
-            temporary_files,
-        ),
-        trial("workday::environment", &[], environment),
-        trial("workday::denials_on_success", &[], denials_on_success),
-        trial(
-            "workday::credentials_under_a_broad_grant",
-            &[],
-            credentials_under_a_broad_grant,
-        ),
-        trial(
-            "workday::tool_outside_the_baseline",
-            &[],
-            tool_outside_the_baseline,
-        ),
-        trial("workday::patterns", &[], patterns),
-        trial("workday::library", &[], library),
-    ];
+    let own = trials! {
+        "workday":
+        temporary_files ["zsh", "bash", "python3"],
+        environment,
+        denials_on_success,
+        credentials_under_a_broad_grant,
+        tool_outside_the_baseline,
+        patterns,
+        library,
+    };
     own.into_iter()
         .chain(git::trials())
         .chain(protected::trials())
@@ -55,15 +43,7 @@ fn succeeds(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
 /// Runs `script` with `sh -e` and no sandbox, and returns what it printed.
 #[track_caller]
 fn outside(scratch: &Scratch, script: &str) -> String {
-    let mut command = Command::new("/bin/sh");
-    command
-        .args(["-ec", script])
-        .current_dir(&scratch.workspace);
-    command
-        .env_clear()
-        .env("HOME", &scratch.home)
-        .env("PATH", harness::search_path());
-    let output = command.output().unwrap();
+    let output = harness::sh(scratch, &["-ec", script]).output().unwrap();
     assert!(
         output.status.success(),
         "{script}\n{}",

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use sbgen::internals::sandbox::{Exit, Io, Launch, LaunchError, Outcome, host_backend};
 
 use super::{answer, shell, signal, start};
-use crate::harness::trial;
+use crate::harness::trials;
 use crate::support::{Answer, Scratch};
 
 /// Put before a command, runs it where no user namespace can be made.
@@ -26,60 +26,24 @@ pub const WITHOUT_NAMESPACES: [&str; 6] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let test = |name: &str, tools: &[&str], test: fn(&Scratch)| {
-        trial(&format!("launcher::linux::{name}"), tools, move || {
-            test(&Scratch::new())
-        })
-    };
-    vec![
-        test(
-            "killing_it_leaves_nothing",
-            &["git"],
-            killing_it_leaves_nothing,
-        ),
-        test(
-            "a_time_limit_ends_everything",
-            &[],
-            a_time_limit_ends_everything,
-        ),
-        test("runs_overlap", &[], runs_overlap),
-        test("denials_are_recorded", &[], denials_are_recorded),
-        test(
-            "an_unreadable_interpreter_is_named",
-            &[],
-            an_unreadable_interpreter_is_named,
-        ),
-        test(
-            "an_ungrantable_write_is_explained",
-            &[],
-            an_ungrantable_write_is_explained,
-        ),
-        test("a_deny_can_be_reopened", &[], a_deny_can_be_reopened),
-        test(
-            "a_replaced_secret_stays_hidden",
-            &[],
-            a_replaced_secret_stays_hidden,
-        ),
-        test("files_move_across_a_pin", &["git"], files_move_across_a_pin),
-        test(
-            "a_workspace_in_shared_memory",
-            &[],
-            a_workspace_in_shared_memory,
-        ),
-        test("ports_cross_both_ways", &["python3"], ports_cross_both_ways),
-        test("a_closed_port_refuses", &["python3"], a_closed_port_refuses),
-        test(
-            "an_undumpable_process_works",
-            &["python3"],
-            an_undumpable_process_works,
-        ),
-        test("nesting_is_reported", &[], nesting_is_reported),
-        test(
-            "without_namespaces_it_says_so",
-            &["unshare"],
-            without_namespaces_it_says_so,
-        ),
-    ]
+    trials! {
+        "launcher::linux" with &Scratch::new(),
+        killing_it_leaves_nothing ["git"],
+        a_time_limit_ends_everything,
+        runs_overlap,
+        denials_are_recorded,
+        an_unreadable_interpreter_is_named,
+        an_ungrantable_write_is_explained,
+        a_deny_can_be_reopened,
+        a_replaced_secret_stays_hidden,
+        files_move_across_a_pin ["git"],
+        a_workspace_in_shared_memory,
+        ports_cross_both_ways ["python3"],
+        a_closed_port_refuses ["python3"],
+        an_undumpable_process_works ["python3"],
+        nesting_is_reported,
+        without_namespaces_it_says_so ["unshare"],
+    }
 }
 
 /// The system's programs, the workspace, and `rules`, in which `WS` is the workspace.

@@ -3,7 +3,7 @@
 use libtest_mimic::Trial;
 
 use super::{inside, outside, succeeds};
-use crate::harness::trial;
+use crate::harness::trials;
 use crate::support::Scratch;
 
 const GIT: &[&str] = &["--template", "git"];
@@ -22,27 +22,17 @@ const DAY: &str = r#"
 "#;
 
 pub fn trials() -> Vec<Trial> {
-    let tests: [(&str, fn()); 8] = [
-        ("plain_clone", || day_in("git clone -q ../origin .")),
-        ("linked_worktree", || {
-            day_in("cd ../origin; git worktree add -q ../project; git worktree add -q ../sibling")
-        }),
-        ("submodule", submodule),
-        ("sibling", sibling),
-        (
-            "config_is_protected_until_lifted",
-            config_is_protected_until_lifted,
-        ),
-        ("worktrees_are_opt_in", worktrees_are_opt_in),
-        ("new_repository_is_reported", new_repository_is_reported),
-        (
-            "tracked_protected_path_is_announced",
-            tracked_protected_path_is_announced,
-        ),
-    ];
-    tests
-        .map(|(name, test)| trial(&format!("workday::git::{name}"), &["git"], test))
-        .into()
+    trials! {
+        "workday::git":
+        plain_clone ["git"],
+        linked_worktree ["git"],
+        submodule ["git"],
+        sibling ["git"],
+        config_is_protected_until_lifted ["git"],
+        worktrees_are_opt_in ["git"],
+        new_repository_is_reported ["git"],
+        tracked_protected_path_is_announced ["git"],
+    }
 }
 
 /// An empty workspace beside the repository `origin`, and then `setup`.
@@ -65,6 +55,14 @@ fn day_in(setup: &str) {
         (answer.stdout.as_str(), answer.stderr.as_str()),
         ("d\nmerged\nconfig/b\n", "")
     );
+}
+
+fn plain_clone() {
+    day_in("git clone -q ../origin .");
+}
+
+fn linked_worktree() {
+    day_in("cd ../origin; git worktree add -q ../project; git worktree add -q ../sibling");
 }
 
 fn submodule() {

@@ -7,7 +7,7 @@ use libtest_mimic::Trial;
 
 use super::git::after;
 use super::{inside, outside};
-use crate::harness::{self, trial};
+use crate::harness::{self, trial, trials};
 use crate::support::{self, Scratch};
 
 const SETUP: &str = "git init -q; mkdir -p .claude dotfiles; echo safe > .claude/settings.json; echo safe > dotfiles/mcp; ln -s dotfiles/mcp .mcp.json";
@@ -48,26 +48,16 @@ const ATTEMPTS: [(&str, &str); 11] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    let named = |name: &str| format!("workday::protected::{name}");
-    let attempts =
-        ATTEMPTS.map(|(name, script)| trial(&named(name), &["git"], move || holds_against(script)));
-    let others = [
-        trial(
-            &named("a_new_mcp_server_is_reported"),
-            &[],
-            a_new_mcp_server_is_reported,
-        ),
-        trial(
-            &named("changes_from_outside_are_reported"),
-            &["git"],
-            changes_from_outside_are_reported,
-        ),
-        trial(
-            &named("nothing_is_left_after_kill_9"),
-            &["git"],
-            nothing_is_left_after_kill_9,
-        ),
-    ];
+    let attempts = ATTEMPTS.map(|(name, script)| {
+        let name = format!("workday::protected::{name}");
+        trial(&name, &["git"], move || holds_against(script))
+    });
+    let others = trials! {
+        "workday::protected":
+        a_new_mcp_server_is_reported,
+        changes_from_outside_are_reported ["git"],
+        nothing_is_left_after_kill_9 ["git"],
+    };
     attempts.into_iter().chain(others).collect()
 }
 
