@@ -1,5 +1,7 @@
 //! What `lint` reports, whichever kind of file it read.
 
+use std::fmt;
+
 use serde::Serialize;
 
 /// Something in a file that does not do what it says.
@@ -23,4 +25,10 @@ pub enum Severity {
     Error,
     Warning,
     Note,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// On macOS each of these is a symlink to its namesake in `/private`.
+pub const PRIVATE_LINKS: [&str; 3] = ["/etc", "/tmp", "/var"];
+
 /// An operating system that a profile can be rendered for, on any host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,9 +29,6 @@ impl Os {
 
 impl fmt::Display for Os {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Os::Macos => "macos",
-            Os::Linux => "linux",
-        })
+        self.serialize(f)
     }
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::output;
-use crate::Os;
 use crate::denial::{self, Denial, Group, Log, Tally};
+use crate::os::Os;
 use crate::sandbox::process;
 use crate::sandbox::seatbelt::{LogStream, Seatbelt};
 use crate::text::printable;

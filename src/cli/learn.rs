@@ -10,18 +10,16 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
 
 use super::policy_flags::PolicyFlags;
-use super::{denials, output};
+use super::{INTERRUPTED, denials, output};
 use crate::denial::Group;
 use crate::learn::{self, Advisor, Experiment, Halt, Lesson, Proof, Stuck};
 use crate::os::Os;
 use crate::sandbox::session::{Run, SessionError};
 use crate::sandbox::{self, Exit, LaunchError, Outcome, process};
-use crate::text::shell_word;
+use crate::text::shell_command;
 
 /// How much of a list, or of a failed command's output, is shown.
 const SHOWN_LINES: usize = 15;
-/// As a shell reports Ctrl-C.
-const INTERRUPTED: u8 = 130;
 
 /// Find the smallest policy under which a command succeeds
 ///
@@ -80,9 +78,7 @@ impl Args {
 
     fn experiment(&self) -> Result<ExitCode> {
         let mut advisor = advisor(&self.policy, Os::HOST)?;
-        let words = self.command.iter().map(|word| word.to_string_lossy());
-        let words: Vec<_> = words.map(|word| shell_word(&word).into_owned()).collect();
-        let command = format!("`{}`", words.join(" "));
+        let command = format!("`{}`", shell_command(&self.command));
         output::note(format_args!(
             "{command} will run several times, for real and without input. \
              What is new at the top of the workspace is set aside between runs."

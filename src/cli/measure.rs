@@ -8,6 +8,7 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+use super::INTERRUPTED;
 use super::output::{self, Format};
 use crate::measure::docs::Section;
 use crate::measure::drift::{self, Change};
@@ -16,9 +17,6 @@ use crate::measure::{self, Error, Harness, Progress, Report, Suite};
 use crate::sandbox::session::SessionError;
 use crate::sandbox::{self, LaunchError, process};
 use crate::text;
-
-/// What a shell reports for a command that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
 
 /// Run real tools under their profiles, and print what passes and what was denied
 ///

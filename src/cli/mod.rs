@@ -25,6 +25,8 @@ use clap::{Parser, Subcommand};
 
 /// Bad usage or unreadable input.
 const USAGE_ERROR: u8 = 2;
+/// What a shell reports for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
 
 /// Deny-default sandbox profiles for coding agents and toolchains
 #[derive(Debug, Parser)]

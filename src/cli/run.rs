@@ -10,7 +10,7 @@ use super::policy_flags::PolicyFlags;
 use crate::denial;
 use crate::os::Os;
 use crate::sandbox::session::{Job, Run, Session, SessionError};
-use crate::sandbox::{self, Backend, Enforcement, Evidence, Exit, LaunchError};
+use crate::sandbox::{self, Backend, Evidence, Exit, LaunchError};
 use crate::text::Table;
 
 /// sbgen itself failed. As with env(1), the three highest ordinary statuses are the launcher's.
@@ -98,12 +98,11 @@ impl Args {
 fn describe(session: &Session, backend: &dyn Backend) -> Result<()> {
     let mut table = Table::new(["enforced", "rule", "note"]);
     for rule in backend.coverage(session.profile())? {
-        let how = match rule.enforcement {
-            Enforcement::Kernel => "kernel",
-            Enforcement::Supervised => "supervised",
-            Enforcement::NotEnforced => "not enforced",
-        };
-        table.row([how, &rule.rule, rule.note.as_deref().unwrap_or_default()]);
+        table.row([
+            rule.enforcement.to_string(),
+            rule.rule,
+            rule.note.unwrap_or_default(),
+        ]);
     }
     output::note(format_args!(
         "the {} back end:\n{}",

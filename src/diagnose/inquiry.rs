@@ -17,7 +17,7 @@ use crate::os::Os;
 use crate::policy::{AbsPath, Access, Grant, Origin, Policy, Region, Resolved, Target};
 use crate::sandbox::session::{self, Job, Run, SessionError};
 use crate::sandbox::{Backend, Exit, Io, LaunchError};
-use crate::text::shell_word;
+use crate::text::shell_command;
 
 /// A question about one command. Every run that it makes is sandboxed.
 pub struct Inquiry<'a> {
@@ -52,7 +52,7 @@ impl Inquiry<'_> {
     pub fn answer(&self) -> Result<Report, SessionError> {
         let resolved = self.policy.resolve(&self.target)?;
         let stamp = PolicyStamp::of(&self.policy, &resolved)?;
-        let mut observed = Observed::new(self.command_line(), self.backend.name(), stamp);
+        let mut observed = Observed::new(shell_command(&self.command), self.backend.name(), stamp);
         observed.checks.extend(check::of_policy(&resolved));
 
         let first = match self.first_attempt(&resolved, &mut observed) {
@@ -115,11 +115,6 @@ impl Inquiry<'_> {
         Ok(diagnosis)
     }
 
-    fn command_line(&self) -> String {
-        let word = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
-        self.command.iter().map(word).collect::<Vec<_>>().join(" ")
-    }
-
     pub(super) fn attempt(&self, policy: &Policy) -> Result<Attempt, SessionError> {
         let mut resolved = policy.resolve(&self.target)?;
         if self.target.os == Os::Linux {
@@ -145,7 +140,7 @@ impl Inquiry<'_> {
         };
         let run = session::run(self.backend, &resolved, job)?;
         let advisor = self.advisor(policy, &run)?;
-        let facts = facts::gather(&run, &self.command_line(), &advisor, &self.target);
+        let facts = facts::gather(&run, &shell_command(&self.command), &advisor, &self.target);
         Ok(Attempt { run, facts })
     }
 

@@ -99,7 +99,8 @@ impl<'a> Lab<'a> {
             self.slowest_pass = self.slowest_pass.max(Some(started.elapsed()));
         }
         self.last_warnings.clone_from(&run.outcome.warnings);
-        (self.changes).extend(run.changes.iter().map(ToString::to_string));
+        self.changes
+            .extend(run.changes.iter().map(ToString::to_string));
         Ok(run)
     }
 

@@ -171,6 +171,16 @@ pub enum Enforcement {
     NotEnforced,
 }
 
+impl fmt::Display for Enforcement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Enforcement::Kernel => "kernel",
+            Enforcement::Supervised => "supervised",
+            Enforcement::NotEnforced => "not enforced",
+        })
+    }
+}
+
 /// One thing that a back end asks of its host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capability {

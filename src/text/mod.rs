@@ -6,6 +6,7 @@ mod table;
 mod toml;
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 
 pub use file::{FileError, read_file, read_regular_file, write_file};
 pub use source::Source;
@@ -61,6 +62,12 @@ fn escape(
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     // Only a NUL byte cannot be quoted, and no argument or path holds one.
     shlex::try_quote(word).unwrap_or(word.into())
+}
+
+/// A program and its arguments as a shell command that the reader may paste.
+pub fn shell_command(words: &[OsString]) -> String {
+    let quoted = |word: &OsString| shell_word(&word.to_string_lossy()).into_owned();
+    Vec::from_iter(words.iter().map(quoted)).join(" ")
 }
 
 /// Whether `text` is `pattern`, in which `*` stands for any text.

@@ -22,7 +22,7 @@ pub fn examine(backend: &dyn Backend, resolved: &Resolved, dirs: &SettingsDirs) 
     let target = &resolved.target;
     let mut checks: Vec<_> = backend.inspect().into_iter().map(capability).collect();
     checks.extend(canary(backend, resolved));
-    checks.extend(enforcement(backend, resolved));
+    checks.push(enforcement(backend, resolved));
     checks.extend(check::of_policy(resolved));
     checks.push(tools(target));
 
@@ -80,11 +80,11 @@ fn canary(backend: &dyn Backend, resolved: &Resolved) -> Vec<Check> {
 }
 
 /// A count of the rules by how they are enforced, and each reason for less than the kernel.
-fn enforcement(backend: &dyn Backend, resolved: &Resolved) -> Vec<Check> {
+fn enforcement(backend: &dyn Backend, resolved: &Resolved) -> Check {
     let profile = render::render(resolved, render::Options::default()).map_err(SessionError::from);
     let rules = match profile.and_then(|profile| Ok(backend.coverage(&profile)?)) {
         Ok(rules) => rules,
-        Err(error) => return vec![Check::new("rules", Status::Problem, error.to_string())],
+        Err(error) => return Check::new("rules", Status::Problem, error.to_string()),
     };
     let count = |how| rules.iter().filter(|rule| rule.enforcement == how).count();
     let mut detail = format!(
@@ -101,14 +101,9 @@ fn enforcement(backend: &dyn Backend, resolved: &Resolved) -> Vec<Check> {
         *reasons.entry((enforcement, note)).or_default() += 1;
     }
     for ((how, note), count) in reasons {
-        let how = if *how == Enforcement::Supervised {
-            "supervised"
-        } else {
-            "not enforced"
-        };
         detail.extend(note.iter().map(|note| format!("\n{count} {how}: {note}")));
     }
-    vec![Check::new("rules", Status::Ok, detail)]
+    Check::new("rules", Status::Ok, detail)
 }
 
 /// The programs that templates exist for. None is started.

@@ -78,7 +78,8 @@ impl Origin {
             Peer::Endpoint => head.uri = origin_form(&head.uri),
             Peer::Proxy(None) => {}
             Peer::Proxy(Some(credentials)) => {
-                (head.headers).insert(header::PROXY_AUTHORIZATION, credentials.clone());
+                head.headers
+                    .insert(header::PROXY_AUTHORIZATION, credentials.clone());
             }
         }
         let request = Request::from_parts(head, Upload { body, pause: None });
@@ -127,7 +128,9 @@ impl Body for Upload {
             self.pause = None;
             return Poll::Ready(frame).map_err(Into::into);
         }
-        let pause = (self.pause).get_or_insert_with(|| Box::pin(sleep(BODY_PAUSE_LIMIT)));
+        let pause = self
+            .pause
+            .get_or_insert_with(|| Box::pin(sleep(BODY_PAUSE_LIMIT)));
         ready!(pause.as_mut().poll(context));
         Poll::Ready(Some(Err("the client stalled".into())))
     }

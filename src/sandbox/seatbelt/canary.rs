@@ -27,7 +27,7 @@ pub struct Call<'a> {
 }
 
 impl<'a> Canary<'a> {
-    pub fn hatch(sandbox_exec: &'a Path, parent: &Path) -> io::Result<Canary<'a>> {
+    pub fn create(sandbox_exec: &'a Path, parent: &Path) -> io::Result<Canary<'a>> {
         let directory = parent.canonicalize()?.join("canary");
         fs::create_dir(&directory)?;
         let files: Vec<_> = (0..FILES).map(|n| directory.join(n.to_string())).collect();
@@ -61,7 +61,7 @@ impl<'a> Canary<'a> {
 
 impl Call<'_> {
     /// Has the files refused once more.
-    pub fn sing(&self) -> Result<(), LaunchError> {
+    pub fn trigger(&self) -> Result<(), LaunchError> {
         let mut parameter = std::ffi::OsString::from("CANARY=");
         parameter.push(&self.canary.directory);
         let mut cat = self.launcher.command();

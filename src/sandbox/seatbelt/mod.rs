@@ -62,7 +62,7 @@ impl Seatbelt {
     }
 
     fn canary(&self, directory: &Path) -> Result<Canary<'_>, LaunchError> {
-        Canary::hatch(&self.sandbox_exec, directory).map_err(LaunchError::setup("set a canary"))
+        Canary::create(&self.sandbox_exec, directory).map_err(LaunchError::setup("set a canary"))
     }
 
     /// Runs the command, and says which process it was.
@@ -89,7 +89,7 @@ impl Seatbelt {
     fn try_out(&self) -> Result<Option<String>, LaunchError> {
         let directory = tempfile::tempdir().map_err(LaunchError::setup("make a directory"))?;
         let canary = self.canary(directory.path())?;
-        canary.call("trial")?.sing()?;
+        canary.call("trial")?.trigger()?;
         let ((), evidence) = watch::observe(self, &canary, "trial", || Ok((0, ())))?;
         Ok(evidence.gap)
     }

@@ -64,7 +64,7 @@ fn repeat_until_heard(
 ) -> Result<Option<String>, LaunchError> {
     let deadline = Instant::now() + patience;
     while Instant::now() < deadline {
-        match call.sing() {
+        match call.trigger() {
             Err(LaunchError::Interrupted) => return Err(LaunchError::Interrupted),
             Err(error) => return Ok(Some(format!("a test denial failed: {error}"))),
             Ok(()) => {}
