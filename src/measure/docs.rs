@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::Error;
-use crate::Os;
+use crate::os::Os;
 use crate::text;
 
 /// A table's place in a file.

@@ -5,6 +5,7 @@ pub mod docs;
 pub mod drift;
 mod guards;
 mod harness;
+mod host;
 mod minimize;
 mod parallel;
 mod placeholders;
@@ -23,8 +24,9 @@ use std::io;
 use std::path::PathBuf;
 
 pub use harness::Harness;
+pub use host::Host;
 pub use probe::Suite;
-pub use report::{Host, Report};
+pub use report::Report;
 
 use crate::policy::PolicyError;
 use crate::sandbox::session::SessionError;

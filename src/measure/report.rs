@@ -1,14 +1,12 @@
 //! What `measure` found. Its JSON is a stored format, which `--against` reads back.
 
 use std::fmt;
-use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
 use super::minimize::Minimization;
-use crate::Os;
+use super::{Error, Host};
 use crate::denial::Group;
 use crate::text;
 
@@ -25,14 +23,6 @@ pub struct Report {
     pub guards: Vec<Guard>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub minimization: Option<Minimization>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Host {
-    pub os: Os,
-    pub version: String,
-    pub arch: String,
-    pub backend: String,
 }
 
 /// One probe's row.
@@ -121,65 +111,8 @@ impl Report {
     }
 }
 
-impl Host {
-    pub fn current(backend: &str) -> Host {
-        let kernel = nix::sys::utsname::uname().map(|name| name.release().display().to_string());
-        let kernel = format!("kernel {}", kernel.unwrap_or_else(|_| "unknown".to_owned()));
-        let read = |path| fs::read_to_string(path).ok();
-        let release = match Os::HOST {
-            Os::Macos => read("/System/Library/CoreServices/SystemVersion.plist")
-                .and_then(|plist| product_version(&plist)),
-            Os::Linux => read("/etc/os-release").and_then(|file| pretty_name(&file)),
-        };
-        Host {
-            os: Os::HOST,
-            version: release.map_or(kernel.clone(), |release| format!("{release}, {kernel}")),
-            arch: std::env::consts::ARCH.to_owned(),
-            backend: backend.to_owned(),
-        }
-    }
-}
-
-fn product_version(plist: &str) -> Option<String> {
-    let (_, rest) = plist.split_once("<key>ProductVersion</key>")?;
-    let (_, rest) = rest.split_once("<string>")?;
-    Some(rest.split_once('<')?.0.to_owned())
-}
-
-fn pretty_name(os_release: &str) -> Option<String> {
-    let name = os_release
-        .lines()
-        .find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
-    Some(name.trim_matches('"').to_owned())
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Host {
-            os,
-            version,
-            arch,
-            backend,
-        } = self;
-        write!(f, "{os} ({version}), {arch}, enforced by {backend}")
-    }
-}
-
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_system_names_its_release() {
-        let plist = "<key>ProductName</key>\n<string>macOS</string>\n\
-                     <key>ProductVersion</key>\n\t<string>15.4</string>";
-        assert_eq!(product_version(plist).unwrap(), "15.4");
-        assert_eq!(pretty_name("ID=x\nPRETTY_NAME=\"X 12\"\n").unwrap(), "X 12");
     }
 }

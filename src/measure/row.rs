@@ -10,8 +10,8 @@ use super::harness::{Harness, Setup};
 use super::probe::Probe;
 use super::report::{Status, Tool};
 use super::scratch::DECOY_TEXT;
-use crate::Os;
 use crate::denial::Group;
+use crate::os::Os;
 use crate::policy::Resolved;
 use crate::sandbox::Exit;
 
@@ -155,9 +155,7 @@ fn unmet(probe: &Probe, attempt: &Attempt) -> Option<String> {
             "did not print {:?}",
             probe.expect.iter().find(|text| !attempt.printed(text))?
         ),
-        Exit::Code(status) => format!("exit status {status}"),
-        Exit::Signal(signal) => format!("ended by signal {signal}"),
-        Exit::TimedOut => "ended at its time limit".to_owned(),
+        exit => exit.to_string(),
     };
     let said = attempt.last_words();
     Some(if said.is_empty() {

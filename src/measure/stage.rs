@@ -10,7 +10,7 @@ use super::placeholders::Placeholders;
 use super::probe::{Probe, ScratchPath};
 use super::scratch::Scratch;
 use super::server::Server;
-use crate::Os;
+use crate::os::Os;
 use crate::policy::{
     AbsPath, Environment, Filter, Origin, Policy, PolicyError, Resolved, SystemRule, Target,
 };

@@ -39,11 +39,7 @@ impl From<Action> for Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Verdict::Allow => "allow",
-            Verdict::Deny => "deny",
-            Verdict::Unknown => "unknown",
-        })
+        self.serialize(f)
     }
 }
 

@@ -101,7 +101,8 @@ pub fn diff<'p>(old: &'p Profile, new: &'p Profile) -> Diff<'p> {
         change.operations.sort_by_cached_key(familiarity);
     }
     let order = |change: &Change| (change.condition.is_some(), change.operations[0]);
-    (diff.changes).sort_by_key(|change| (!change.widens(), order(change)));
+    diff.changes
+        .sort_by_key(|change| (!change.widens(), order(change)));
     diff
 }
 

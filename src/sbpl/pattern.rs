@@ -7,7 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::error::{Problem, problem};
 use super::place::Place;
 use super::regex::Regex;
-use crate::Os;
+use crate::os::Os;
 
 /// How two spellings of a path are compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

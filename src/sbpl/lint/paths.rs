@@ -4,11 +4,11 @@
 use std::collections::HashSet;
 
 use super::{Linter, note_if};
+use crate::os::PRIVATE_LINKS;
 use crate::sbpl::filter::Filter;
 use crate::sbpl::pattern::{Pattern, PatternKind};
 use crate::sbpl::token::quoted;
 
-const SYMLINKS: [&str; 3] = ["/etc", "/tmp", "/var"];
 const DATA_VOLUME: &str = "/system/volumes/data";
 /// The directories of the data volume that the kernel names by their short path.
 const FIRMLINKS: [&str; 8] = [
@@ -91,7 +91,10 @@ fn mistake(pattern: &Pattern) -> Option<Mistake> {
     } else if !stem.starts_with('/') {
         let cause = "never matches: paths are absolute, and `~` and variables are not expanded";
         ("relative-path", cause.to_owned(), None)
-    } else if let Some(link) = SYMLINKS.iter().find(|link| reaches_below(pattern, link)) {
+    } else if let Some(link) = PRIVATE_LINKS
+        .iter()
+        .find(|link| reaches_below(pattern, link))
+    {
         let meant = format!("/private{}", pattern.spelled_stem());
         let cause = format!("misses its files: {link} is a symlink, and the kernel checks {meant}");
         ("symlink-path", cause, Some(meant))

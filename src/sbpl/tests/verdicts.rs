@@ -1,7 +1,7 @@
 //! Filters and precedence.
 
 use super::*;
-use crate::Os;
+use crate::os::Os;
 use crate::sbpl::Operation;
 
 #[test]
