@@ -141,6 +141,9 @@ impl Args {
             _ if outcome.exit == Exit::TimedOut => {
                 "it did not end in time; raise --timeout, and mind that it gets no input".to_owned()
             }
+            _ if let Some(ungranted) = outcome.evidence.ungranted.first() => {
+                format!("{}. {}", ungranted.cause(), ungranted.fix())
+            }
             _ if !refusals.is_empty() => "either it needs what is never granted, listed below, \
                 or denials are not the cause"
                 .to_owned(),

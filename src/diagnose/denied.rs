@@ -1,12 +1,14 @@
 //! One thing that a run was denied, and how much that suggests.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::Verdict;
 use super::places::PLACES;
 use crate::denial::Group;
+use crate::policy::AbsPath;
 use crate::sandbox::proxy;
 
 /// A group of denials, and what can be done about it.
@@ -47,6 +49,11 @@ impl Denied {
         mentions(text, with_parent)
             || mentions(text, &self.short)
             || is_telling && mentions(text, name)
+    }
+
+    pub(super) fn lies_in(&self, directory: &AbsPath) -> bool {
+        let target = self.group.target.as_deref();
+        target.is_some_and(|path| Path::new(path).starts_with(directory))
     }
 
     pub(super) fn is_read(&self) -> bool {

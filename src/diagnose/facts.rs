@@ -10,8 +10,8 @@ use crate::denial::{self, Group};
 use crate::learn::{self, Advisor, Refusal};
 use crate::os::Os;
 use crate::policy::{AbsPath, Target};
-use crate::sandbox::proxy;
 use crate::sandbox::session::Run;
+use crate::sandbox::{Evidence, proxy};
 use crate::sbpl::{self, Loader, Operation, Profile};
 use crate::text::shell_word;
 
@@ -35,7 +35,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
             ),
             rule: deciding_rule(profile.as_ref(), &group),
             verdict: refusal.as_ref().map_or(Verdict::Sandbox, verdict),
-            advice: refusal.map(|refusal| advice(&refusal, &group)),
+            advice: refusal.map(|refusal| advice(&refusal, &group, &outcome.evidence)),
             group,
         }
     };
@@ -48,6 +48,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
             .into_iter()
             .map(trace)
             .collect(),
+        ungranted: outcome.evidence.ungranted.iter().cloned().collect(),
         unreachable: run
             .failures
             .iter()
@@ -71,7 +72,7 @@ fn verdict(refusal: &Refusal) -> Verdict {
     }
 }
 
-fn advice(refusal: &Refusal, group: &Group) -> String {
+fn advice(refusal: &Refusal, group: &Group, evidence: &Evidence) -> String {
     let outside = |why: &dyn Display| {
         format!("Do this step outside the sandbox. No grant is offered: {why}.")
     };
@@ -95,9 +96,16 @@ fn advice(refusal: &Refusal, group: &Group) -> String {
         }
         Refusal::TooBroad(directory) if group.operation == "file-write-create" => {
             let word = shell_word(path);
-            format!(
-                "Make it first with `touch {word}`, then add `--write {word}`: a grant to create it would open all of {directory}."
-            )
+            let is_shared_itself = directory.as_str() == path;
+            if is_shared_itself || evidence.directories.contains(path) {
+                format!(
+                    "Make it first with `mkdir -p {word}`, then ask again what is needed inside it: a grant to create it would open all of {directory}."
+                )
+            } else {
+                format!(
+                    "Make it first with `touch {word}`, then add `--write {word}`: a grant to create it would open all of {directory}."
+                )
+            }
         }
         Refusal::TooBroad(directory) => {
             format!("Point it at something narrower: a grant would open all of {directory}.")

@@ -82,7 +82,7 @@ impl Inquiry<'_> {
         }
         observed.sandboxed = canary.sandboxed();
         observed.checks.push(canary.check());
-        self.attempt(&self.policy)
+        self.attempt(&self.policy, &self.target)
     }
 
     fn diagnose(
@@ -95,7 +95,7 @@ impl Inquiry<'_> {
             to_grant,
         } = judge(&first.facts);
         let denials: Vec<_> = to_grant.into_iter().cloned().collect();
-        let advisor = self.advisor(&self.policy, &first.run)?;
+        let advisor = advisor(&self.policy, &self.target, &first.run)?;
         if self.verify {
             let verifier = Verifier {
                 inquiry: self,
@@ -108,16 +108,23 @@ impl Inquiry<'_> {
         observed
             .remedies
             .extend(remedy::by_variable(&advisor, &self.target, &denials));
-        observed
-            .remedies
-            .extend(remedy::by_grants(&advisor, &denials, &first.name()));
+        observed.remedies.extend(remedy::by_grants(
+            &advisor,
+            &self.target,
+            &denials,
+            &first.name(),
+        ));
         propose(&mut diagnosis, &observed.remedies);
         Ok(diagnosis)
     }
 
-    pub(super) fn attempt(&self, policy: &Policy) -> Result<Attempt, SessionError> {
-        let mut resolved = policy.resolve(&self.target)?;
-        if self.target.os == Os::Linux {
+    pub(super) fn attempt(
+        &self,
+        policy: &Policy,
+        target: &Target,
+    ) -> Result<Attempt, SessionError> {
+        let mut resolved = policy.resolve(target)?;
+        if target.os == Os::Linux {
             // Only the observer refuses `stat`, and a plain run has none: it must not be blamed.
             let (everything, why) = (
                 Region::subpath(AbsPath::root()),
@@ -139,16 +146,16 @@ impl Inquiry<'_> {
             ..Job::new(&self.command)
         };
         let run = session::run(self.backend, &resolved, job)?;
-        let advisor = self.advisor(policy, &run)?;
-        let facts = facts::gather(&run, &shell_command(&self.command), &advisor, &self.target);
+        let advisor = advisor(policy, target, &run)?;
+        let facts = facts::gather(&run, &shell_command(&self.command), &advisor, target);
         Ok(Attempt { run, facts })
     }
+}
 
-    fn advisor(&self, policy: &Policy, run: &Run) -> Result<Advisor, SessionError> {
-        let mut advisor = Advisor::new(policy, &self.target)?;
-        advisor.note_directories(&run.outcome.evidence.directories);
-        Ok(advisor)
-    }
+fn advisor(policy: &Policy, target: &Target, run: &Run) -> Result<Advisor, SessionError> {
+    let mut advisor = Advisor::new(policy, target)?;
+    advisor.note_directories(&run.outcome.evidence.directories);
+    Ok(advisor)
 }
 
 fn propose(diagnosis: &mut Diagnosis, remedies: &[Remedy]) {

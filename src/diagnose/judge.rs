@@ -5,8 +5,8 @@
 
 use super::denied::{Denied, mentions};
 use super::{Diagnosis, Verdict, complaint, pasted};
-use crate::sandbox::Exit;
 use crate::sandbox::proxy::Failure;
+use crate::sandbox::{Exit, Ungranted};
 
 /// How many denials a cause names before it counts the rest.
 const NAMED: usize = 3;
@@ -25,6 +25,7 @@ pub struct Facts {
     /// Both streams, as plain text.
     pub output: String,
     pub denials: Vec<Denied>,
+    pub ungranted: Vec<Ungranted>,
     /// Allowed hosts that did not exist or did not answer.
     pub unreachable: Vec<Failure>,
     /// The variables that were kept from the command.
@@ -99,6 +100,10 @@ impl<'a> Case<'a> {
     }
 
     fn success(&self) -> Judgement<'a> {
+        let opening = "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
+        if let Some(ungranted) = self.ungranted_in(&self.complaints) {
+            return blame(ungranted, opening);
+        }
         if self.denials.is_empty() {
             let cause =
                 "The command succeeded in the sandbox, and no denial that matters was recorded.";
@@ -110,7 +115,6 @@ impl<'a> Case<'a> {
         }
         let noticed = self
             .select(|denied| denied.is_named_in(&self.complaints) || denied.hides_project_file());
-        let opening = "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
         convict(noticed, opening).unwrap_or_else(|| {
             let denials = list(&self.denials);
             let caveat = "A denied read can change an answer without a word.";
@@ -122,8 +126,10 @@ impl<'a> Case<'a> {
     /// The strongest evidence first.
     fn failure(&self) -> Judgement<'a> {
         self.named_denial()
+            .or_else(|| self.named_ungranted())
             .or_else(|| self.other_cause().map(Judgement::from))
             .or_else(|| self.likely_denial())
+            .or_else(|| self.likely_ungranted())
             .or_else(|| self.possible_denial())
             .unwrap_or_else(|| self.undenied().into())
     }
@@ -137,6 +143,11 @@ impl<'a> Case<'a> {
         [&self.complaints, errors]
             .into_iter()
             .find_map(|text| convict(self.select(|denied| denied.is_named_in(text)), &opening))
+    }
+
+    fn named_ungranted(&self) -> Option<Judgement<'a>> {
+        let ungranted = self.ungranted_in(&self.complaints)?;
+        Some(blame(ungranted, &format!("{}:", self.ended)))
     }
 
     /// The causes that leave no denial behind.
@@ -193,12 +204,19 @@ impl<'a> Case<'a> {
         if suspects.iter().any(|denied| denied.is_grantable()) {
             suspects.retain(|denied| denied.is_grantable());
         }
-        convict(
-            suspects,
-            &format!(
-                "{}. Its output names no denial, but most likely:",
-                self.ended
-            ),
+        convict(suspects, &self.most_likely())
+    }
+
+    fn likely_ungranted(&self) -> Option<Judgement<'a>> {
+        let ungranted = self.facts.ungranted.first()?;
+        let has_own_error = self.known_as(Verdict::NotSandbox).is_some();
+        (!has_own_error).then(|| blame(ungranted, &self.most_likely()))
+    }
+
+    fn most_likely(&self) -> String {
+        format!(
+            "{}. Its output names no denial, but most likely:",
+            self.ended
         )
     }
 
@@ -259,6 +277,14 @@ impl<'a> Case<'a> {
             || denied.endpoint().is_some() && self.facts.exit != Exit::TimedOut && !about_network()
     }
 
+    fn ungranted_in(&self, text: &str) -> Option<&'a Ungranted> {
+        let is_named = |ungranted: &&Ungranted| {
+            let name = ungranted.path.rsplit('/').next();
+            name.is_some_and(|name| mentions(text, name))
+        };
+        self.facts.ungranted.iter().find(is_named)
+    }
+
     fn known_as(&self, verdict: Verdict) -> Option<&Diagnosis> {
         self.known.as_ref().filter(|known| known.verdict == verdict)
     }
@@ -283,6 +309,11 @@ fn convict<'a>(mut culprits: Vec<&'a Denied>, opening: &str) -> Option<Judgement
         diagnosis: Diagnosis::new(first.verdict, cause, fix),
         to_grant: culprits,
     })
+}
+
+fn blame(ungranted: &Ungranted, opening: &str) -> Judgement<'static> {
+    let cause = format!("{opening} {}.", ungranted.cause());
+    Diagnosis::new(Verdict::Sandbox, cause, ungranted.fix()).into()
 }
 
 fn list(denials: &[&Denied]) -> String {

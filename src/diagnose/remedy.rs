@@ -8,7 +8,7 @@ use super::denied::Denied;
 use super::places::PLACES;
 use crate::denial::Group;
 use crate::learn::{Advisor, Need};
-use crate::policy::{AbsPath, Document, Policy, Target};
+use crate::policy::{AbsPath, Document, Entry, Policy, Target};
 use crate::text::shell_word;
 
 /// One change to a policy, in both of its spellings.
@@ -23,6 +23,9 @@ pub struct Remedy {
     missing: Vec<AbsPath>,
     #[serde(skip)]
     pub applied: Policy,
+    /// What `applied` is resolved for.
+    #[serde(skip)]
+    pub target: Target,
 }
 
 /// Variables that avoid all of `denials`, if they are known.
@@ -48,16 +51,44 @@ pub fn by_variable(advisor: &Advisor, target: &Target, denials: &[Denied]) -> Op
         policy: document.to_toml(&[]),
         missing: Vec::new(),
         applied,
+        target: target.clone(),
     })
 }
 
 /// The templates and grants that end `denials`, of a command that started as `program`.
-pub fn by_grants(advisor: &Advisor, denials: &[Denied], program: &str) -> Option<Remedy> {
-    let groups: Vec<_> = denials.iter().map(|denied| intent(&denied.group)).collect();
+pub fn by_grants(
+    advisor: &Advisor,
+    target: &Target,
+    denials: &[Denied],
+    program: &str,
+) -> Option<Remedy> {
+    let top = enclosing_checkout(advisor, target, denials);
+    let is_left = |denied: &&Denied| !top.as_ref().is_some_and(|top| denied.lies_in(top));
+    let groups: Vec<_> = denials
+        .iter()
+        .filter(is_left)
+        .map(|denied| intent(&denied.group))
+        .collect();
     let grants = advisor.fold(&advisor.propose(&groups).wanted);
     let grants = advisor.prefer_templates(grants, program);
     let needs: Vec<_> = grants.into_iter().map(|grant| grant.need).collect();
-    (!needs.is_empty()).then(|| granting(advisor, &needs, program))
+    (!needs.is_empty() || top.is_some()).then(|| granting(advisor, target, top, &needs, program))
+}
+
+/// The top of a checkout above the workspace whose `.git` git was denied. Git needs all of it.
+fn enclosing_checkout(advisor: &Advisor, target: &Target, denials: &[Denied]) -> Option<AbsPath> {
+    let is_wanted = |top: &AbsPath| {
+        let mut gits = denials
+            .iter()
+            .filter(|denied| denied.group.processes.contains("git"));
+        let git_dir = top.join(".git");
+        git_dir.as_path().exists() && gits.any(|denied| denied.lies_in(&git_dir))
+    };
+    let workspace = target.route(target.workspace.as_str()).path;
+    workspace
+        .ancestors()
+        .take_while(|top| !top.contains(advisor.home()))
+        .find(is_wanted)
 }
 
 /// A program that may not look at a file never gets to ask for its content.
@@ -73,8 +104,19 @@ fn intent(group: &Group) -> Group {
     group
 }
 
-fn granting(advisor: &Advisor, needs: &[Need], program: &str) -> Remedy {
+/// With a `workspace`, that takes the place of the target's.
+fn granting(
+    advisor: &Advisor,
+    target: &Target,
+    workspace: Option<AbsPath>,
+    needs: &[Need],
+    program: &str,
+) -> Remedy {
     let mut document = Document::default();
+    // A policy file cannot name the workspace, but it can grant the same.
+    let checkout =
+        |top: &AbsPath| Entry::new(top.as_str()).because("git needs the whole repository");
+    document.write.extend(workspace.iter().map(checkout));
     for need in needs {
         need.add_to(
             &mut document,
@@ -82,7 +124,10 @@ fn granting(advisor: &Advisor, needs: &[Need], program: &str) -> Remedy {
             &format!("needed by {program}"),
         );
     }
-    let flags: Option<Vec<_>> = needs.iter().map(Need::flag).collect();
+    let moved = workspace
+        .iter()
+        .map(|top| Some(format!("--workspace {}", shell_word(top.as_str()))));
+    let flags: Option<Vec<_>> = moved.chain(needs.iter().map(Need::flag)).collect();
     let missing = needs
         .iter()
         .filter_map(Need::as_path)
@@ -92,6 +137,10 @@ fn granting(advisor: &Advisor, needs: &[Need], program: &str) -> Remedy {
         policy: document.to_toml(&[]),
         missing: missing.map(|need| need.path.clone()).collect(),
         applied: advisor.policy_with(needs),
+        target: Target {
+            workspace: workspace.unwrap_or_else(|| target.workspace.clone()),
+            ..target.clone()
+        },
     }
 }
 

@@ -35,8 +35,12 @@ impl Verifier<'_> {
         }
         let mut failed = None;
         for _ in 0..MAX_ROUNDS {
-            let Some(remedy) = remedy::by_grants(&self.advisor, &denials, &self.first.name())
-            else {
+            let Some(remedy) = remedy::by_grants(
+                &self.advisor,
+                &self.inquiry.target,
+                &denials,
+                &self.first.name(),
+            ) else {
                 break;
             };
             let Some(attempt) = self.try_out(&remedy)? else {
@@ -69,7 +73,7 @@ impl Verifier<'_> {
 
     /// The attempt, if it failed.
     fn try_out(&mut self, remedy: &Remedy) -> Result<Option<Attempt>, SessionError> {
-        let attempt = self.inquiry.attempt(&remedy.applied)?;
+        let attempt = self.inquiry.attempt(&remedy.applied, &remedy.target)?;
         self.advisor
             .note_directories(&attempt.run.outcome.evidence.directories);
         let facts = &attempt.facts;

@@ -8,8 +8,11 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::denial::Denial;
 pub use crate::policy::Environment;
+use crate::text::shell_word;
 
 /// A kernel mechanism that enforces SBPL text. Runs may overlap, from several threads.
 pub trait Backend: Sync {
@@ -117,6 +120,38 @@ pub struct Evidence {
     pub gap: Option<String>,
     /// The targets of `file-write-create` denials that were to be directories, where that is known.
     pub directories: BTreeSet<String>,
+    /// The first few creations that failed without being denials.
+    pub ungranted: BTreeSet<Ungranted>,
+}
+
+/// A path that the profile allows to be made and Landlock does not, as it grants only what exists.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ungranted {
+    pub path: String,
+    pub is_directory: bool,
+}
+
+impl Ungranted {
+    /// What went wrong, as a clause.
+    pub fn cause(&self) -> String {
+        format!(
+            "the policy allows making {}, but Landlock can only grant what exists at launch",
+            self.path
+        )
+    }
+
+    /// The way out, as a sentence.
+    pub fn fix(&self) -> String {
+        let make = if self.is_directory {
+            "mkdir -p"
+        } else {
+            "touch"
+        };
+        format!(
+            "Make it first with `{make} {}`; if the command must make it itself, grant its directory.",
+            shell_word(&self.path)
+        )
+    }
 }
 
 /// Why a command did not start.

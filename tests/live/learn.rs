@@ -50,6 +50,7 @@ pub fn trials() -> Vec<Trial> {
         new_and_random_paths_are_writable,
         a_credential_is_named_and_not_granted,
         a_failure_of_its_own_is_explained,
+        a_granted_file_must_be_made_first,
         rounds_are_bounded,
         a_command_that_works_once_is_marked,
         a_needed_host_is_listed ["curl"],
@@ -194,6 +195,17 @@ fn a_failure_of_its_own_is_explained() {
         _ => "no more denials were recorded",
     };
     learned.assert_error(1, &[cause, "exit status 3", "out of cheese"]);
+}
+
+fn a_granted_file_must_be_made_first() {
+    let scratch = Scratch::new();
+    scratch.write("../out/other", "");
+    let command = ["sh", "-c", "echo a > ../out/log.txt"];
+    let learned = learn(&scratch, &["--write", "../out/log.txt"], &command);
+    match Os::HOST {
+        Os::Linux => learned.assert_error(1, &["Landlock", "Make it first with `touch"]),
+        _ => learned.assert_error(0, &["grants: 0"]),
+    }
 }
 
 fn rounds_are_bounded() {

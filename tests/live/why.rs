@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::harness::{sbgen, trials};
+use crate::harness::{sbgen, sh, trials};
 use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
@@ -18,6 +18,9 @@ pub fn trials() -> Vec<Trial> {
         a_variable_comes_before_a_grant,
         a_template_comes_before_a_grant ["git"],
         protected_things_get_no_fix ["git"],
+        a_granted_file_must_be_made_first,
+        a_shared_directory_is_made_and_not_granted,
+        git_gets_its_whole_repository ["git"],
         a_hidden_interpreter_is_the_sandbox,
         setuid_has_no_fix,
         a_denial_without_effect_is_harmless,
@@ -142,6 +145,67 @@ fn protected_things_get_no_fix() {
             (&json!([]), &json!(""))
         );
     }
+}
+
+fn a_granted_file_must_be_made_first() {
+    let scratch = Scratch::new();
+    scratch.write("../out/other", "");
+    let ask = || {
+        why(
+            &scratch,
+            &["--write", "../out/log.txt"],
+            "echo a > ../out/log.txt",
+        )
+    };
+    // Seatbelt grants by name, whether or not the file is there.
+    if cfg!(target_os = "linux") {
+        let log = scratch.home.join("out/log.txt");
+        assert_verdict(&ask(), "sandbox", &format!("`touch {}`", log.display()));
+        scratch.write(log, "");
+    }
+    assert_verdict(&ask(), "not-sandbox", "succeeded");
+}
+
+fn a_shared_directory_is_made_and_not_granted() {
+    let scratch = Scratch::new();
+    let cache = scratch.home.join(".cache");
+    let ask = |flags| why(&scratch, flags, "mkdir -p ~/.cache/foo/bar");
+    let answer = ask(&[]);
+    assert_verdict(
+        &answer,
+        "sandbox",
+        &format!("`mkdir -p {}`", cache.display()),
+    );
+    assert!(
+        !answer["fix"].as_str().unwrap().contains("--write"),
+        "{answer:#}"
+    );
+
+    fs::create_dir(&cache).unwrap();
+    let inside = format!("--write {}/foo", cache.display());
+    assert_verdict(&ask(&["--verify"]), "sandbox", &inside);
+}
+
+fn git_gets_its_whole_repository() {
+    let scratch = Scratch::new();
+    let made = sh(&scratch, &["-ec", "git init -q; mkdir sub"]).status();
+    assert!(made.unwrap().success());
+    let args = [
+        "why",
+        "--format",
+        "json",
+        "--verify",
+        "--template",
+        "git",
+        "--",
+        "git",
+        "status",
+    ];
+    let answer =
+        Answer::of(sbgen(&scratch, &args).current_dir(scratch.workspace.join("sub"))).json();
+    let fix = format!("Add `--workspace {}`.", scratch.workspace.display());
+    assert_verdict(&answer, "sandbox", &fix);
+    assert_eq!(answer["verified"], true, "{answer:#}");
 }
 
 fn a_hidden_interpreter_is_the_sandbox() {

@@ -40,6 +40,7 @@ fn run(status: u8, output: &str, denials: &[Denied]) -> Facts {
         command: "tool".to_owned(),
         output: output.to_owned(),
         denials: denials.to_vec(),
+        ungranted: Vec::new(),
         unreachable: Vec::new(),
         withheld: Vec::new(),
         gap: None,
@@ -264,4 +265,33 @@ fn some_failures_leave_no_denial() {
         Unknown,
         &[],
     );
+}
+
+#[test]
+fn a_file_that_landlock_could_not_grant_is_the_sandbox() {
+    let log = Ungranted {
+        path: "/out/log.txt".to_owned(),
+        is_directory: false,
+    };
+    for (status, output, verdict) in [
+        (
+            2,
+            "sh: 1: cannot create ../out/log.txt: Permission denied",
+            Sandbox,
+        ),
+        (0, "tee: ../out/log.txt: Permission denied", Sandbox),
+        (1, "", Sandbox),
+        (1, "error[E0308]: mismatched types", NotSandbox),
+        (0, "done", NotSandbox),
+    ] {
+        let ungranted = vec![log.clone()];
+        assert_judged(
+            Facts {
+                ungranted,
+                ..run(status, output, &[])
+            },
+            verdict,
+            &[],
+        );
+    }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::judge::Refusal;
 use crate::denial::{Denial, Origin};
+use crate::sandbox::Ungranted;
 use crate::sbpl::Operation;
 
 const MOST_DENIALS: usize = 10_000;
@@ -17,6 +18,7 @@ pub struct Ledger {
     pub denials: Vec<Denial>,
     /// The targets of refused creations that were to be directories.
     pub directories: BTreeSet<String>,
+    pub ungranted: BTreeSet<Ungranted>,
     pub gap: Option<String>,
     pub warnings: BTreeSet<String>,
     /// Where in `denials` each process, operation and target is.
@@ -50,6 +52,12 @@ impl Ledger {
 
     pub fn note_gap(&mut self, reason: impl FnOnce() -> String) {
         self.gap.get_or_insert_with(reason);
+    }
+
+    pub fn note_ungranted(&mut self, creation: Ungranted) {
+        if self.ungranted.len() < MOST_WARNINGS {
+            self.ungranted.insert(creation);
+        }
     }
 
     pub fn warn(&mut self, warning: String) {

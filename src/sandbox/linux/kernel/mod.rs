@@ -162,6 +162,7 @@ fn attempt(
             denials: ledger.denials,
             gap: ledger.gap,
             directories: ledger.directories,
+            ungranted: ledger.ungranted,
         },
         warnings: ledger.warnings.into_iter().collect(),
     })

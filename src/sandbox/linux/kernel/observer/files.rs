@@ -13,6 +13,7 @@ use nix::sys::stat::FileStat;
 use super::request::{Caller, Request};
 use super::resolve::Place;
 use super::{Observer, Ruling, Stop, interpreter};
+use crate::sandbox::Ungranted;
 use crate::sandbox::linux::kernel::calls::{Argument, LastLink, Made, Name, OpenFlags};
 use crate::sandbox::linux::plan::{Right, Rights};
 use crate::sbpl::{Operation, VnodeType};
@@ -178,6 +179,12 @@ impl Observer {
                  whole directory that exists at launch",
                 path.display()
             ));
+            if operation == Operation::FILE_WRITE_CREATE {
+                self.ledger.note_ungranted(Ungranted {
+                    path: path.to_string_lossy().into_owned(),
+                    is_directory: vnode_type(mode) == VnodeType::Directory,
+                });
+            }
         }
         Ok(())
     }
