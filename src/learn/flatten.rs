@@ -1,5 +1,7 @@
 //! A policy's files and flags as one document, so that a learned policy stands alone.
 
+use std::mem;
+
 use crate::policy::{Document, NetworkMode, NetworkSection, Policy};
 
 pub fn flatten(policy: &Policy) -> Document {
@@ -9,6 +11,23 @@ pub fn flatten(policy: &Policy) -> Document {
         append(&mut whole, part.clone());
     }
     whole
+}
+
+/// A table cannot have both a `mode` and hosts. Each system's section applies after the top level,
+/// so the hosts that were added after the mode go there.
+pub fn put_hosts_after_mode(whole: &mut Document) {
+    let top = &mut whole.network;
+    if top.mode.is_none() || (top.domains.is_empty() && top.forward.is_empty()) {
+        return;
+    }
+    let (domains, forward) = (mem::take(&mut top.domains), mem::take(&mut top.forward));
+    for section in [&mut whole.macos, &mut whole.linux] {
+        let network = &mut section.get_or_insert_default().network;
+        if network.mode.is_none() {
+            network.domains.extend_from_slice(&domains);
+            network.forward.extend_from_slice(&forward);
+        }
+    }
 }
 
 /// Adds what applies after `whole`, and so overrides it.

@@ -1,6 +1,6 @@
 //! What was learned, as a policy file that says where each grant came from.
 
-use super::flatten::flatten;
+use super::flatten::{flatten, put_hosts_after_mode};
 use super::need::from_home;
 use super::{Advisor, Candidate, Need, Refusal};
 use crate::denial::Group;
@@ -82,6 +82,7 @@ impl Lesson {
         let variables = advisor.policy.exact_env.keys();
         let variables = variables.map(|name| format!("--env {name}=VALUE"));
         section("Not saved here; pass again:", variables.collect());
+        put_hosts_after_mode(&mut document);
         document.to_toml(&header)
     }
 }

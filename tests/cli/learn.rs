@@ -109,6 +109,17 @@ fn the_starting_policy_is_part_of_the_result() {
 }
 
 #[test]
+fn a_host_that_was_added_after_a_mode_stays_the_only_one() {
+    let scratch = Scratch::new();
+    scratch.write("base.toml", "extends = ['pi']\nnetwork.mode = 'none'");
+    let flags = "--home /Users/me --policy base.toml --domain a.example:22 -o learned.toml";
+    learn(&scratch, LOG, &Vec::from_iter(flags.split(' '))).assert_error(0, &[]);
+
+    assert!(allows(&scratch, "network-outbound", "tcp:a.example:22"));
+    assert!(!allows(&scratch, "network-outbound", "tcp:203.0.113.1:443"));
+}
+
+#[test]
 fn a_log_saved_on_windows_gives_the_same_policy() {
     let scratch = Scratch::new();
     let saved = format!("\u{feff}{}", LOG.trim_end().replace('\n', "\r\n"));
