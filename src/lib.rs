@@ -19,7 +19,14 @@
 //! `examples/confine.rs` also runs a command.
 
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
-#![allow(dead_code, unused_imports)]
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "some of it serves only the Linux back end"
+    )
+)]
 
 mod api;
 mod claude;

@@ -13,13 +13,6 @@ pub struct ProfileError {
     pub(super) place: Place,
 }
 
-impl ProfileError {
-    /// The line of the mistake, counted from 1.
-    pub fn line(&self) -> usize {
-        self.place.line()
-    }
-}
-
 impl fmt::Display for ProfileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { message, fix, .. } = &*self.problem;

@@ -28,13 +28,13 @@ mod target;
 mod tests;
 mod token;
 
-pub use decide::{Decision, Effect, Verdict};
+pub use decide::{Decision, Verdict};
 pub use diff::{Change, Diff, Grounds, diff};
-pub use error::{ParseError, ProfileError};
-pub use filter::{Endpoint, Filter, Side};
+pub use error::ParseError;
+pub use filter::{Endpoint, Filter};
 pub use lint::{Places, lint};
-pub use operation::{Operation, Subject};
-pub use pattern::{PathMatching, Pattern, PatternKind};
+pub use operation::Operation;
+pub use pattern::PatternKind;
 pub use profile::{Loader, Profile};
 pub use rule::{Action, Rule};
 pub use target::{Attribute, Protocol, Target, VnodeType};
