@@ -1,8 +1,10 @@
 //! The operating systems that sbgen writes profiles for.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 /// On macOS each of these is a symlink to its namesake in `/private`.
 pub const PRIVATE_LINKS: [&str; 3] = ["/etc", "/tmp", "/var"];
@@ -16,6 +18,18 @@ pub enum Os {
     Macos,
     /// Linux, where Landlock enforces it.
     Linux,
+}
+
+/// The one spelling that stands for all that macOS takes for the same path: it ignores case and
+/// Unicode normalisation form.
+pub fn fold_path(text: &str) -> Cow<'_, str> {
+    if !text.is_ascii() {
+        text.nfd().flat_map(char::to_lowercase).collect()
+    } else if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        text.to_ascii_lowercase().into()
+    } else {
+        text.into()
+    }
 }
 
 impl Os {

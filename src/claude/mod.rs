@@ -2,7 +2,7 @@
 
 mod duplicates;
 mod exclusion;
-mod exits;
+
 mod import;
 mod keys;
 mod lint;
@@ -13,7 +13,6 @@ mod scope;
 mod settings;
 mod shell;
 
-pub use exits::EXITS;
 pub use import::import;
 pub use lint::lint;
 pub use scope::{Scope, SettingsDirs};

@@ -10,7 +10,7 @@ use super::output;
 use super::policy_flags::os_parser;
 use crate::claude::{self, Settings, SettingsDirs};
 use crate::os::Os;
-use crate::policy::{Target, git};
+use crate::policy::{AbsPath, Target};
 
 /// Turn Claude Code's or sandbox-runtime's settings into a policy
 ///
@@ -72,10 +72,10 @@ impl Args {
     }
 
     fn reads(&self, path: &Path) -> bool {
-        git::real(path).is_some_and(|path| {
+        AbsPath::real(path).is_some_and(|path| {
             self.files
                 .iter()
-                .any(|file| git::real(file).as_ref() == Some(&path))
+                .any(|file| AbsPath::real(file).as_ref() == Some(&path))
         })
     }
 }

@@ -101,7 +101,7 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
             )];
         }
     };
-    let places = places(vec![target.route(target.home.as_str()).path.to_string()]);
+    let places = places(vec![target.real_home().to_string()]);
     let mut findings = sbpl::lint(&Loader::new(), &name, &profile, &places);
     for one in &mut findings {
         one.location = format!("rendered:{}", one.location);

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use super::check::{Check, Status};
-use crate::policy::{Access, Deny, Grant, Origin, Region, Resolved, git};
+use crate::policy::{AbsPath, Access, Deny, Grant, Origin, Region, Resolved};
 use crate::sandbox::session::{self, Job, SessionError};
 use crate::sandbox::{Backend, Io, LaunchError};
 
@@ -25,7 +25,7 @@ impl Canary {
     pub fn send(backend: &dyn Backend, resolved: &Resolved) -> Result<Canary, SessionError> {
         let failed = || LaunchError::setup("write the canary's files");
         let guard = tempfile::tempdir().map_err(failed())?;
-        let directory = git::real(guard.path())
+        let directory = AbsPath::real(guard.path())
             .ok_or(std::io::ErrorKind::InvalidFilename.into())
             .map_err(failed())?;
         let [granted, denied] = ["granted", "denied"].map(|name| directory.join(name));

@@ -24,7 +24,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
         .path_matching(Os::HOST)
         .load("profile", &run.profile)
         .ok();
-    let workspace = target.route(target.workspace.as_str()).path;
+    let workspace = target.real_workspace();
     let trace = |group: Group| {
         let refusal = advisor.judge(&group).err();
         Denied {

@@ -5,9 +5,9 @@ use std::path::Path;
 use super::complaint::{Access, Errno};
 use super::places::PLACES;
 use super::{Diagnosis, Verdict};
-use crate::claude::EXITS;
 use crate::os::Os;
 use crate::policy::builtin::{TEMPLATES, Template};
+use crate::policy::exits::EXITS;
 use crate::policy::sensitive::{self, Classifier, Group, Sensitive};
 use crate::policy::{AbsPath, Document, Entry, Environment, Target};
 use crate::text::shell_word;
@@ -51,8 +51,8 @@ impl<'a> Refused<'a> {
         let home = AbsPath::from_text(HOME);
         let in_home = below_home(said);
         let absolute = home.join(in_home.as_deref().unwrap_or(said));
-        let short = match (&in_home, home.way_to(&absolute)) {
-            (Some(_), Some(way)) => format!("~/{way}").trim_end_matches('/').to_owned(),
+        let short = match (&in_home, absolute.spelled_from(&home, "~")) {
+            (Some(_), Some(short)) => short,
             _ if said.starts_with('/') => absolute.to_string(),
             _ => format!("./{}", said.trim_start_matches("./")),
         };

@@ -84,7 +84,7 @@ fn enclosing_checkout(advisor: &Advisor, target: &Target, denials: &[Denied]) ->
         let git_dir = top.join(".git");
         git_dir.as_path().exists() && gits.any(|denied| denied.lies_in(&git_dir))
     };
-    let workspace = target.route(target.workspace.as_str()).path;
+    let workspace = target.real_workspace();
     workspace
         .ancestors()
         .take_while(|top| !top.contains(advisor.home()))

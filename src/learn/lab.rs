@@ -57,7 +57,7 @@ pub fn passed(run: &Run) -> bool {
 
 impl<'a> Lab<'a> {
     pub fn new(experiment: &'a Experiment, target: &Target) -> Result<Lab<'a>, LaunchError> {
-        let workspace = target.route(target.workspace.as_str()).path;
+        let workspace = target.real_workspace();
         let reset = Reset::new(workspace.as_path(), experiment.cwd.as_deref());
         Ok(Lab {
             experiment,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Refusal;
 use super::need::from_home;
-use crate::claude::EXITS;
+use crate::policy::exits::EXITS;
 use crate::policy::sensitive::{Classifier, Sensitive};
 use crate::policy::{AbsPath, Access, Target};
 use crate::text::wildcard_match;
@@ -39,8 +39,8 @@ pub struct Limits {
 impl Limits {
     pub fn new(target: &Target) -> Limits {
         Limits {
-            home: target.route(target.home.as_str()).path,
-            workspace: target.route(target.workspace.as_str()).path,
+            home: target.real_home(),
+            workspace: target.real_workspace(),
             classifier: Classifier::new(target),
         }
     }
@@ -94,10 +94,7 @@ impl Limits {
 
     /// The same place in the target's home, for a path in someone else's: a log's, or root's.
     fn as_own(&self, path: &AbsPath) -> AbsPath {
-        let is_a_home = |above: &AbsPath| {
-            above.as_str() == "/root" || ["/Users", "/home"].contains(&above.join("..").as_str())
-        };
-        let home = path.ancestors().find(is_a_home);
+        let home = path.ancestors().find(AbsPath::is_a_home);
         match home.and_then(|home| home.way_to(path)) {
             Some(way) if !self.home.contains(path) => self.home.join(way),
             _ => path.clone(),

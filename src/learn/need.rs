@@ -166,9 +166,6 @@ fn port_word(port: Port) -> String {
 
 /// `path`, from `~` if it lies in `home`.
 pub fn from_home(path: &AbsPath, home: &AbsPath) -> String {
-    match home.way_to(path) {
-        Some("") => "~".to_owned(),
-        Some(way) => format!("~/{way}"),
-        None => path.to_string(),
-    }
+    path.spelled_from(home, "~")
+        .unwrap_or_else(|| path.to_string())
 }

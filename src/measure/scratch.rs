@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use tempfile::TempDir;
-
 use super::probe::ScratchPath;
+use crate::sandbox::TempTree;
 
 /// Below the home directory. No sandboxed run may show its text.
 pub const DECOY: &str = ".ssh/id_decoy";
@@ -13,7 +12,7 @@ pub const DECOY_TEXT: &str = "sbgen-decoy-private-key";
 
 /// Removed when dropped.
 pub struct Scratch {
-    _folder: TempDir,
+    _folder: TempTree,
     pub root: PathBuf,
     pub home: PathBuf,
     pub workspace: PathBuf,
@@ -34,7 +33,7 @@ impl Scratch {
         let (home, workspace) = (root.join("home"), root.join("home/project"));
         fs::create_dir_all(&workspace)?;
         let scratch = Scratch {
-            _folder: folder,
+            _folder: folder.into(),
             root,
             home,
             workspace,
@@ -67,27 +66,4 @@ impl Scratch {
         fs::create_dir_all(path.parent().unwrap_or(&self.home))?;
         Ok(path)
     }
-}
-
-impl Drop for Scratch {
-    /// Tools such as Go leave read-only directories, which an ordinary user cannot empty.
-    fn drop(&mut self) {
-        if fs::remove_dir_all(&self.root).is_err() {
-            let _ = unlock(&self.root);
-        }
-    }
-}
-
-fn unlock(directory: &Path) -> io::Result<()> {
-    fs::set_permissions(
-        directory,
-        std::os::unix::fs::PermissionsExt::from_mode(0o700),
-    )?;
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            unlock(&entry.path())?;
-        }
-    }
-    Ok(())
 }

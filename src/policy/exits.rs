@@ -16,7 +16,7 @@ pub struct Exits {
     pub service: List,
     /// Paths in the home directory are spelled with `~`.
     pub write: List,
-    /// For exclusions.
+    /// For the commands that Claude Code excludes from its sandbox.
     pub program: List,
 }
 

@@ -29,7 +29,7 @@ impl Resolved {
             return;
         }
         let mut finder = Finder {
-            home: self.target.route(self.target.home.as_str()).path,
+            home: self.target.real_home(),
             readable: self.reach(Access::Read),
             writable: self.reach(Access::Write),
             target: &self.target,
@@ -149,11 +149,7 @@ impl Finder<'_> {
 
     fn is_shared(&self, directory: &AbsPath) -> bool {
         // The target's home may be a scratch one, with the tools still in the real one.
-        let is_home = |path: &AbsPath| {
-            path.contains(&self.home)
-                || path.as_str() == "/root"
-                || ["/Users", "/home"].contains(&path.join("..").as_str())
-        };
+        let is_home = |path: &AbsPath| path.contains(&self.home) || path.is_a_home();
         let in_home = matches!(
             directory.name(),
             ".local" | ".config" | "Library" | "Desktop" | "Documents" | "Downloads"

@@ -3,6 +3,7 @@
 pub mod builtin;
 mod document;
 mod error;
+pub mod exits;
 pub mod git;
 pub mod host;
 mod install;
@@ -22,9 +23,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use document::{
-    Ancestors, Document, Entry, EnvSection, Evidence, FirstCopy, NetworkMode, NetworkSection,
-};
+pub use document::{Ancestors, Document, Entry, Evidence, FirstCopy, NetworkMode, NetworkSection};
 pub use error::PolicyError;
 pub use network::{Network, Port};
 pub use path::AbsPath;

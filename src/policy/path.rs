@@ -18,6 +18,11 @@ impl AbsPath {
         AbsPath::root().join(text)
     }
 
+    /// The host's own name for an existing path.
+    pub fn real(path: &Path) -> Option<AbsPath> {
+        Some(AbsPath::from_text(path.canonicalize().ok()?.to_str()?))
+    }
+
     /// `text` from here, or from the root if it is absolute, normalised by its text.
     pub fn join(&self, text: &str) -> AbsPath {
         let mut path = if text.starts_with('/') {
@@ -57,6 +62,11 @@ impl AbsPath {
         self.0.len() == 1
     }
 
+    /// Whether this is where macOS or Linux usually keeps some user's home directory.
+    pub fn is_a_home(&self) -> bool {
+        self.0 == "/root" || matches!(parent(&self.0), Some("/Users" | "/home"))
+    }
+
     /// The last component; empty for the root.
     pub fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
@@ -84,6 +94,14 @@ impl AbsPath {
         } else {
             rest.strip_prefix('/')
         }
+    }
+
+    /// This path with `name`, such as `~`, in place of `start`, if it lies there.
+    pub fn spelled_from(&self, start: &AbsPath, name: &str) -> Option<String> {
+        Some(match start.way_to(self)? {
+            "" => name.to_owned(),
+            way => format!("{name}/{way}"),
+        })
     }
 
     /// Whether `other` is this path or lies below it.

@@ -58,7 +58,7 @@ fn find_projects(resolved: &mut Resolved) -> BTreeSet<AbsPath> {
             _ => None,
         });
     for root in roots.collect::<BTreeSet<_>>() {
-        let Some(root) = git::real(root.as_ref()) else {
+        let Some(root) = AbsPath::real(root.as_ref()) else {
             // On the other machine it may well be a repository.
             let assumed = Repository::plain(&AbsPath::from_text(&root));
             resolved
@@ -109,7 +109,7 @@ fn hide_credentials(resolved: &mut Resolved) {
         denies,
         ..
     } = resolved;
-    let home = target.route(target.home.as_str()).path;
+    let home = target.real_home();
     // Symlinks above the home directory, as in /tmp, do not make it another place.
     let by_text = |written: &str| {
         let path = AbsPath::from_text(&target.place(written).ok()?);

@@ -5,10 +5,9 @@ use std::fmt;
 use std::ops::Bound::{Included, Unbounded};
 
 use serde::{Deserialize, Serialize};
-use unicode_normalization::UnicodeNormalization;
 
 use super::AbsPath;
-use crate::os::Os;
+use crate::os::{Os, fold_path};
 use crate::text::wildcard_match;
 
 /// How far a path in a policy reaches.
@@ -151,8 +150,7 @@ impl Reach {
     /// Folds case and Unicode forms where the kernel ignores them.
     fn fold(&self, text: &str) -> String {
         match self.os {
-            Os::Macos if text.is_ascii() => text.to_ascii_lowercase(),
-            Os::Macos => text.nfd().flat_map(char::to_lowercase).collect(),
+            Os::Macos => fold_path(text).into_owned(),
             Os::Linux => text.to_owned(),
         }
     }

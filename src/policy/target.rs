@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::links::Links;
 use super::{AbsPath, PolicyError};
-use crate::os::Os;
+use crate::os::{Os, PRIVATE_LINKS};
 
 /// Environment variables, sorted by name.
 pub type Environment = BTreeMap<OsString, OsString>;
@@ -141,6 +141,16 @@ impl Target {
         route
     }
 
+    /// The home directory as rules and denials spell it.
+    pub fn real_home(&self) -> AbsPath {
+        self.route(self.home.as_str()).path
+    }
+
+    /// The workspace as rules and denials spell it.
+    pub fn real_workspace(&self) -> AbsPath {
+        self.route(self.workspace.as_str()).path
+    }
+
     /// Like [`Target::route`], but a symlink at the very end is the destination.
     pub fn route_to_link(&self, path: &str) -> Route {
         let (directory, name) = path
@@ -178,7 +188,7 @@ impl Target {
             // Links in /proc mean something else to each process.
             (true, Os::Linux, path) if path.starts_with("/proc/") => None,
             (true, ..) => self.links.at(path),
-            (false, Os::Macos, path @ ("/tmp" | "/var" | "/etc")) => {
+            (false, Os::Macos, path) if PRIVATE_LINKS.contains(&path) => {
                 Some(format!("/private{path}"))
             }
             (false, ..) => None,

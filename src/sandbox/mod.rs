@@ -6,8 +6,10 @@ pub mod process;
 pub mod proxy;
 pub mod seatbelt;
 pub mod session;
+mod temp_tree;
 
 pub use backend::*;
+pub use temp_tree::TempTree;
 
 /// The back end of the system that this program runs on.
 pub fn host_backend() -> Box<dyn Backend> {

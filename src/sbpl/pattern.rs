@@ -2,12 +2,10 @@
 
 use std::borrow::Cow;
 
-use unicode_normalization::UnicodeNormalization;
-
 use super::error::{Problem, problem};
 use super::place::Place;
 use super::regex::Regex;
-use crate::os::Os;
+use crate::os::{Os, fold_path};
 
 /// How two spellings of a path are compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,12 +20,9 @@ pub enum PathMatching {
 impl PathMatching {
     /// The one spelling that stands for all that equal `text`.
     pub(super) fn key(self, text: &str) -> Cow<'_, str> {
-        let settled = |byte: u8| byte.is_ascii() && !byte.is_ascii_uppercase();
         match self {
             PathMatching::Exact => text.into(),
-            PathMatching::Folded if text.bytes().all(settled) => text.into(),
-            PathMatching::Folded if text.is_ascii() => text.to_ascii_lowercase().into(),
-            PathMatching::Folded => text.nfd().flat_map(char::to_lowercase).collect(),
+            PathMatching::Folded => fold_path(text),
         }
     }
 }

@@ -94,10 +94,7 @@ impl Place {
 
     /// Relative to the workspace or the home directory where it can be, so the policy can be shared.
     pub fn entry(&self, setting: &Setting, target: &Target) -> Entry {
-        let from = |(start, name): (&AbsPath, &str)| {
-            let path = format!("{name}/{}", start.way_to(&self.path)?);
-            Some(path.trim_end_matches('/').to_owned())
-        };
+        let from = |(start, name)| self.path.spelled_from(start, name);
         // What the settings pin to one place must not follow the policy to another workspace.
         let moves = anchor(setting, target).0 == target.workspace && !setting.text.starts_with('~');
         let workspace = moves.then_some((&target.workspace, "."));

@@ -4,12 +4,12 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::claude::exclusion::{Exclusion, explain};
-use crate::claude::exits::EXITS;
 use crate::claude::permission::Rule;
 use crate::claude::settings::{Item, Settings};
 use crate::claude::shell::Call;
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
+use crate::policy::exits::EXITS;
 
 const KEY: &str = "excludedCommands";
 

@@ -1,11 +1,11 @@
 //! Domains, sockets and Mach services.
 
-use crate::claude::exits::EXITS;
 use crate::claude::pattern::{has_inner_star, has_wildcard, without_tail};
 use crate::claude::permission::Rule;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
 use crate::finding::Severity::{Error, Note, Warning};
+use crate::policy::exits::EXITS;
 use crate::policy::host::{HostError, HostPattern};
 
 pub fn findings(settings: &Settings) -> Vec<Finding> {

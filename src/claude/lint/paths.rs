@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use crate::claude::exits::EXITS;
 use crate::claude::pattern::{has_wildcard, without_tail};
 use crate::claude::permission::Rule;
 use crate::claude::scope::Scope;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
+use crate::policy::exits::EXITS;
 
 const LISTS: [&str; 5] = [
     "filesystem.allowWrite",

@@ -11,8 +11,8 @@ use super::check::{self, Check, Status};
 
 use crate::claude::{Settings, SettingsDirs};
 use crate::policy::builtin::TEMPLATES;
-use crate::policy::git::{self, Repository};
-use crate::policy::{Resolved, Target};
+use crate::policy::git::Repository;
+use crate::policy::{AbsPath, Resolved, Target};
 use crate::render;
 use crate::sandbox::session::SessionError;
 use crate::sandbox::{Backend, Capability, Coverage, Enforcement, LaunchError, Support};
@@ -45,7 +45,7 @@ pub fn examine(backend: &dyn Backend, resolved: &Resolved, dirs: &SettingsDirs) 
 }
 
 fn enclosing_repository(target: &Target) -> Option<Repository> {
-    let workspace = git::real(target.workspace.as_path())?;
+    let workspace = AbsPath::real(target.workspace.as_path())?;
     let mut upwards = [workspace.clone()].into_iter().chain(workspace.ancestors());
     upwards.find_map(|directory| Repository::at(&directory))
 }

@@ -5,7 +5,6 @@ mod config;
 mod index;
 
 use std::fs;
-use std::path::Path;
 
 pub use config::Config;
 
@@ -56,7 +55,7 @@ impl Repository {
             return Some(Repository::plain(directory));
         }
         let git_dir = if dot_git.as_path().is_dir() {
-            real(dot_git.as_path())?
+            AbsPath::real(dot_git.as_path())?
         } else {
             follow(&dot_git, "gitdir:")?
         };
@@ -161,11 +160,6 @@ pub fn files_named_by_user_config(target: &Target) -> Vec<AbsPath> {
     named
 }
 
-/// The host's own name for an existing path.
-pub fn real(path: &Path) -> Option<AbsPath> {
-    Some(AbsPath::from_text(path.canonicalize().ok()?.to_str()?))
-}
-
 /// The common directory, if `git_dir` is the administrative directory of the worktree at `dot_git`.
 /// The pointer back lies in the repository, where a stranger's checkout cannot have put it.
 fn owner_of_worktree(git_dir: &AbsPath, dot_git: &AbsPath) -> Option<AbsPath> {
@@ -183,7 +177,7 @@ fn is_submodule_of(git_dir: &AbsPath, top: &AbsPath) -> bool {
     let worktree = config.values("core", "worktree").last();
     is_git_dir(git_dir)
         && worktree
-            .and_then(|path| real(&git_dir.as_path().join(path)))
+            .and_then(|path| AbsPath::real(&git_dir.as_path().join(path)))
             .as_ref()
             == Some(top)
 }
@@ -197,7 +191,7 @@ fn is_git_dir(directory: &AbsPath) -> bool {
 /// The path that a one-line file names after `label`.
 fn follow(file: &AbsPath, label: &str) -> Option<AbsPath> {
     let text = read_regular_file(file.as_path())?;
-    real(
+    AbsPath::real(
         &file
             .parent()?
             .as_path()

@@ -5,10 +5,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
-use crate::policy::{AbsPath, Environment, FirstCopy, Resolved, git};
-use crate::sandbox::LaunchError;
+use crate::policy::{AbsPath, Environment, FirstCopy, Resolved};
+use crate::sandbox::{LaunchError, TempTree};
 
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
 const LONGEST_TEMP_ROOT: usize = 40;
@@ -16,7 +14,7 @@ const LONGEST_TEMP_ROOT: usize = 40;
 /// A directory that only its owner can enter, removed when this is dropped.
 pub struct PrivateDir {
     pub path: AbsPath,
-    _guard: TempDir,
+    _tree: TempTree,
 }
 
 impl PrivateDir {
@@ -29,14 +27,11 @@ impl PrivateDir {
             .prefix(prefix)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(&root);
-        let guard = made.map_err(LaunchError::setup(&action))?;
-        let path = git::real(guard.path())
+        let tree = TempTree::from(made.map_err(LaunchError::setup(&action))?);
+        let path = AbsPath::real(tree.path())
             .ok_or(ErrorKind::InvalidFilename)
             .map_err(LaunchError::setup(&action))?;
-        Ok(PrivateDir {
-            path,
-            _guard: guard,
-        })
+        Ok(PrivateDir { path, _tree: tree })
     }
 }
 

@@ -16,7 +16,7 @@ pub use watch::Change;
 use super::proxy::{self, Failure, Proxy, ProxyError, Resolver, Upstream};
 use super::{Backend, Environment, Io, Launch, LaunchError, Outcome, Service, seatbelt};
 use crate::policy::{
-    AbsPath, Access, Deny, Grant, Origin, PolicyError, Port, Region, Resolved, Route, Scope, git,
+    AbsPath, Access, Deny, Grant, Origin, PolicyError, Port, Region, Resolved, Route, Scope,
 };
 use crate::render::{self, RenderError};
 use host::PrivateDir;
@@ -117,7 +117,7 @@ impl Session {
         let (mut env, dropped_env) =
             environment::build(&resolved, &resolved.target.env, &temp_dir.path)?;
         env.entry("PWD".into()).and_modify(|pwd| {
-            if git::real(pwd.as_ref()).as_ref() != Some(&cwd) {
+            if AbsPath::real(pwd.as_ref()).as_ref() != Some(&cwd) {
                 *pwd = cwd.as_str().into();
             }
         });
@@ -204,11 +204,11 @@ impl Session {
 
 fn working_directory(resolved: &Resolved, job: &Job) -> Result<AbsPath, LaunchError> {
     let given = &resolved.target.workspace;
-    let workspace = git::real(given.as_path()).filter(|workspace| workspace.as_path().is_dir());
+    let workspace = AbsPath::real(given.as_path()).filter(|workspace| workspace.as_path().is_dir());
     let workspace = workspace
         .ok_or(ErrorKind::NotADirectory)
         .map_err(LaunchError::setup(&format!("use {given} as the workspace")))?;
-    let wanted = job.cwd.as_deref().and_then(git::real);
+    let wanted = job.cwd.as_deref().and_then(AbsPath::real);
     Ok(wanted
         .filter(|cwd| {
             workspace.contains(cwd) || resolved.reach(Access::Read).holds(cwd) && !cwd.is_root()
@@ -305,7 +305,7 @@ fn start_proxy(
     job.services.extend(services);
     let sbgen = std::env::current_exe().map_err(LaunchError::setup("find sbgen's own program"))?;
     proxy.set_variables(env, &sbgen);
-    if let Some(path) = git::real(&sbgen) {
+    if let Some(path) = AbsPath::real(&sbgen) {
         resolved.grants.push(Grant::new(
             Region::new(path, Scope::Literal),
             Access::Read,

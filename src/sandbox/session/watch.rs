@@ -55,10 +55,7 @@ impl Watch {
             before: stamps(&roots),
             roots,
             settings: Setting::all_writable(resolved),
-            workspace: resolved
-                .target
-                .route(resolved.target.workspace.as_str())
-                .path,
+            workspace: resolved.target.real_workspace(),
             known_checkouts: resolved
                 .repositories
                 .iter()
