@@ -41,7 +41,7 @@ fn a_missing_import_is_named_until_it_is_supplied() {
     let expected = json!({
         "verdict": "unknown", "operation": "process-fork", "target": "",
         "rule": null, "file": null, "line": null, "reason": [],
-        "depends_on": "the import \"base.sb\", which is not on this machine", "otherwise": "deny",
+        "depends_on": "the import \"base.sb\", which is not on this machine", "otherwise": "deny", "proxy": null,
     });
     assert_eq!((unknown.status, unknown.json()), (3, expected));
     assert_eq!(
