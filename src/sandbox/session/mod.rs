@@ -132,6 +132,7 @@ impl Session {
         resolved.grant_installs(program.to_str());
         add_launch_rules(&mut resolved, &job, &temp_dir.path, &private_dir.path)?;
         let proxy = start_proxy(&mut resolved, &mut job, &mut env)?;
+        drop_idle_credential_denies(&mut resolved);
         let tag = format!("sbgen-{:016x}", fastrand::u64(..));
         let profile = render::render(
             &resolved,
@@ -314,6 +315,16 @@ fn start_proxy(
         ));
     }
     Ok(Some(proxy))
+}
+
+/// Where no grant comes near a store, the default denies it already, and a launch need not pay
+/// for loading the rule.
+fn drop_idle_credential_denies(resolved: &mut Resolved) {
+    let granted = resolved.reach(Access::Metadata);
+    resolved.denies.retain(|deny| {
+        let mut places = deny.links.iter().chain([&deny.region.path]);
+        deny.origin != Origin::Credential || places.any(|path| granted.touches(path))
+    });
 }
 
 /// A typing mistake would otherwise show only as a denial, and Landlock can grant only what exists.
