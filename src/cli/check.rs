@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::output::{self, Format};
 use super::policy_flags::{PolicyFlags, os_parser};
 use super::profile_flags::{ProfileFlags, has_extension, rendered};
-use crate::os::Os;
+use crate::os::{Os, PRIVATE_LINKS};
 use crate::policy::{self, Network};
 use crate::sbpl::{Attribute, Operation, ParseError, Profile, Target, Verdict, VnodeType};
 use crate::text::{Table, printable};
@@ -106,8 +106,8 @@ impl Args {
                 "with --profile, a path is taken as the kernel sees it: make `{path}` absolute"
             );
             let path = format!("/{}", path.trim_matches('/'));
-            let is_below = |link: &&str| path.starts_with(link);
-            if os == Os::Macos && ["/etc/", "/tmp/", "/var/"].iter().any(is_below) {
+            let is_below = |link: &&str| path.starts_with(&format!("{link}/"));
+            if os == Os::Macos && PRIVATE_LINKS.iter().any(is_below) {
                 output::note(format_args!("a Mac would check /private{path} instead"));
             }
             target = typed(target, type_on_host(&path)).with_path(path);

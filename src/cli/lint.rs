@@ -53,7 +53,7 @@ impl Args {
                     "{} was rendered for Linux, and lint knows what macOS does; lint its policy instead",
                     file.display()
                 );
-                let places = places(self.profile_flags.homes().collect());
+                let places = sensitive_places(self.profile_flags.homes().collect());
                 let loader = self.profile_flags.loader()?;
                 sbpl::lint(&loader, &file.to_string_lossy(), &text, &places)
             });
@@ -101,7 +101,7 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
             )];
         }
     };
-    let places = places(vec![target.real_home().to_string()]);
+    let places = sensitive_places(vec![target.real_home().to_string()]);
     let mut findings = sbpl::lint(&Loader::new(), &name, &profile, &places);
     for one in &mut findings {
         one.location = format!("rendered:{}", one.location);
@@ -113,7 +113,7 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
 }
 
 /// The lists that rendering protects, as they lie on a Mac whose environment moves none of them.
-fn places(homes: Vec<String>) -> Places {
+fn sensitive_places(homes: Vec<String>) -> Places {
     let on_macos = |written: &String| {
         let default = written
             .split_once(":-")
@@ -145,14 +145,6 @@ fn places(homes: Vec<String>) -> Places {
     }
 }
 
-fn label(severity: Severity) -> &'static str {
-    match severity {
-        Severity::Error => "error",
-        Severity::Warning => "warning",
-        Severity::Note => "note",
-    }
-}
-
 fn place(finding: &Finding) -> String {
     let place = format!("{}:{}", finding.file, finding.location);
     place.trim_end_matches(':').to_owned()
@@ -167,7 +159,7 @@ fn listing(findings: &[Finding]) -> String {
             "invalid-policy" => printable_lines(&finding.message),
             _ => printable(&finding.message),
         };
-        let (severity, code) = (label(finding.severity), finding.code);
+        let (severity, code) = (finding.severity, finding.code);
         text += &format!(
             "{}: {severity}[{code}]: {message}\n",
             printable(&place(finding))
@@ -179,11 +171,7 @@ fn listing(findings: &[Finding]) -> String {
             .iter()
             .filter(|one| one.severity == severity)
             .count();
-        format!(
-            "{count} {}{}",
-            label(severity),
-            if count == 1 { "" } else { "s" }
-        )
+        format!("{count} {severity}{}", if count == 1 { "" } else { "s" })
     });
     text + &counts.join(", ") + "\n"
 }
@@ -192,8 +180,8 @@ fn table(findings: &[Finding]) -> Table {
     let mut table = Table::new(["place", "severity", "code", "finding", "fix"]);
     for one in findings {
         table.row([
-            &place(one),
-            label(one.severity),
+            place(one).as_str(),
+            &one.severity.to_string(),
             one.code,
             &one.message,
             &one.fix,

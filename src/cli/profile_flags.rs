@@ -86,7 +86,8 @@ impl PolicyFileFlags {
 }
 
 pub fn has_extension(file: &Path, wanted: &str) -> bool {
-    (file.extension()).is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+    file.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 /// What `sbgen render` prints for a policy, loaded.

@@ -72,7 +72,8 @@ impl Report {
     }
 
     pub fn finished(mut self) -> Report {
-        (self.changes).sort_by_key(|row| (!row.widens, row.depends_on.is_some()));
+        self.changes
+            .sort_by_key(|row| (!row.widens, row.depends_on.is_some()));
         self.doubts.sort();
         self.doubts.dedup();
         self.outcome = if self.changes.iter().any(|row| row.depends_on.is_none()) {
@@ -155,7 +156,9 @@ impl Row {
 /// The filter that decides, and its line unless the profile was rendered for the comparison.
 fn cause(grounds: &Grounds) -> Option<String> {
     let rule = grounds.rule?;
-    let what = (grounds.filter).map_or_else(|| rule.to_string(), |filter| filter.to_string());
+    let what = grounds
+        .filter
+        .map_or_else(|| rule.to_string(), |filter| filter.to_string());
     Some(match rule.file() {
         "" => what,
         _ => format!("line {}: {what}", rule.line()),
