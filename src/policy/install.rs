@@ -47,21 +47,22 @@ impl Resolved {
         let mut seen = BTreeSet::new();
         for directory in self.target.search_path() {
             let Route { path, links } = self.target.route(directory);
-            if path.as_path().is_dir()
-                && (!readable.holds(&path) || !links.is_empty())
-                && seen.insert(directory)
-            {
-                let why =
-                    "the search for a command ends at a directory of PATH that it may not look at";
-                let regions = [
-                    Region::new(path.clone(), Scope::Literal),
-                    Region::glob(path, "*", Scope::Literal),
-                ];
-                let grant = |region| Grant {
-                    links: links.clone(),
-                    ..Grant::new(region, Access::Metadata, Origin::Runtime, why)
-                };
-                self.grants.extend(regions.map(grant));
+            if !path.as_path().is_dir() || !seen.insert(directory) {
+                continue;
+            }
+            let why =
+                "the search for a command ends at a directory of PATH that it may not look at";
+            let grant = |region| Grant::new(region, Access::Metadata, Origin::Runtime, why);
+            let is_readable = readable.holds(&path);
+            if !is_readable || !links.is_empty() {
+                self.grants.push(Grant {
+                    links,
+                    ..grant(Region::new(path.clone(), Scope::Literal))
+                });
+            }
+            if !is_readable {
+                self.grants
+                    .push(grant(Region::glob(path, "*", Scope::Literal)));
             }
         }
     }

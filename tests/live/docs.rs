@@ -26,8 +26,8 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/policies.md",
 ];
 
-/// What the pages' commands call besides sbgen.
-const TOOLS: &[&str] = &["git", "curl", "npm", "python3", "go", "zsh"];
+/// What the pages' commands call besides sbgen. `measure` must find the project's own agents first.
+const TOOLS: &[&str] = &["claude", "pi", "git", "curl", "npm", "python3", "go", "zsh"];
 
 pub fn trials() -> Vec<Trial> {
     let scripts = PAGES.iter().map(|(name, text)| (name, script_of(text)));
