@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish};
 
 use super::policy_flags::PolicyFlags;
-use super::{INTERRUPTED, denials, output};
+use super::{denials, output};
 use crate::denial::Group;
 use crate::learn::{self, Advisor, Experiment, Halt, Lesson, Proof, Stuck};
 use crate::os::Os;
 use crate::sandbox::session::{Run, SessionError};
-use crate::sandbox::{self, Exit, LaunchError, Outcome, process};
+use crate::sandbox::{self, Exit, Outcome, process};
 use crate::text::shell_command;
 
 /// How much of a list, or of a failed command's output, is shown.
@@ -39,8 +39,8 @@ pub struct Args {
     /// Give up after adding grants this many times
     #[arg(long, value_name = "N", default_value_t = 50)]
     rounds: usize,
-    /// How long one run may take, such as 90s or 1h
-    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = humantime::parse_duration)]
+    /// How long one run may take, in seconds or as a time such as 1h
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = super::time_limit)]
     timeout: Duration,
     /// The command and its arguments
     #[arg(
@@ -84,13 +84,7 @@ impl Args {
              What is new at the top of the workspace is set aside between runs."
         ));
         process::catch_interrupts().context("cannot catch Ctrl-C")?;
-        let findings = match self.learn(&mut advisor) {
-            Err(SessionError::Launch(LaunchError::Interrupted)) => {
-                output::error("interrupted; no policy was written");
-                return Ok(ExitCode::from(INTERRUPTED));
-            }
-            findings => findings?,
-        };
+        let findings = self.learn(&mut advisor).context("no policy was written")?;
         findings.warnings.iter().for_each(output::warning);
         output::note(format_args!("runs: {}", findings.runs));
         match &findings.result {

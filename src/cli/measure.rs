@@ -8,14 +8,12 @@ use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::INTERRUPTED;
 use super::output::{self, Format};
 use crate::measure::docs::Section;
 use crate::measure::drift::{self, Change};
 use crate::measure::tables::{self, Block, Detail};
 use crate::measure::{self, Error, Harness, Progress, Report, Suite};
-use crate::sandbox::session::SessionError;
-use crate::sandbox::{self, LaunchError, process};
+use crate::sandbox::{self, process};
 use crate::text;
 
 /// Run real tools under their profiles, and print what passes and what was denied
@@ -71,12 +69,7 @@ impl Args {
             (section("tools", true)?, section("baseline", self.minimize)?);
 
         process::catch_interrupts()?;
-        let report = match measure_with_progress(&suite, self.minimize) {
-            Err(Error::Session(SessionError::Launch(LaunchError::Interrupted))) => {
-                return Ok(ExitCode::from(INTERRUPTED));
-            }
-            result => result?,
-        };
+        let report = measure_with_progress(&suite, self.minimize)?;
         let changes = earlier.map(|earlier| drift::changes(&earlier, &report));
         self.print(&report, changes.as_deref())?;
         if let Some(section) = tools_section {

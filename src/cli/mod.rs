@@ -20,8 +20,12 @@ mod templates;
 mod why;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
+
+use crate::sandbox::process;
 
 /// Bad usage or unreadable input.
 const USAGE_ERROR: u8 = 2;
@@ -81,7 +85,11 @@ pub fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));
-        ExitCode::from(USAGE_ERROR)
+        ExitCode::from(if process::interrupted() {
+            INTERRUPTED
+        } else {
+            USAGE_ERROR
+        })
     })
 }
 
@@ -96,4 +104,17 @@ fn usage(error: &clap::Error) -> ExitCode {
         true if is_run => run::FAILED,
         true => USAGE_ERROR,
     })
+}
+
+/// Parses a `--timeout`: seconds, or a time such as `5m`.
+fn time_limit(text: &str) -> Result<Duration> {
+    let limit = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))?;
+    ensure!(
+        !limit.is_zero() && limit.as_secs() <= 86_400,
+        "give a time above zero, and of a day at most"
+    );
+    Ok(limit)
 }

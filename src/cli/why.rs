@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
     /// Call the command hung after this long: seconds, or a time such as 5m
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = time_limit)]
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = super::time_limit)]
     timeout: Duration,
     /// How to print the answer; markdown is a report to send to whoever holds the settings
     #[arg(long, value_enum, default_value_t)]
@@ -114,16 +114,4 @@ fn read_stdin() -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes)
         .trim_start_matches('\u{feff}')
         .to_owned())
-}
-
-fn time_limit(text: &str) -> Result<Duration> {
-    let limit = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))?;
-    ensure!(
-        !limit.is_zero() && limit.as_secs() <= 86_400,
-        "give a time above zero, and of a day at most"
-    );
-    Ok(limit)
 }

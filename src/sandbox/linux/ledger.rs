@@ -9,8 +9,8 @@ use crate::denial::{Denial, Origin};
 use crate::sandbox::Ungranted;
 use crate::sbpl::Operation;
 
-const MOST_DENIALS: usize = 10_000;
-const MOST_WARNINGS: usize = 10;
+const MAX_DENIALS: usize = 10_000;
+const MAX_WARNINGS: usize = 10;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -31,7 +31,7 @@ impl Ledger {
         let key = (process, refusal.operation, refusal.target);
         if let Some(&position) = self.positions.get(&key) {
             self.denials[position].count += 1;
-        } else if self.denials.len() < MOST_DENIALS {
+        } else if self.denials.len() < MAX_DENIALS {
             self.positions.insert(key.clone(), self.denials.len());
             if refusal.is_directory && refusal.operation == Operation::FILE_WRITE_CREATE {
                 self.directories.insert(key.2.clone());
@@ -46,7 +46,7 @@ impl Ledger {
                 origin: Origin::Profile,
             });
         } else {
-            self.note_gap(|| format!("only the first {MOST_DENIALS} distinct denials were kept"));
+            self.note_gap(|| format!("only the first {MAX_DENIALS} distinct denials were kept"));
         }
     }
 
@@ -55,13 +55,13 @@ impl Ledger {
     }
 
     pub fn note_ungranted(&mut self, creation: Ungranted) {
-        if self.ungranted.len() < MOST_WARNINGS {
+        if self.ungranted.len() < MAX_WARNINGS {
             self.ungranted.insert(creation);
         }
     }
 
     pub fn warn(&mut self, warning: String) {
-        if self.warnings.len() < MOST_WARNINGS {
+        if self.warnings.len() < MAX_WARNINGS {
             self.warnings.insert(warning);
         }
     }
@@ -85,9 +85,9 @@ mod tests {
             ledger.record("cat".into(), 2, refusal);
             ledger.gap.is_some()
         };
-        assert!(!(0..MOST_DENIALS).chain([0]).any(&mut refuse));
-        assert!(refuse(MOST_DENIALS) && refuse(0));
-        assert_eq!(ledger.denials.len(), MOST_DENIALS);
+        assert!(!(0..MAX_DENIALS).chain([0]).any(&mut refuse));
+        assert!(refuse(MAX_DENIALS) && refuse(0));
+        assert_eq!(ledger.denials.len(), MAX_DENIALS);
         assert_eq!(ledger.denials[0].count, 3);
     }
 }

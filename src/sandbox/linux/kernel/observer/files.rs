@@ -19,7 +19,7 @@ use crate::sandbox::linux::plan::{Right, Rights};
 use crate::sbpl::{Operation, VnodeType};
 
 /// The kernel's limit on scripts that interpret scripts, and then a loader.
-const MOST_INTERPRETERS: usize = 6;
+const MAX_INTERPRETERS: usize = 6;
 
 impl Observer {
     pub(super) fn open(&mut self, request: &Request, mut name: Name, flags: OpenFlags) -> Ruling {
@@ -140,7 +140,7 @@ impl Observer {
     /// The kernel also reads a program's interpreter, with no call that could be watched.
     pub(super) fn execute(&mut self, caller: Caller, program: &Path) -> Ruling {
         let mut next = Some(program.to_owned());
-        for _ in 0..=MOST_INTERPRETERS {
+        for _ in 0..=MAX_INTERPRETERS {
             let Some(path) = next.take() else { break };
             if let Some(place) = self.resolver.resolve(caller, libc::AT_FDCWD, &path, true)?
                 && place

@@ -14,7 +14,7 @@ use super::request::Caller;
 use crate::sandbox::linux::plan::{PROC, Plan};
 
 /// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// A name in an existing directory, with no symlink on the way.
 pub struct Place {
@@ -132,7 +132,7 @@ impl Resolver {
                 continue;
             }
             links += 1;
-            if links > MOST_LINKS {
+            if links > MAX_LINKS {
                 return Err(Errno::ELOOP);
             }
             match (link_kind(&here), is_last) {
