@@ -123,12 +123,18 @@ impl Stage {
     }
 
     pub fn placeholders(&self, temp_dir: Option<&Path>) -> Placeholders {
+        // Some tools ask the user database for the home directory, whatever HOME says.
+        let account = User::from_uid(Uid::current())
+            .ok()
+            .flatten()
+            .map(|user| user.dir);
         let directories = [
             (Some(self.scratch.workspace.as_path()), "<workspace>"),
             (Some(&self.scratch.home), "~"),
             (Some(&self.scratch.root), "<scratch>"),
             (temp_dir, "<tmp>"),
             (self.real_home.as_deref(), "<real-home>"),
+            (account.as_deref(), "<real-home>"),
         ];
         let known = directories.map(|(path, name)| Some((path?, name)));
         Placeholders::new(known.into_iter().flatten())
