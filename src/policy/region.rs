@@ -136,15 +136,19 @@ impl Reach {
         false
     }
 
-    /// Whether a region holds `path` or lies below it.
+    /// Whether a region holds `path`, or may hold something below it.
     pub fn touches(&self, path: &AbsPath) -> bool {
         let key = self.key(path);
         let below = |set: &BTreeSet<String>| {
             let mut from_key = set.range::<str, _>((Included(key.as_str()), Unbounded));
             from_key.next().is_some_and(|next| next.starts_with(&key))
         };
-        let glob_below = self.globs.iter().any(|(base, ..)| base.starts_with(&key));
-        self.holds(path) || below(&self.prefixes) || below(&self.literals) || glob_below
+        // A pattern from above may match inside `path` without matching `path` itself.
+        let glob_near = self
+            .globs
+            .iter()
+            .any(|(base, ..)| base.starts_with(&key) || key.starts_with(base));
+        self.holds(path) || below(&self.prefixes) || below(&self.literals) || glob_near
     }
 
     /// Folds case and Unicode forms where the kernel ignores them.
@@ -200,6 +204,14 @@ mod tests {
             let expected = trees.iter().any(|tree| tree.contains(&asked)) || asked.as_str().starts_with(prefix.as_str());
             prop_assert_eq!(Reach::new(Os::Linux, &regions).holds(&asked), expected);
         }
+    }
+
+    #[test]
+    fn a_pattern_touches_the_directories_that_it_may_match_in() {
+        let pattern = Region::glob(AbsPath::from_text("/Users/me"), "**/config", Scope::Subpath);
+        let reach = Reach::new(Os::Macos, [&pattern]);
+        assert!(reach.touches(&AbsPath::from_text("/Users/me/.ssh")));
+        assert!(!reach.touches(&AbsPath::from_text("/Users/other/.ssh")));
     }
 
     #[test]
