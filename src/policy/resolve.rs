@@ -37,6 +37,7 @@ impl Policy {
             mut resolved,
             programs,
             unprotected,
+            stored_paths,
         } = resolver;
         let exact = self
             .exact_env
@@ -44,7 +45,7 @@ impl Policy {
             .map(|(name, value)| (name.clone(), EnvValue::Exact(value.clone())));
         resolved.set_env.extend(exact);
         resolved.network.check()?;
-        drop_grants_through_writable_links(&mut resolved)?;
+        distrust_writable_links(&mut resolved, &stored_paths)?;
         matches::grant_present_matches(&mut resolved);
         resolved.grant_installs(programs.iter().map(String::as_str));
         resolved.grant_search_path();
@@ -60,6 +61,8 @@ struct Resolver {
     resolved: Resolved,
     programs: BTreeSet<String>,
     unprotected: BTreeSet<&'static str>,
+    /// The sockets and copies that policy files name, as written and as they lead.
+    stored_paths: Vec<(String, Route)>,
 }
 
 impl Resolver {
@@ -82,6 +85,7 @@ impl Resolver {
             resolved,
             programs: BTreeSet::new(),
             unprotected: BTreeSet::new(),
+            stored_paths: Vec::new(),
         }
     }
 
@@ -131,17 +135,25 @@ impl Resolver {
                 });
             }
         }
+        let mut paths = Vec::new();
         for socket in &section.network.sockets {
             let route = self.resolved.target.route(&self.place(socket)?);
+            paths.push((socket.clone(), route.clone()));
             self.resolved.network.sockets.push(route);
         }
         for copy in &section.copy {
             let (from, to) = (self.place(&copy.from)?, self.place(&copy.to)?);
+            let target = &self.resolved.target;
+            paths.push((copy.from.clone(), target.route(&from)));
+            paths.push((copy.to.clone(), target.route_to_link(&to)));
             self.resolved.copies.push(FirstCopy {
                 from,
                 to,
                 why: copy.why.clone(),
             });
+        }
+        if matches!(origin, Origin::PolicyFile(_)) {
+            self.stored_paths.extend(paths);
         }
         Ok(())
     }
@@ -275,12 +287,20 @@ impl Resolver {
 
 /// A stored path that crosses a symlink which the sandbox can replace would let one run choose
 /// what the next is granted. Flags are exempt: whoever types one means the link as it is now.
-fn drop_grants_through_writable_links(resolved: &mut Resolved) -> Result<(), PolicyError> {
+fn distrust_writable_links(
+    resolved: &mut Resolved,
+    stored_paths: &[(String, Route)],
+) -> Result<(), PolicyError> {
     let writable = resolved.reach(Access::Write);
     let classifier = std::cell::LazyCell::new(|| Classifier::new(&resolved.target));
     let replaceable = |link: &&AbsPath| {
         writable.holds(link) && !matches!(classifier.classify(link), Some(Sensitive::Protected(_)))
     };
+    for (written, route) in stored_paths {
+        if route.links.iter().any(|link| replaceable(&link)) {
+            return Err(crosses_writable_link(written, &route.path));
+        }
+    }
     let stored =
         |grant: &Grant| matches!(grant.origin, Origin::Template(_) | Origin::PolicyFile(_));
     let (doubtful, trusted): (Vec<_>, Vec<_>) =
@@ -289,23 +309,13 @@ fn drop_grants_through_writable_links(resolved: &mut Resolved) -> Result<(), Pol
         });
     let mut dropped = Vec::new();
     for (index, grant) in doubtful {
-        let as_strong = trusted
+        let mut as_strong = trusted
             .iter()
             .filter(|(_, other)| other.access >= grant.access && other.region.is_tree());
-        if as_strong
-            .clone()
-            .any(|(_, other)| other.region.path.contains(&grant.region.path))
-        {
+        if as_strong.any(|(_, other)| other.region.path.contains(&grant.region.path)) {
             continue;
         }
-        let problem = format!(
-            "it crosses a symlink that a sandboxed command could have replaced; if you trust where it leads, grant {} itself",
-            grant.region.path
-        );
-        let error = PolicyError::BadPath {
-            path: grant.written.clone(),
-            problem,
-        };
+        let error = crosses_writable_link(&grant.written, &grant.region.path);
         if grant.origin.is_user() {
             return Err(error);
         }
@@ -316,6 +326,15 @@ fn drop_grants_through_writable_links(resolved: &mut Resolved) -> Result<(), Pol
         resolved.grants.remove(index);
     }
     Ok(())
+}
+
+fn crosses_writable_link(written: &str, destination: &AbsPath) -> PolicyError {
+    PolicyError::BadPath {
+        path: written.to_owned(),
+        problem: format!(
+            "it crosses a symlink that a sandboxed command could have replaced; if you trust where it leads, name {destination} itself"
+        ),
+    }
 }
 
 /// Tells the user of settings that will not do what they say.

@@ -176,11 +176,18 @@ fn a_symlink_that_the_sandbox_could_plant_wins_no_stored_grant() {
     let scratch = Scratch::new();
     let diary = scratch.write("../Documents/diary", "decoy");
     symlink(diary.parent().unwrap(), scratch.workspace.join("data")).unwrap();
-    scratch.write("p.toml", "read = ['data']");
     let os = sbgen::Os::HOST.to_string();
-    scratch
-        .sbgen(&["render", "--os", &os, "--policy", "p.toml"])
-        .assert_error(2, &["symlink", "Documents"]);
+    for policy in [
+        "read = ['data']",
+        "network.sockets = ['data']",
+        "copy = [{ from = 'data/diary', to = 'a', why = 'w' }]",
+        "copy = [{ from = 'a', to = 'data/new', why = 'w' }]",
+    ] {
+        scratch.write("p.toml", policy);
+        scratch
+            .sbgen(&["render", "--os", &os, "--policy", "p.toml"])
+            .assert_error(2, &["symlink", "Documents"]);
+    }
 }
 
 #[test]
