@@ -59,11 +59,9 @@ fn find_projects(resolved: &mut Resolved) -> BTreeSet<AbsPath> {
         });
     for root in roots.collect::<BTreeSet<_>>() {
         let Some(root) = AbsPath::real(root.as_ref()) else {
-            // On the other machine it may well be a repository.
+            // Where the profile is loaded, it may well be a repository.
             let assumed = Repository::plain(&AbsPath::from_text(&root));
-            resolved
-                .repositories
-                .extend((!target.is_host()).then_some(assumed));
+            resolved.repositories.push(assumed);
             continue;
         };
         let nested = git::nested_clones(&root);

@@ -48,6 +48,9 @@ pub struct Launch {
     pub cwd: PathBuf,
     /// An empty directory for the back end's own files. The profile denies all access to it.
     pub private_dir: PathBuf,
+    /// Files that a tool refuses unless root or the user owns them. This grants nothing: it is for
+    /// a back end under which root's files would seem to be someone else's.
+    pub owner_checked: Vec<PathBuf>,
     pub io: Io,
     /// With a limit, no process of the run outlives it. Without one, daemons stay, confined.
     pub time_limit: Option<Duration>,

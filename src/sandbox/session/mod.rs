@@ -153,6 +153,7 @@ impl Session {
             env,
             cwd: cwd.as_path().to_owned(),
             private_dir: private_dir.path.as_path().to_owned(),
+            owner_checked: Vec::new(),
             io: job.io,
             time_limit: job.time_limit,
             observe: job.observe,

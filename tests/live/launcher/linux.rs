@@ -62,6 +62,7 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
         cwd: scratch.workspace.clone(),
         private_dir: scratch.home.clone(),
+        owner_checked: Vec::new(),
         io: Io::Capture,
         time_limit: Some(super::PATIENCE),
         observe: false,
