@@ -1,5 +1,8 @@
 //! What is particular to the Linux back end, with and without user namespaces.
 
+mod absent;
+mod owner_checked;
+
 use std::fs;
 use std::io::{BufRead, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -26,7 +29,7 @@ pub const WITHOUT_NAMESPACES: [&str; 6] = [
 ];
 
 pub fn trials() -> Vec<Trial> {
-    trials! {
+    let mut trials = trials! {
         "launcher::linux" with &Scratch::new(),
         killing_it_leaves_nothing ["git"],
         a_time_limit_ends_everything,
@@ -43,7 +46,10 @@ pub fn trials() -> Vec<Trial> {
         an_undumpable_process_works ["python3"],
         nesting_is_reported,
         without_namespaces_it_says_so ["unshare"],
-    }
+    };
+    trials.extend(absent::trials());
+    trials.extend(owner_checked::trials());
+    trials
 }
 
 /// The system's programs, the workspace, and `rules`, in which `WS` is the workspace.

@@ -17,6 +17,9 @@ const ARCHITECTURE: u32 = 0xc000_00b7;
 /// Calls from here on, x32's among them, are newer than this filter and could go around it.
 const FIRST_UNKNOWN: u32 = calls::SYS_FILE_SETATTR as u32 + 1;
 
+/// An `open` with any of these flags may write.
+const WRITING: c_int = O_ACCMODE | O_CREAT | O_TRUNC;
+
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
 
 const ALLOW: Tree = Tree::Return(SECCOMP_RET_ALLOW);
@@ -90,13 +93,15 @@ pub fn build(watch: Watch, has_namespaces: bool) -> Vec<Instruction> {
 }
 
 fn watched(call: Call, watch: Watch) -> Option<Tree> {
+    let looks = watch.everything || watch.existence;
+    let opens = watch.opens || watch.existence;
     match call {
-        Call::Open { .. } if watch.opens => Some(ASK),
+        Call::Open { .. } if opens => Some(ASK),
         Call::Open {
             flags: OpenFlags::In(flags),
             ..
         } => {
-            let writing = Word::argument(flags).masked(O_ACCMODE | O_CREAT | O_TRUNC);
+            let writing = Word::argument(flags).masked(WRITING);
             watch.writes.then(|| writing.if_zero(ALLOW, ASK))
         }
         Call::Open { .. }
@@ -104,15 +109,15 @@ fn watched(call: Call, watch: Watch) -> Option<Tree> {
         | Call::Remove(_)
         | Call::Rename { .. }
         | Call::Link { .. } => watch.writes.then_some(ASK),
-        Call::Look(name) => watch.everything.then(|| match name.last_link {
+        Call::Look(name) => looks.then(|| match name.last_link {
             // With this flag it is the C library's `fstat`.
             LastLink::Unless(flags) => Word::argument(flags)
                 .masked(AT_EMPTY_PATH)
                 .if_zero(ASK, ALLOW),
             _ => ASK,
         }),
-        Call::Access { .. } => watch.everything.then_some(ASK),
-        Call::Execute => watch.opens.then_some(ASK),
+        Call::Access { .. } => looks.then_some(ASK),
+        Call::Execute => opens.then_some(ASK),
         // Landlock has no say in a file's mode, owner or times, nor in hosts.
         Call::Change(..) | Call::Connect | Call::Bind | Call::Listen => Some(ASK),
         Call::Ioctl => Some(ioctl()),
@@ -124,6 +129,25 @@ fn watched(call: Call, watch: Watch) -> Option<Tree> {
         Call::SendMessage => Some(send(2, watch.datagrams.then_some(ASK))),
         Call::SendMessages => Some(send(3, watch.datagrams.then_some(ASK))),
     }
+}
+
+/// Whether `call` waits for the observer only because of [`Watch::existence`].
+pub fn is_only_for_existence(
+    call: Call,
+    watch: Watch,
+    argument: impl Fn(calls::Argument) -> c_int,
+) -> bool {
+    let is_watched_anyway = match call {
+        Call::Open {
+            flags: OpenFlags::In(flags),
+            ..
+        } => watch.opens || (watch.writes && argument(flags) & WRITING != 0),
+        Call::Open { .. } => watch.opens || watch.writes,
+        Call::Look(_) | Call::Access { .. } => watch.everything,
+        Call::Execute => watch.opens,
+        _ => true,
+    };
+    !is_watched_anyway
 }
 
 /// TCP Fast Open connects without `connect`.

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use nix::sched::{CloneFlags, unshare};
@@ -17,6 +17,7 @@ use super::channel::{Channel, Failure, Report};
 use super::command::{Image, Start};
 use super::observer::Observer;
 use super::relay::Relay;
+use super::snapshot::Snapshot;
 use super::supervisor::Supervisor;
 use super::{filter, mounts, ruleset, sys};
 use crate::sandbox::Launch;
@@ -35,6 +36,8 @@ pub struct Init<'a> {
     pub wiring: &'a Wiring,
     pub channel: &'a Channel,
     pub service_ports: &'a [u16],
+    /// What to mount over owner-checked files.
+    pub copies: &'a [(PathBuf, Snapshot)],
     pub ids: (Uid, Gid),
 }
 
@@ -113,7 +116,7 @@ impl Init<'_> {
             return Ok((None, None));
         }
         map_ids(self.ids)?;
-        let terminal = mounts::arrange(&self.plan.files)?;
+        let terminal = mounts::arrange(&self.plan.files, self.copies)?;
         if !self.plan.network.private {
             return Ok((terminal, None));
         }

@@ -9,13 +9,16 @@ mod init;
 mod launcher;
 mod mounts;
 mod observer;
+mod owner_checked;
 mod probe;
 mod relay;
 mod ruleset;
+mod snapshot;
 mod supervisor;
 mod sys;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use nix::unistd::{getegid, geteuid};
@@ -182,6 +185,15 @@ fn start<'a>(
         .map(|service| Ok(service.listener.local_addr()?.port()));
     let ports: io::Result<Vec<u16>> = ports.collect();
     let outer_root = sys::open_root().map_err(LaunchError::setup("open /"))?;
+    let copies = match host.has_namespaces() {
+        true => owner_checked::snapshots(
+            &launch.owner_checked,
+            outer_root.as_fd(),
+            judge,
+            &plan.files,
+        ),
+        false => Vec::new(),
+    };
     let init = Init {
         launch,
         image: &Image::of(launch).map_err(LaunchError::setup("pass the command to the kernel"))?,
@@ -191,6 +203,7 @@ fn start<'a>(
         wiring: &wiring,
         channel: &far_end,
         service_ports: &ports.map_err(LaunchError::setup("find a service's port"))?,
+        copies: &copies,
         ids: (geteuid(), getegid()),
     };
     match fork::fork_into(init.namespaces(), |mask| init.run(outer_root, mask)) {

@@ -10,17 +10,18 @@ use nix::mount::{MsFlags, mount};
 use nix::unistd::ttyname;
 
 use super::channel::Failure;
+use super::snapshot::Snapshot;
 use super::sys;
 use crate::sandbox::linux::plan::{Files, Mount, PROC, SHARED_MEMORY, TERMINALS, View};
 
-/// A private tmpfs for masks and pins. The sandbox's own `/proc` covers it in the end.
+/// A private tmpfs for masks, pins and copies. The sandbox's own `/proc` covers it in the end.
 const WORKSHOP: &str = PROC;
 
 /// Up to this number, the inherited terminal keeps its name. Each lower one costs a descriptor.
 const HIGHEST_NAMED_TERMINAL: usize = 512;
 
 /// Arranges a new mount namespace. The result must stay open for as long as the sandbox lives.
-pub fn arrange(files: &Files) -> Result<Option<File>, Failure> {
+pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Option<File>, Failure> {
     let terminal = sys::standard_streams()
         .into_iter()
         .find_map(|fd| ttyname(fd).ok());
@@ -40,6 +41,10 @@ pub fn arrange(files: &Files) -> Result<Option<File>, Failure> {
     restrict(&files.mounts)?;
     if files.grants_at_or_above(SHARED_MEMORY) {
         replace_shared_memory(files).map_err(Failure::setup("mount a private /dev/shm"))?;
+    }
+    for (index, (path, snapshot)) in copies.iter().enumerate() {
+        let action = format!("mount a copy of {}", path.display());
+        unless_gone(cover(path, snapshot, index)).map_err(Failure::setup(&action))?;
     }
     let mut reserved = None;
     if files.grants_at_or_above(TERMINALS) {
@@ -69,6 +74,15 @@ fn pin(path: &Path, index: usize) -> io::Result<()> {
     sys::attach_mounts(&sys::clone_mounts(parent)?, &copy)?;
     let twin = copy.join(name);
     Ok(sys::attach_mounts(&sys::clone_mounts(&twin)?, &twin)?)
+}
+
+/// Mounts a read-only copy, which the user owns, over `path`.
+fn cover(path: &Path, snapshot: &Snapshot, index: usize) -> io::Result<()> {
+    let copy = Path::new(WORKSHOP).join(format!("copy{index}"));
+    snapshot.write_to(&File::create_new(&copy)?)?;
+    let source = sys::clone_mounts(&copy)?;
+    sys::make_read_only(&source)?;
+    Ok(sys::attach_mounts(&source, path)?)
 }
 
 fn cannot_protect(path: &Path) -> impl FnOnce(io::Error) -> Failure {

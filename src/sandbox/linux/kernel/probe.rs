@@ -13,7 +13,7 @@ pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());
     in_child(init::BASIC_NAMESPACES | CloneFlags::CLONE_NEWNET, || {
         init::map_ids(ids)?;
-        mounts::arrange(&Files::default())?;
+        mounts::arrange(&Files::default(), &[])?;
         sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))
     })
 }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use super::files::plain_path;
-use super::{Files, Plan, Right, alternatives, governs};
+use super::{Files, Plan, Right, alternatives, denies_existence, governs};
 use crate::sandbox::linux::host::{Host, abi};
-use crate::sandbox::linux::judge::Judge;
+use crate::sandbox::linux::judge::{FILE_TEST_EXISTENCE, Judge};
 use crate::sandbox::{Coverage, Enforcement};
 use crate::sbpl::{
     Action, Endpoint, Filter, Operation, PatternKind, Protocol, Rule, Verdict, VnodeType,
@@ -18,7 +18,11 @@ type Shortfall = (Enforcement, &'static str);
 impl Plan {
     pub fn coverage(&self, judge: &Judge, host: &Host) -> Vec<Coverage> {
         let cover = |rule: &Rule| {
-            let shortfall = self.shortfall(judge, host, rule);
+            let existence = denies_existence(rule).then_some((
+                Enforcement::Supervised,
+                "only the observer can make a path appear absent",
+            ));
+            let shortfall = self.shortfall(judge, host, rule).max(existence);
             Coverage {
                 line: rule.line(),
                 rule: rule.to_string(),
@@ -114,6 +118,9 @@ fn beyond_landlock(rule: &Rule, host: &Host) -> Option<Shortfall> {
             Enforcement::Supervised,
             "Landlock does not govern changes to metadata",
         ))
+    } else if rule.operations() == [*FILE_TEST_EXISTENCE] {
+        // The kernel allows it everywhere, and the caller accounts for a deny.
+        None
     } else if starts_processes && rule.action() == Action::Allow && rule.filters().is_empty() {
         None
     } else if is_about("signal") && host.abi < abi::SCOPES {

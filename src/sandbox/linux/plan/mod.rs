@@ -14,7 +14,7 @@ pub use network::{Network, Ports};
 pub use rights::{Right, Rights};
 
 use super::host::{Host, abi};
-use super::judge::Judge;
+use super::judge::{FILE_TEST_EXISTENCE, Judge};
 use crate::sbpl::{Action, Filter, Operation, Rule};
 
 /// With namespaces, the sandbox has its own of each of these.
@@ -39,6 +39,8 @@ pub struct Watch {
     pub datagrams: bool,
     /// `stat` and its kind as well; and denials are recorded.
     pub everything: bool,
+    /// Opening, executing, and `stat` and its kind, but only to make some paths appear absent.
+    pub existence: bool,
 }
 
 impl Plan {
@@ -69,6 +71,7 @@ impl Plan {
                 || (!network.private && (host.abi < abi::UDP || network.udp_hosts_matter))
                 || supervises(Right::Connect),
             everything: observe,
+            existence: judge.rules().iter().any(denies_existence),
         };
         Plan {
             files,
@@ -82,6 +85,10 @@ fn governs(rule: &Rule, operation: Operation) -> bool {
     rule.operations()
         .iter()
         .any(|named| named.covers(operation))
+}
+
+fn denies_existence(rule: &Rule) -> bool {
+    rule.action() == Action::Deny && governs(rule, *FILE_TEST_EXISTENCE)
 }
 
 /// The filters of which one must match, with each `require-any` taken apart.

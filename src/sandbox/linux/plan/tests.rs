@@ -195,6 +195,23 @@ fn a_pattern_takes_nothing_from_a_wider_allow() {
 }
 
 #[test]
+fn stat_is_watched_only_for_a_deny_of_existence() {
+    let cases = [
+        ("deny file-test-existence", true, Supervised),
+        ("deny file-read* file-test-existence", true, Supervised),
+        ("allow file-test-existence", false, Kernel),
+        ("deny file*", false, Kernel),
+    ];
+    for (head, existence, enforcement) in cases {
+        let rule = format!(r#"({head} (literal "@/dir/file"))"#);
+        let Planned { plan, coverage } = Tree::new().plan(&FULL, &[&rule]);
+        assert_eq!(plan.watch.existence, existence, "{rule}");
+        assert_eq!(coverage, [enforcement], "{rule}");
+        assert!(!plan.watch.everything && !plan.watch.opens, "{rule}");
+    }
+}
+
+#[test]
 fn loopback_rules_get_a_private_network() {
     let rules = [
         r#"(allow network-outbound (remote tcp "localhost:8080"))"#,

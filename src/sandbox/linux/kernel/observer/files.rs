@@ -22,15 +22,12 @@ use crate::sbpl::{Operation, VnodeType};
 const MAX_INTERPRETERS: usize = 6;
 
 impl Observer {
-    pub(super) fn open(&mut self, request: &Request, mut name: Name, flags: OpenFlags) -> Ruling {
+    pub(super) fn open(&mut self, request: &Request, name: Name, flags: OpenFlags) -> Ruling {
         let flags = open_flags(request, flags)?;
         let has = |flag| flags & flag == flag;
         let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
         let exclusive = has(libc::O_CREAT | libc::O_EXCL);
-        if has(libc::O_NOFOLLOW) || exclusive {
-            name.last_link = LastLink::Kept;
-        }
-        let Some(place) = self.locate(request, name)? else {
+        let Some(place) = self.locate(request, opened_name(name, flags))? else {
             return Ok(());
         };
         match place.file {
@@ -92,6 +89,10 @@ impl Observer {
     }
 
     pub(super) fn access(&mut self, request: &Request, name: Name, mode: c_int) -> Ruling {
+        // Seatbelt is reported (libgit2#5503) to ask only `file-test-existence` for this.
+        if mode == libc::F_OK {
+            return Ok(());
+        }
         let operation = match (mode & libc::W_OK, mode & libc::R_OK) {
             (0, 0) => Operation::FILE_READ_METADATA,
             (0, _) => Operation::FILE_READ_DATA,
@@ -225,14 +226,14 @@ impl Observer {
 }
 
 /// A [`Name`] as one call gave it.
-struct Lookup {
-    directory: c_int,
-    path: PathBuf,
-    follow: bool,
+pub(super) struct Lookup {
+    pub directory: c_int,
+    pub path: PathBuf,
+    pub follow: bool,
 }
 
 impl Lookup {
-    fn read(request: &Request, name: Name) -> nix::Result<Lookup> {
+    pub fn read(request: &Request, name: Name) -> nix::Result<Lookup> {
         let path = match name.path.map(|path| request.address(path)) {
             None | Some(0) => PathBuf::new(),
             Some(address) => request.caller().read_path(address)?,
@@ -261,7 +262,7 @@ impl Lookup {
     }
 }
 
-fn vnode_type(mode: mode_t) -> VnodeType {
+pub(super) fn vnode_type(mode: mode_t) -> VnodeType {
     match mode & libc::S_IFMT {
         libc::S_IFDIR => VnodeType::Directory,
         libc::S_IFLNK => VnodeType::Symlink,
@@ -273,7 +274,16 @@ fn vnode_type(mode: mode_t) -> VnodeType {
     }
 }
 
-fn open_flags(request: &Request, flags: OpenFlags) -> nix::Result<c_int> {
+/// Some flags keep `open` from following a symlink at the end of its path.
+pub(super) fn opened_name(mut name: Name, flags: c_int) -> Name {
+    let has = |flag| flags & flag == flag;
+    if has(libc::O_NOFOLLOW) || has(libc::O_CREAT | libc::O_EXCL) {
+        name.last_link = LastLink::Kept;
+    }
+    name
+}
+
+pub(super) fn open_flags(request: &Request, flags: OpenFlags) -> nix::Result<c_int> {
     let how = match flags {
         OpenFlags::In(argument) => return Ok(request.int(argument)),
         OpenFlags::Fixed(flags) => return Ok(flags),

@@ -3,6 +3,7 @@
 //! It reads a call's arguments and then lets the kernel read them again, so a hostile program can
 //! change them in between. Whatever it lets through still has to pass Landlock and the mounts.
 
+mod existence;
 mod files;
 mod interpreter;
 mod request;
@@ -21,7 +22,7 @@ use self::request::{Answer, Caller, Listener, Request};
 use self::resolve::Resolver;
 use super::calls::{self, Call};
 use super::relay::Relay;
-use super::{ruleset, sys};
+use super::{filter, ruleset, sys};
 use crate::sandbox::linux::judge::{Judge, Refusal};
 use crate::sandbox::linux::ledger::Ledger;
 use crate::sandbox::linux::plan::{Plan, Rights};
@@ -30,6 +31,8 @@ use crate::sbpl::Operation;
 /// Why a call does not go ahead.
 enum Stop {
     Refused(Refusal),
+    /// Refused as if there were no such file.
+    Absent(Refusal),
     /// The call could not be understood.
     Failed(Errno),
     Answered(Answer),
@@ -101,7 +104,12 @@ impl Observer {
             Ok(()) => Answer::Proceed,
             Err(Stop::Answered(answer)) => answer,
             Err(Stop::Failed(errno)) => self.fail_closed(request.caller(), errno),
-            Err(Stop::Refused(refusal)) => return self.refuse(listener, &request, refusal),
+            Err(Stop::Refused(refusal)) => {
+                return self.refuse(listener, &request, refusal, Errno::EPERM);
+            }
+            Err(Stop::Absent(refusal)) => {
+                return self.refuse(listener, &request, refusal, Errno::ENOENT);
+            }
         };
         listener.answer(&request, answer);
     }
@@ -115,6 +123,12 @@ impl Observer {
     }
 
     fn rule(&mut self, request: &Request, call: Call) -> Ruling {
+        if self.plan.watch.existence {
+            self.test_existence(request, call)?;
+            if filter::is_only_for_existence(call, self.plan.watch, |index| request.int(index)) {
+                return Ok(());
+            }
+        }
         match call {
             Call::Open { name, flags } => self.open(request, name, flags),
             Call::Make(name, made) => self.make(request, name, made),
@@ -139,12 +153,12 @@ impl Observer {
         }
     }
 
-    fn refuse(&mut self, listener: &Listener, request: &Request, refusal: Refusal) {
+    fn refuse(&mut self, listener: &Listener, request: &Request, refusal: Refusal, errno: Errno) {
         // Once answered, the process may be gone.
         let process =
             (self.plan.watch.everything && !refusal.is_silent).then(|| request.caller().process());
         let named = process.map(|process| (process.name(), process.0.as_raw().cast_unsigned()));
-        if listener.answer(request, Answer::Fail(Errno::EPERM))
+        if listener.answer(request, Answer::Fail(errno))
             && let Some((name, pid)) = named
         {
             self.ledger.record(name, pid, refusal);

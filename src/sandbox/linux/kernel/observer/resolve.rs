@@ -23,6 +23,9 @@ pub struct Place {
     pub file: Option<FileStat>,
 }
 
+/// Is shown a path, and what is there now.
+type Visit<'a> = &'a mut dyn FnMut(&Path, Option<FileStat>);
+
 pub struct Resolver {
     plan: Arc<Plan>,
     /// `/` as it is outside, where what a mask hides can be seen.
@@ -74,11 +77,27 @@ impl Resolver {
         let found = if path.as_os_str().is_empty() {
             caller.with_link(directory, open_file)
         } else {
-            self.find(caller, directory, path, follow)
+            self.find(caller, directory, path, follow, &mut |_, _| ())
         };
         match found {
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
             other => other.map(Some),
+        }
+    }
+
+    /// Shows `visit` each symlink that `path` leads through and then its end, as far as it resolves.
+    pub fn trace(
+        &mut self,
+        caller: Caller,
+        directory: c_int,
+        path: &Path,
+        follow: bool,
+        visit: Visit,
+    ) {
+        if !path.as_os_str().is_empty()
+            && let Ok(place) = self.find(caller, directory, path, follow, visit)
+        {
+            visit(&place.path, place.file);
         }
     }
 
@@ -88,6 +107,7 @@ impl Resolver {
         directory: c_int,
         path: &Path,
         follow: bool,
+        on_link: Visit,
     ) -> nix::Result<Place> {
         let start = match path.is_absolute() {
             true => PathBuf::from("/"),
@@ -100,12 +120,12 @@ impl Resolver {
         {
             let parent: PathBuf = start.join(parent).components().collect();
             match open_plain_directory(&parent) {
-                Ok(_) => return self.walk(caller, parent, Path::new(name), follow),
+                Ok(_) => return self.walk(caller, parent, Path::new(name), follow, on_link),
                 Err(Errno::ENOENT) if !self.plan.files.hides(&parent) => return Err(Errno::ENOENT),
                 Err(_) => {}
             }
         }
-        self.walk(caller, start, path, follow)
+        self.walk(caller, start, path, follow, on_link)
     }
 
     fn walk(
@@ -114,6 +134,7 @@ impl Resolver {
         mut here: PathBuf,
         path: &Path,
         follow: bool,
+        on_link: Visit,
     ) -> nix::Result<Place> {
         let (mut pending, mut links) = (names_in_reverse(path), 0);
         while let Some(name) = pending.pop() {
@@ -131,6 +152,7 @@ impl Resolver {
                 file.ok_or(Errno::ENOENT)?;
                 continue;
             }
+            on_link(&here, file);
             links += 1;
             if links > MAX_LINKS {
                 return Err(Errno::ELOOP);
