@@ -2,6 +2,7 @@
 
 mod absent;
 mod owner_checked;
+mod saved;
 
 use std::fs;
 use std::io::{BufRead, Read, Write};
@@ -49,6 +50,7 @@ pub fn trials() -> Vec<Trial> {
     };
     trials.extend(absent::trials());
     trials.extend(owner_checked::trials());
+    trials.extend(saved::trials());
     trials
 }
 

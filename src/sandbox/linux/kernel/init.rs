@@ -15,8 +15,10 @@ use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpgrp
 
 use super::channel::{Channel, Failure, Report};
 use super::command::{Image, Start};
+use super::mounts::Arranged;
 use super::observer::Observer;
 use super::relay::Relay;
+use super::saved::{Changes, SavedFiles, Spares};
 use super::snapshot::Snapshot;
 use super::supervisor::Supervisor;
 use super::{filter, mounts, ruleset, sys};
@@ -73,16 +75,25 @@ impl Init<'_> {
         let null = File::options().read(true).write(true).open("/dev/null");
         let null = null.map_err(Failure::setup("open /dev/null"))?;
 
-        let (_terminal, relay) = self.isolate()?;
-        let ruleset = ruleset::build(self.plan, self.host.abi);
+        let (arranged, relay) = self.isolate()?;
+        let (_terminal, workshop) = arranged.map(|all| (all.terminal, all.workshop)).unzip();
+        let (ruleset, saved) = self
+            .make_rules(workshop, &outer_root)
+            .map_err(Failure::setup("make the Landlock rules"))?;
         let start = Start {
             image: self.image,
             wiring: self.wiring,
             signal_mask,
-            ruleset: ruleset.map_err(Failure::setup("make the Landlock rules"))?,
+            ruleset,
             filter: filter::build(self.plan.watch, self.host.has_namespaces()),
         };
-        let mut observer = Observer::new(self.judge.clone(), self.plan.clone(), outer_root, relay);
+        let mut observer = Observer::new(
+            self.judge.clone(),
+            self.plan.clone(),
+            outer_root,
+            relay,
+            saved,
+        );
         let children =
             Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
         let (command, listener) = start.spawn().map_err(|mut failure| {
@@ -102,6 +113,10 @@ impl Init<'_> {
             job,
             launcher: Some(self.channel),
             children,
+            changes: Changes::of(match self.host.has_namespaces() {
+                true => &self.plan.files.read_alone,
+                false => &[],
+            }),
             observer: Arc::new(Mutex::new(observer)),
             leaves_daemons: self.launch.time_limit.is_none(),
             has_pid_namespace: self.host.has_namespaces(),
@@ -109,16 +124,37 @@ impl Init<'_> {
         supervisor.run(listener)
     }
 
-    fn isolate(&self) -> Result<(Option<File>, Option<Relay>), Failure> {
+    /// The ruleset, and what makes up for its rules on single files.
+    fn make_rules(
+        &self,
+        workshop: Option<OwnedFd>,
+        outer_root: &OwnedFd,
+    ) -> io::Result<(OwnedFd, SavedFiles)> {
+        let paths = &self.plan.files.read_alone;
+        let workshop = workshop.filter(|_| !paths.is_empty());
+        let made = workshop.map(|workshop| Spares::make(workshop, paths.len()));
+        let (spares, opened) = made.transpose()?.unzip();
+        let rules = ruleset::build(self.plan, self.host.abi, opened.unwrap_or_default())?;
+        let saved = SavedFiles::new(
+            paths,
+            &self.launch.owner_checked,
+            rules.readable_files,
+            spares,
+            outer_root.try_clone()?,
+        );
+        Ok((rules.ruleset, saved))
+    }
+
+    fn isolate(&self) -> Result<(Option<Arranged>, Option<Relay>), Failure> {
         if !self.host.has_namespaces() {
             check_proc().map_err(Failure::setup("observe through /proc"))?;
             set_child_subreaper(true).map_err(Failure::setup("adopt orphans"))?;
             return Ok((None, None));
         }
         map_ids(self.ids)?;
-        let terminal = mounts::arrange(&self.plan.files, self.copies)?;
+        let arranged = Some(mounts::arrange(&self.plan.files, self.copies)?);
         if !self.plan.network.private {
-            return Ok((terminal, None));
+            return Ok((arranged, None));
         }
         let mut relay = None;
         if self.needs_relay() {
@@ -129,7 +165,7 @@ impl Init<'_> {
         self.service_ports
             .iter()
             .try_for_each(|&port| self.pass_listener_out(port))?;
-        Ok((terminal, relay))
+        Ok((arranged, relay))
     }
 
     fn needs_relay(&self) -> bool {

@@ -13,6 +13,7 @@ mod owner_checked;
 mod probe;
 mod relay;
 mod ruleset;
+mod saved;
 mod snapshot;
 mod supervisor;
 mod sys;

@@ -20,8 +20,15 @@ const WORKSHOP: &str = PROC;
 /// Up to this number, the inherited terminal keeps its name. Each lower one costs a descriptor.
 const HIGHEST_NAMED_TERMINAL: usize = 512;
 
-/// Arranges a new mount namespace. The result must stay open for as long as the sandbox lives.
-pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Option<File>, Failure> {
+pub struct Arranged {
+    /// Must stay open for as long as the sandbox lives.
+    pub terminal: Option<File>,
+    /// The private tmpfs, to which no path leads any more.
+    pub workshop: OwnedFd,
+}
+
+/// Arranges a new mount namespace.
+pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Arranged, Failure> {
     let terminal = sys::standard_streams()
         .into_iter()
         .find_map(|fd| ttyname(fd).ok());
@@ -51,8 +58,12 @@ pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Option<F
         reserved =
             replace_terminals(terminal).map_err(Failure::setup("mount a private /dev/pts"))?;
     }
+    let workshop = File::open(WORKSHOP).map_err(Failure::setup("open the private tmpfs"))?;
     mount_new("proc", PROC, "").map_err(Failure::no_namespaces("mount /proc"))?;
-    Ok(reserved)
+    Ok(Arranged {
+        terminal: reserved,
+        workshop: workshop.into(),
+    })
 }
 
 fn mount_new(kind: &str, path: &str, options: &str) -> nix::Result<()> {

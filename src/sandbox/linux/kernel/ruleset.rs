@@ -1,5 +1,7 @@
 //! The plan's grants as a Landlock ruleset: the boundary.
 
+use std::collections::HashSet;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -11,17 +13,37 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2};
 use nix::sys::stat::fstat;
 
+use super::snapshot::FileId;
 use super::sys;
 use crate::sandbox::linux::plan::{Grant, Network, Plan, Ports, Right, Rights};
 
+pub struct Rules {
+    pub ruleset: OwnedFd,
+    /// The files that a rule of their own lets be read.
+    pub readable_files: HashSet<FileId>,
+}
+
 /// Called once the mounts are in place, since a rule holds on to a file and not to its name.
-pub fn build(plan: &Plan, abi: u32) -> io::Result<OwnedFd> {
+pub fn build(plan: &Plan, abi: u32, spares: Vec<File>) -> io::Result<Rules> {
     let abi = ABI::from(abi.cast_signed());
     let mut ruleset = restrict_network(&plan.network, abi).map_err(io::Error::other)?;
+    let mut readable_files = HashSet::new();
     for grant in &plan.files.grants {
         if let Some(file) = open(grant)? {
             ruleset = allow(ruleset, file.as_fd(), grant.rights, grant.directory, abi)?;
+            if !grant.directory && grant.rights.has(Right::Read) {
+                readable_files.insert(FileId::of(&File::from(file).metadata()?));
+            }
         }
+    }
+    for spare in spares {
+        ruleset = allow(
+            ruleset,
+            spare.as_fd(),
+            Rights::NONE.with(Right::Read),
+            false,
+            abi,
+        )?;
     }
     for stream in sys::standard_streams() {
         if let Some(rights) = stream_rights(stream) {
@@ -30,7 +52,11 @@ pub fn build(plan: &Plan, abi: u32) -> io::Result<OwnedFd> {
             let _ = allow(copy, stream, rights, false, abi);
         }
     }
-    Option::from(ruleset).ok_or_else(|| io::ErrorKind::Unsupported.into())
+    let ruleset = Option::from(ruleset).ok_or(io::ErrorKind::Unsupported)?;
+    Ok(Rules {
+        ruleset,
+        readable_files,
+    })
 }
 
 /// What reopening a standard stream, as `/dev/stderr` does, may do: no more than the stream can.

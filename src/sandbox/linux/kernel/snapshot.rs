@@ -6,11 +6,21 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 /// Copies are kept in memory.
 const MAX_MEBIBYTES: u64 = 4;
+
+/// A device and an inode.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(file: &Metadata) -> FileId {
+        FileId(file.dev(), file.ino())
+    }
+}
 
 pub struct Snapshot {
     pub metadata: Metadata,
@@ -22,7 +32,7 @@ impl Snapshot {
     /// Reads the absolute `path` below `root`, following no symlink.
     pub fn take(root: impl AsFd, path: &Path) -> io::Result<Snapshot> {
         // Opening a FIFO must not wait for a writer.
-        let file = open_below(root, path, OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
+        let file = open(root, relative(path), OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -54,9 +64,23 @@ impl Snapshot {
     }
 }
 
-fn open_below(root: impl AsFd, path: &Path, flags: OFlag) -> io::Result<File> {
+/// What is at `path`. Fails if a directory on the way is a symlink.
+pub fn look(path: &Path) -> io::Result<Metadata> {
+    open(AT_FDCWD, path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?.metadata()
+}
+
+/// Like [`look`], with `root` for `/`.
+pub fn look_below(root: impl AsFd, path: &Path) -> io::Result<Metadata> {
+    open(root, relative(path), OFlag::O_PATH | OFlag::O_NOFOLLOW)?.metadata()
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}
+
+fn open(root: impl AsFd, path: &Path, flags: OFlag) -> io::Result<File> {
     let how = OpenHow::new()
         .flags(flags | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    Ok(openat2(root, path.strip_prefix("/").unwrap_or(path), how)?.into())
+    Ok(openat2(root, path, how)?.into())
 }

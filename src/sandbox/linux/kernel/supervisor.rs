@@ -4,7 +4,7 @@ use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 
 use super::channel::{Channel, Failure, Order, Report};
 use super::observer::{self, Observer};
+use super::saved::Changes;
 use super::sys;
 use crate::sandbox::process;
 
@@ -25,6 +26,8 @@ pub struct Supervisor<'a> {
     /// Until it has had its last report, or has gone.
     pub launcher: Option<&'a Channel>,
     pub children: SignalFd,
+    /// Of the files that may be saved outside.
+    pub changes: Changes<'a>,
     pub observer: Arc<Mutex<Observer>>,
     pub leaves_daemons: bool,
     pub has_pid_namespace: bool,
@@ -46,21 +49,25 @@ impl Supervisor<'_> {
             .inspect_err(|_| self.kill_all())
             .map_err(Failure::setup("start the observer"))?;
         loop {
-            let [child, order] = self.wait();
+            let [child, order, _] = self.wait();
             if child && !self.reap() {
                 return Ok(());
             }
             if order {
                 self.obey();
             }
+            for (path, watched) in self.changes.take() {
+                self.observer().saved.note_change(path, watched);
+            }
         }
     }
 
-    fn wait(&self) -> [bool; 2] {
+    fn wait(&self) -> [bool; 3] {
         let launcher = self.launcher.map_or(self.children.as_fd(), AsFd::as_fd);
+        let changes = self.changes.events().unwrap_or(self.children.as_fd());
         let mut fds =
-            [self.children.as_fd(), launcher].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let _ = poll(&mut fds, PollTimeout::NONE);
+            [self.children.as_fd(), launcher, changes].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let _ = poll(&mut fds, self.changes.timeout());
         fds.map(|fd| fd.any().unwrap_or(true))
     }
 
@@ -121,7 +128,10 @@ impl Supervisor<'_> {
             relay.finish();
         }
         if let Some(status) = ended {
-            let ledger = mem::take(&mut self.observer().ledger);
+            let mut ledger = mem::take(&mut self.observer().ledger);
+            ledger
+                .warnings
+                .extend(self.observer().saved.warnings(status != 0));
             self.report(&Report::Ended { status, ledger });
             self.launcher = None;
         }

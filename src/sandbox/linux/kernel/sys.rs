@@ -3,13 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_long, c_uint, c_void};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::{io, mem, ptr};
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
@@ -38,13 +38,17 @@ pub fn open_root() -> Result<OwnedFd> {
 
 /// A copy of the mounts at and below `path`, not yet attached. A symlink is not followed.
 pub fn clone_mounts(path: &Path) -> Result<OwnedFd> {
+    clone_mounts_at(AT_FDCWD, path)
+}
+
+pub fn clone_mounts_at(directory: impl AsFd, path: &Path) -> Result<OwnedFd> {
     let lookup = (libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW).cast_unsigned();
     let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | lookup;
     // SAFETY: the path is a C string, and the call returns a descriptor.
     path.with_nix_path(|path| unsafe {
         owned(libc::syscall(
             libc::SYS_open_tree,
-            libc::AT_FDCWD,
+            directory.as_fd().as_raw_fd(),
             path.as_ptr(),
             flags,
         ))
@@ -84,6 +88,13 @@ pub fn attach_mounts(mounts: &OwnedFd, path: &Path) -> Result<()> {
             flags,
         )
     })?;
+    Errno::result(result).map(drop)
+}
+
+/// Fails if the file is open elsewhere. Until `file` is closed, whoever opens it waits.
+pub fn take_write_lease(file: &OwnedFd) -> Result<()> {
+    // SAFETY: touches no memory.
+    let result = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) };
     Errno::result(result).map(drop)
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::{PROC, Right, Rights, governs};
+use super::{PROC, Right, Rights, SHARED_MEMORY, TERMINALS, governs};
 use crate::sandbox::linux::judge::Judge;
 use crate::sbpl::{Action, Decision, Filter, PatternKind, Verdict, VnodeType};
 
@@ -19,6 +19,8 @@ pub struct Files {
     pub mounts: Vec<Mount>,
     /// What lies in a writable directory and must not be moved or removed.
     pub pins: Vec<PathBuf>,
+    /// Regular or absent files that may be read and not written, below no granted directory.
+    pub read_alone: Vec<PathBuf>,
     granted: HashMap<OsString, Rights>,
 }
 
@@ -65,7 +67,15 @@ impl Files {
             if !is_allowed && inherited == Rights::NONE {
                 continue;
             }
-            let Ok(metadata) = fs::symlink_metadata(path) else {
+            let found = fs::symlink_metadata(path);
+            let can_be_a_file = match &found {
+                Ok(metadata) => metadata.is_file(),
+                Err(error) => error.kind() == io::ErrorKind::NotFound,
+            };
+            if can_be_a_file && is_read_alone(judge, path, inherited) {
+                files.read_alone.push(path.to_owned());
+            }
+            let Ok(metadata) = found else {
                 continue;
             };
             let node = Node {
@@ -119,7 +129,7 @@ impl Files {
     fn grant(&mut self, node: &Node, allowed: Rights) {
         let is_new = allowed.union(node.inherited) != node.inherited;
         // What is named below /dev/shm has to be carried into the sandbox's own.
-        if is_new || (allowed != Rights::NONE && node.path.starts_with(super::SHARED_MEMORY)) {
+        if is_new || (allowed != Rights::NONE && node.path.starts_with(SHARED_MEMORY)) {
             self.granted.insert(node.path.into(), allowed);
             self.grants.push(Grant {
                 path: node.path.to_owned(),
@@ -212,6 +222,22 @@ impl Node<'_> {
             .parent()
             .is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent))
     }
+}
+
+/// Where the sandbox can change a directory above, it could choose the file that takes the path.
+fn is_read_alone(judge: &Judge, path: &Path, inherited: Rights) -> bool {
+    let allows = |right: Right| {
+        judge
+            .file(right.operation(), path, VnodeType::RegularFile)
+            .is_ok()
+    };
+    let is_private = |directory| path.starts_with(directory);
+    inherited
+        .iter()
+        .all(|right| matches!(right, Right::Ioctl | Right::Connect))
+        && allows(Right::Read)
+        && !allows(Right::Write)
+        && ![PROC, SHARED_MEMORY, TERMINALS].into_iter().any(is_private)
 }
 
 fn allows_a_tree(decision: Decision) -> bool {

@@ -83,6 +83,21 @@ fn a_rule_on_a_symlink_grants_nothing() {
 }
 
 #[test]
+fn only_read_only_files_outside_every_directory_grant_are_read_alone() {
+    let tree = Tree::new();
+    let rules = [
+        r#"(allow file-read* (literal "@/dir/file") (literal "@/absent") (literal "@/link"))"#,
+        r#"(allow file-read* (literal "@/denied")) (deny file-read* (regex "denied$"))"#,
+        r#"(allow file-read* file-write* (literal "@/written"))"#,
+        r#"(allow file-write* (subpath "@/dir/sub")) (allow file-read* (literal "@/dir/sub/file"))"#,
+    ];
+    let expected = ["absent", "dir/file"].map(|name| tree.root.join(name));
+    assert_eq!(tree.plan(&FULL, &rules).plan.files.read_alone, expected);
+    let covered = [r#"(allow file-read* (subpath "@") (literal "@/dir/file"))"#];
+    assert!(tree.plan(&FULL, &covered).plan.files.read_alone.is_empty());
+}
+
+#[test]
 fn the_evaluator_and_not_the_order_decides() {
     let tree = Tree::new();
     let rules = [

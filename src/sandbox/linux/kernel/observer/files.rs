@@ -171,6 +171,10 @@ impl Observer {
 
     fn judge_path(&mut self, operation: Operation, path: &Path, mode: mode_t) -> Ruling {
         self.judge.file(operation, path, vnode_type(mode))?;
+        // The call may have come before inotify's report of a save.
+        if operation == Operation::FILE_READ_DATA && self.saved.prepare_to_read(path) {
+            return Ok(());
+        }
         // Otherwise the program would meet an EACCES that no denial explains.
         if Right::behind(operation).is_some_and(|right| !self.plan.files.grants(path, right))
             && path.parent().is_some()

@@ -22,6 +22,7 @@ use self::request::{Answer, Caller, Listener, Request};
 use self::resolve::Resolver;
 use super::calls::{self, Call};
 use super::relay::Relay;
+use super::saved::SavedFiles;
 use super::{filter, ruleset, sys};
 use crate::sandbox::linux::judge::{Judge, Refusal};
 use crate::sandbox::linux::ledger::Ledger;
@@ -59,6 +60,7 @@ pub struct Observer {
     /// The device and inode of each standard stream, which the command may open again.
     streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
     pub relay: Option<Relay>,
+    pub saved: SavedFiles,
     pub ledger: Ledger,
 }
 
@@ -79,6 +81,7 @@ impl Observer {
         plan: Arc<Plan>,
         outer_root: OwnedFd,
         relay: Option<Relay>,
+        saved: SavedFiles,
     ) -> Self {
         let describe = |stream| {
             let file = fstat(stream).ok()?;
@@ -93,6 +96,7 @@ impl Observer {
                 .filter_map(describe)
                 .collect(),
             relay,
+            saved,
             ledger: Ledger::default(),
         }
     }
