@@ -132,7 +132,7 @@ impl Init<'_> {
     ) -> io::Result<(OwnedFd, SavedFiles)> {
         let paths = &self.plan.files.read_alone;
         let workshop = workshop.filter(|_| !paths.is_empty());
-        let made = workshop.map(|workshop| Spares::make(workshop, paths.len()));
+        let made = workshop.map(Spares::make);
         let (spares, opened) = made.transpose()?.unzip();
         let rules = ruleset::build(self.plan, self.host.abi, opened.unwrap_or_default())?;
         let saved = SavedFiles::new(

@@ -238,20 +238,20 @@ fn nothing_else_is_opened(_: &Scratch) {
 }
 
 fn running_out_of_spares_is_reported(scratch: &Scratch) {
-    let names: Vec<_> = (0..=16).map(|number| format!("file{number}")).collect();
+    let names: Vec<_> = (0..=8).map(|number| format!("file{number}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let outcome = beside(scratch, &names, "", false, |inside| {
-        for name in &names[..16] {
+        for name in &names[..8] {
             replace(&scratch.home.join(name), name);
             inside.await_answer(&format!("cat {name}"), name);
         }
-        replace(&scratch.home.join("file16"), "late");
+        replace(&scratch.home.join("file8"), "late");
         // Once this save has arrived, so has the one before it.
-        rewrite(&scratch.home.join("file9"), "again");
-        inside.await_answer("cat file9", "again");
-        assert_eq!(inside.ask("cat file16 || echo closed"), "closed");
+        rewrite(&scratch.home.join("file7"), "again");
+        inside.await_answer("cat file7", "again");
+        assert_eq!(inside.ask("cat file8 || echo closed"), "closed");
     });
-    assert!(is_named(&outcome, "/file16 ", "too many"), "{outcome:?}");
+    assert!(is_named(&outcome, "/file8 ", "too many"), "{outcome:?}");
 }
 
 /// Starts `sbgen run` through `wrapper`, and replaces a granted file between `before` and `after`.

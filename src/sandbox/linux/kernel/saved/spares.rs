@@ -13,9 +13,7 @@ use crate::sandbox::linux::kernel::snapshot::{FileId, Snapshot};
 use crate::sandbox::linux::kernel::sys;
 
 /// Each one adds to the time of every launch.
-const MAX_SPARES: usize = 16;
-/// For files that are saved again while a program has the previous copy open.
-const EXTRA_SPARES: usize = 4;
+const COUNT: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Spare(usize);
@@ -34,17 +32,16 @@ pub struct Spares {
 }
 
 impl Spares {
-    /// Makes spares for `files` files in `directory`. Each of the open ones needs a Landlock rule.
-    pub fn make(directory: OwnedFd, files: usize) -> io::Result<(Spares, Vec<File>)> {
-        let count = MAX_SPARES.min(files + EXTRA_SPARES);
+    /// Makes the spares in `directory`. Each of the open ones needs a Landlock rule.
+    pub fn make(directory: OwnedFd) -> io::Result<(Spares, Vec<File>)> {
         let (mut ids, mut opened) = (Vec::new(), Vec::new());
-        for spare in (0..count).map(Spare) {
+        for spare in (0..COUNT).map(Spare) {
             let flags = OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
             let file = File::from(openat(&directory, &spare.name(), flags, Mode::empty())?);
             ids.push(FileId::of(&file.metadata()?));
             opened.push(file);
         }
-        let free = (0..count).map(|index| (Spare(index), false)).collect();
+        let free = (0..COUNT).map(|index| (Spare(index), false)).collect();
         Ok((
             Spares {
                 directory,
