@@ -1,8 +1,10 @@
 //! What a run reports as denied, whatever the log does.
 
+use std::io::{self, Read};
 use std::thread;
 use std::time::Duration;
 
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use sbgen::internals::sandbox::{Backend, Exit, Launch, Outcome, Support};
 
 use crate::mac::{self, Mac, Quirks, assert_mentions, summary};
@@ -23,6 +25,7 @@ crate::trials![
     a_log_that_refuses_costs_only_the_denials,
     a_silent_log_is_given_up_on,
     a_log_that_dies_keeps_what_it_showed,
+    the_log_inherits_no_pipe_of_another_run,
     inspecting_tries_both_programs,
     #[cfg(target_os = "linux")]
     a_rendered_profile_is_enforced_and_a_childs_denial_comes_back,
@@ -198,6 +201,17 @@ fn a_log_that_dies_keeps_what_it_showed() {
         &[SECRET],
         "later denials may be missing: `log stream` ended",
     );
+}
+
+/// On macOS every new pipe is inheritable for a moment, as this one is for good.
+fn the_log_inherits_no_pipe_of_another_run() {
+    let mac = Mac::new(Quirks::default());
+    let (mut reader, writer) = io::pipe().unwrap();
+    fcntl(&writer, FcntlArg::F_SETFD(FdFlag::empty())).unwrap();
+    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+    let _log = mac.driver().follow().unwrap();
+    drop(writer);
+    mac::wait_until("the pipe has no writer", || reader.read(&mut [0]).is_ok());
 }
 
 fn inspecting_tries_both_programs() {

@@ -3,17 +3,17 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::{fs, thread};
+use std::thread;
 
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, getpgrp};
 
-use super::{Event, Running, Wiring, deliver, exec_error, tree};
+use super::{Event, Running, Wiring, deliver, exec_error, spawn, tree};
 use crate::sandbox::{Exit, LaunchError};
 
 pub struct Child {
@@ -26,18 +26,12 @@ pub struct Child {
 impl Child {
     pub fn spawn(mut command: Command, wiring: Wiring) -> Result<Child, LaunchError> {
         let (statuses, report) = io::pipe().map_err(LaunchError::setup("open a pipe"))?;
-        let bound = descriptor_bound();
         let prepare = move || {
             wiring.redirect()?;
-            wiring.enter_session()?;
-            for fd in 3..bound {
-                // SAFETY: sets a flag; a descriptor that is not open gives EBADF.
-                unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
-            }
-            Ok(())
+            Ok(wiring.enter_session()?)
         };
         // SAFETY: `prepare` only makes system calls: it neither allocates nor locks.
-        let spawned = unsafe { command.pre_exec(prepare) }.spawn();
+        let spawned = spawn(unsafe { command.pre_exec(prepare) });
         let id = spawned
             .map_err(|cause| exec_error(Path::new(command.get_program()), &cause))?
             .id();
@@ -107,11 +101,4 @@ fn report_statuses(pid: Pid, mut report: PipeWriter) {
             return;
         }
     }
-}
-
-/// Above every open descriptor, with room for those that other threads are opening.
-fn descriptor_bound() -> RawFd {
-    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse::<RawFd>().ok();
-    let open = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    open.filter_map(number).max().unwrap_or(1 << 16) + 256
 }

@@ -2,6 +2,7 @@
 
 mod attend;
 mod child;
+mod descriptors;
 mod ready;
 mod signals;
 mod streams;
@@ -15,6 +16,7 @@ use std::process::Command;
 use std::time::Duration;
 
 pub(super) use attend::{Attendant, Event, Running};
+pub(super) use descriptors::spawn;
 pub(super) use signals::deliver;
 pub use signals::{catch_interrupts, interrupted};
 pub(super) use streams::Wiring;

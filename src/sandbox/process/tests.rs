@@ -47,7 +47,8 @@ fn input_is_typed_on_a_controlling_terminal() {
 fn other_descriptors_are_not_inherited() {
     let file = File::open("/dev/null").unwrap();
     let inheritable = fcntl(file.as_fd(), FcntlArg::F_DUPFD(200)).unwrap();
-    let script = format!("test -e /dev/fd/{inheritable}");
+    // Other shells take only one digit.
+    let script = format!("exec bash -c 'true <&{inheritable}'");
     assert!(shell(&script).status().unwrap().success());
     assert_eq!(capture(&script).exit, Exit::Code(1));
 }

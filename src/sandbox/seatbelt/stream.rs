@@ -39,7 +39,8 @@ impl LogStream {
     pub(super) fn start(log: &Path) -> io::Result<LogStream> {
         let (events, output) = io::pipe()?;
         let complaints = tempfile::tempfile()?;
-        let child = Command::new("/bin/sh")
+        let mut command = Command::new("/bin/sh");
+        command
             .args(["-c", GUARDED, "sh"])
             .arg(log)
             .args(["stream", "--style", "ndjson", "--predicate", PREDICATE])
@@ -50,10 +51,9 @@ impl LogStream {
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(output)
-            .stderr(complaints.try_clone()?)
-            .spawn()?;
+            .stderr(complaints.try_clone()?);
         Ok(LogStream {
-            child,
+            child: process::spawn(&mut command)?,
             events,
             complaints,
             stopped: AtomicBool::new(false),
