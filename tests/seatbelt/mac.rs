@@ -1,4 +1,4 @@
-//! A folder that stands for a Mac: its two programs, how they behave, and its kernel's events.
+//! A folder that stands for a Mac: its programs, how they behave, and its kernel's events.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -30,6 +30,18 @@ pub struct Quirks {
     pub also_logged: Vec<String>,
     /// The command runs under the Linux back end, in place of a `cat` that asks the evaluator.
     pub enforced: bool,
+    pub developer_tools: DeveloperTools,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub enum DeveloperTools {
+    #[default]
+    Installed,
+    /// Installed, and every lookup fails until their licence is accepted.
+    Unlicensed,
+    /// Still selected, and no longer there.
+    Removed,
+    Absent,
 }
 
 /// Checks, when dropped, that no process is left running on it.
@@ -45,11 +57,18 @@ impl Mac {
             .tempdir()
             .unwrap();
         let root = folder.path().canonicalize().unwrap();
-        for program in ["sandbox-exec", "log", "launcher"] {
+        for program in ["sandbox-exec", "log", "xcode-select", "xcrun", "launcher"] {
             symlink(env::current_exe().unwrap(), root.join(program)).unwrap();
         }
         fs::write(root.join("quirks"), serde_json::to_vec(&quirks).unwrap()).unwrap();
-        for file in ["events", "running", "open", "secret", "secret-2"] {
+        for file in [
+            "events",
+            "running",
+            "xcrun-calls",
+            "open",
+            "secret",
+            "secret-2",
+        ] {
             File::create(root.join(file)).unwrap();
         }
         Mac {
@@ -81,7 +100,7 @@ impl Drop for Mac {
 }
 
 pub fn driver(root: &Path, patience: Duration) -> Seatbelt {
-    Seatbelt::new(root.join("sandbox-exec"), root.join("log"), patience)
+    Seatbelt::new(root, Some(root.to_owned()), patience)
 }
 
 /// An observed launch that may do anything but read the files named `secret`.

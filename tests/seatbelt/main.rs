@@ -1,6 +1,6 @@
-//! The shipped Seatbelt driver, against stand-ins for `sandbox-exec` and `log`.
+//! The shipped Seatbelt driver, against stand-ins for Apple's programs.
 //!
-//! This binary plays both, by the name that it is called under. The stand-ins follow what others
+//! This binary plays each, by the name that it is called under. The stand-ins follow what others
 //! have reported from Macs, so these tests prove the driver's logic and nothing about macOS.
 
 mod evidence;
@@ -10,6 +10,7 @@ mod signals;
 mod stand_ins;
 #[path = "../support/mod.rs"]
 mod support;
+mod xcrun;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -33,9 +34,16 @@ fn main() -> ExitCode {
     match called_as.file_name().unwrap().to_str() {
         Some("sandbox-exec") => stand_ins::sandbox_exec(machine()),
         Some("log") => stand_ins::log(machine()),
+        Some("xcode-select") => stand_ins::xcode_select(machine()),
+        Some("xcrun") => stand_ins::xcrun(machine()),
         Some("launcher") => signals::launcher(machine()),
         _ => {
-            let trials = [evidence::trials(), failures::trials(), signals::trials()];
+            let trials = [
+                evidence::trials(),
+                failures::trials(),
+                signals::trials(),
+                xcrun::trials(),
+            ];
             let arguments = libtest_mimic::Arguments::from_args();
             libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()
         }

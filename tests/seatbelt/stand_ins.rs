@@ -1,4 +1,4 @@
-//! `sandbox-exec` and `log`, as public reports describe them.
+//! Apple's programs, as public reports describe them.
 
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
@@ -15,7 +15,7 @@ use sbgen::internals::sandbox::{Exit, Launch, host_backend};
 use sbgen::internals::sbpl::{Loader, Profile, Target, Verdict};
 use serde_json::json;
 
-use crate::mac::{self, Quirks};
+use crate::mac::{self, DeveloperTools, Quirks};
 
 /// Among the kernel's events, the line at which `log` dies.
 pub const CRASH: &str = "crash";
@@ -84,6 +84,47 @@ pub fn log(root: &Path) -> ExitCode {
         }
     }
     println!(r#"{{"count":{seen},"finished":1}}"#);
+    ExitCode::SUCCESS
+}
+
+pub fn xcode_select(root: &Path) -> ExitCode {
+    assert_eq!(Vec::from_iter(env::args().skip(1)), ["--print-path"]);
+    let selected = root.join("Developer");
+    match boot(root).developer_tools {
+        DeveloperTools::Absent => return ExitCode::from(2),
+        DeveloperTools::Removed => fs::create_dir_all(&selected).unwrap(),
+        DeveloperTools::Installed | DeveloperTools::Unlicensed => {
+            fs::create_dir_all(selected.join("usr/lib")).unwrap();
+            File::create(selected.join("usr/lib/libxcrun.dylib")).unwrap();
+        }
+    }
+    println!("{}", selected.display());
+    ExitCode::SUCCESS
+}
+
+/// Notes the call, and adds the program to the user's cache. It fails if it was given a variable
+/// or a directory that a launch could have chosen.
+pub fn xcrun(root: &Path) -> ExitCode {
+    let append = |name: &str, line: String| {
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(root.join(name));
+        writeln!(file.unwrap(), "{line}").unwrap();
+    };
+    let args: Vec<_> = env::args().skip(1).collect();
+    append("xcrun-calls", args.join(" "));
+    // macOS adds variables of its own, whose names start with two underscores.
+    let given = env::vars().filter(|(name, _)| !name.starts_with("__"));
+    assert_eq!(
+        Vec::from_iter(given),
+        [("PATH".into(), "/usr/bin:/bin".into())]
+    );
+    assert_eq!(env::current_dir().unwrap(), Path::new("/"));
+    if boot(root).developer_tools != DeveloperTools::Installed {
+        return ExitCode::FAILURE;
+    }
+    append("xcrun_db", format!("{}|", args[1]));
     ExitCode::SUCCESS
 }
 

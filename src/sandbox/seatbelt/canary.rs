@@ -8,8 +8,8 @@ use super::sandbox_exec::{self, SandboxExec};
 use crate::sandbox::{Exit, LaunchError};
 
 /// The kernel is reported to omit up to five of a new process's first denials, and it folds
-/// repeats, so one process is refused this many different files.
-const FILES: usize = 8;
+/// repeats. So the log is sure to show a process only if it is refused this many different files.
+pub const DENIALS_NEEDED: usize = 8;
 
 /// Files to be refused. They must exist: reading a missing file is not logged.
 pub struct Canary<'a> {
@@ -30,7 +30,9 @@ impl<'a> Canary<'a> {
     pub fn create(sandbox_exec: &'a Path, parent: &Path) -> io::Result<Canary<'a>> {
         let directory = parent.canonicalize()?.join("canary");
         fs::create_dir(&directory)?;
-        let files: Vec<_> = (0..FILES).map(|n| directory.join(n.to_string())).collect();
+        let files: Vec<_> = (0..DENIALS_NEEDED)
+            .map(|n| directory.join(n.to_string()))
+            .collect();
         for file in &files {
             File::create(file)?;
         }

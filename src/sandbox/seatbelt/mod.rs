@@ -15,11 +15,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use canary::DENIALS_NEEDED;
 pub use darwin::stream_paths;
 pub use stream::LogStream;
 
 use self::canary::Canary;
 use self::sandbox_exec::SandboxExec;
+use self::xcrun::Xcrun;
 use super::process::{self, Finished};
 use super::{
     Backend, Capability, Coverage, Enforcement, Evidence, Exit, Launch, LaunchError, Outcome,
@@ -27,11 +29,12 @@ use super::{
 };
 use crate::sbpl::Profile;
 
-/// The driver for Apple's two programs.
-#[derive(Clone, Debug)]
+/// The driver for Apple's programs.
+#[derive(Debug)]
 pub struct Seatbelt {
     sandbox_exec: PathBuf,
     log: PathBuf,
+    xcrun: Option<Xcrun>,
     /// How long the log may take to show a canary.
     patience: Duration,
 }
@@ -40,18 +43,15 @@ impl Seatbelt {
     /// The programs that macOS ships. They are never looked up on `PATH`.
     pub fn system() -> Seatbelt {
         let patience = Duration::from_secs(10);
-        Seatbelt::new("/usr/bin/sandbox-exec", "/usr/bin/log", patience)
+        Seatbelt::new("/usr/bin".as_ref(), darwin::user_temp_dir(), patience)
     }
 
-    /// A driver for stand-ins, which is what the tests have.
-    pub fn new(
-        sandbox_exec: impl Into<PathBuf>,
-        log: impl Into<PathBuf>,
-        patience: Duration,
-    ) -> Seatbelt {
+    /// A driver for the programs in `directory`. The tests have stand-ins there.
+    pub fn new(directory: &Path, user_temp_dir: Option<PathBuf>, patience: Duration) -> Seatbelt {
         Seatbelt {
-            sandbox_exec: sandbox_exec.into(),
-            log: log.into(),
+            sandbox_exec: directory.join("sandbox-exec"),
+            log: directory.join("log"),
+            xcrun: user_temp_dir.map(|temp_dir| Xcrun::new(directory, &temp_dir)),
             patience,
         }
     }
@@ -102,7 +102,9 @@ impl Backend for Seatbelt {
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
         failure::check_program(&launch.program)?;
-        xcrun::seed_cache(&launch.env, darwin::user_temp_dir());
+        if let Some(xcrun) = &self.xcrun {
+            xcrun.provide_cache(&launch.env);
+        }
         for service in launch.services.drain(..) {
             (service.start)(service.listener).map_err(LaunchError::setup("start a service"))?;
         }
