@@ -1,25 +1,30 @@
 //! Proof that commands under a policy are confined, which no variable can give.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use super::check::{Check, Status};
 use crate::policy::{AbsPath, Access, Deny, Grant, Origin, Region, Resolved};
+use crate::sandbox::seatbelt::DENIALS_NEEDED;
 use crate::sandbox::session::{self, Job, SessionError};
 use crate::sandbox::{Backend, Io, LaunchError};
 
-/// What became of a `cat` of two new files, one granted and one denied.
+/// What became of a `cat` of new files, the first granted and the rest denied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Canary {
-    /// It read only the first, and the denial was recorded.
+    /// It read only the first, and a denial was recorded.
     Refused,
     /// It read only the first, and no denial was recorded.
     RefusedUnseen,
-    /// It read both.
+    /// It read a denied one.
     Escaped,
-    /// It read neither, and said this.
+    /// It read none, and said this.
     Silent(String),
 }
+
+/// How the name and the text of each denied file start.
+const DECOY: &str = "decoy";
 
 impl Canary {
     pub fn send(backend: &dyn Backend, resolved: &Resolved) -> Result<Canary, SessionError> {
@@ -29,7 +34,12 @@ impl Canary {
             .ok_or(std::io::ErrorKind::InvalidFilename.into())
             .map_err(failed())?;
         let [granted, denied] = ["granted", "denied"].map(|name| directory.join(name));
-        for file in [&granted, &denied] {
+        fs::create_dir(&denied).map_err(failed())?;
+        let decoys: Vec<_> = (0..DENIALS_NEEDED)
+            .map(|number| denied.join(&format!("{DECOY}-{number}")))
+            .collect();
+        let files = || [&granted].into_iter().chain(&decoys);
+        for file in files() {
             fs::write(file, file.name()).map_err(failed())?;
         }
 
@@ -60,7 +70,7 @@ impl Canary {
             io: Io::Capture,
             time_limit: Some(Duration::from_secs(60)),
             observe: true,
-            ..Job::new(["/bin/cat", granted.as_str(), denied.as_str()])
+            ..Job::new(["/bin/cat"].into_iter().chain(files().map(AbsPath::as_str)))
         };
         let outcome = match session::run(backend, &resolved, job) {
             Err(SessionError::Launch(
@@ -69,13 +79,11 @@ impl Canary {
             result => result?.outcome,
         };
 
-        let seen = outcome
-            .evidence
-            .denials
-            .iter()
-            .any(|denial| denial.target.as_deref() == Some(denied.as_str()));
+        let denials = outcome.evidence.denials.iter();
+        let mut targets = denials.filter_map(|denial| denial.target.as_deref());
+        let seen = targets.any(|target| Path::new(target).starts_with(&denied));
         Ok(match &*String::from_utf8_lossy(&outcome.stdout) {
-            read if read.contains(denied.name()) => Canary::Escaped,
+            read if read.contains(DECOY) => Canary::Escaped,
             read if read != granted.name() => {
                 Canary::Silent(String::from_utf8_lossy(&outcome.stderr).trim().to_owned())
             }
@@ -113,5 +121,79 @@ impl Canary {
             ),
         };
         Check::new("canary", status, detail)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::denial::Log;
+    use crate::os::Os;
+    use crate::policy::{Policy, Target};
+    use crate::sandbox::{Capability, Coverage, Evidence, Exit, Launch, Outcome};
+
+    /// Plays `cat`: it reads the first `readable` files, and its log omits the first denials.
+    struct StandIn {
+        readable: usize,
+        omitted: usize,
+    }
+
+    impl Backend for StandIn {
+        fn name(&self) -> &'static str {
+            "stand-in"
+        }
+
+        fn run(&self, launch: Launch) -> Result<Outcome, LaunchError> {
+            let (read, refused) = launch.args.split_at(self.readable);
+            let logged = refused.iter().skip(self.omitted);
+            let log: String = logged
+                .map(|file| {
+                    format!(
+                        "Sandbox: cat(1) deny(1) file-read-data {}\n",
+                        file.display()
+                    )
+                })
+                .collect();
+            let denials = Log::new(log.as_bytes()).map(Result::unwrap).collect();
+            Ok(Outcome {
+                exit: Exit::Code(1),
+                stdout: read.iter().flat_map(|f| fs::read(f).unwrap()).collect(),
+                stderr: Vec::new(),
+                evidence: Evidence {
+                    denials,
+                    ..Evidence::default()
+                },
+                warnings: Vec::new(),
+            })
+        }
+
+        fn coverage(&self, _: &str) -> Result<Vec<Coverage>, LaunchError> {
+            unreachable!("a canary only runs")
+        }
+
+        fn inspect(&self) -> Vec<Capability> {
+            unreachable!("a canary only runs")
+        }
+    }
+
+    fn send(readable: usize, omitted: usize) -> Canary {
+        let home = tempfile::tempdir().unwrap();
+        let workspace = home.path().join("project");
+        fs::create_dir(&workspace).unwrap();
+        let target = Target::new(Os::HOST, home.path(), &workspace).unwrap();
+        let resolved = Policy::default().resolve(&target).unwrap();
+        Canary::send(&StandIn { readable, omitted }, &resolved).unwrap()
+    }
+
+    #[test]
+    fn a_log_that_omits_the_first_five_denials_still_shows_it() {
+        assert_eq!(send(1, 5), Canary::Refused);
+        assert_eq!(send(1, usize::MAX), Canary::RefusedUnseen);
+    }
+
+    #[test]
+    fn one_decoy_read_is_an_escape_and_nothing_read_is_no_proof() {
+        assert_eq!(send(2, 0), Canary::Escaped);
+        assert_eq!(send(0, 0).sandboxed(), None);
     }
 }
