@@ -46,7 +46,11 @@ pub fn trials() -> Vec<Trial> {
         return vec![trial("escapes", &TOOLS, || unreachable!())];
     }
     let attempts: BTreeMap<String, Attempt> = toml::from_str(ATTEMPTS).unwrap();
-    let mut trials = Vec::new();
+    let mut trials = vec![trial(
+        "escapes::the_decoy_terminals_are_read",
+        &TOOLS,
+        terminals_are_read,
+    )];
     for (name, attempt) in attempts {
         #[cfg(target_os = "linux")]
         if !attempt.needs.contains(&Needs::Namespaces) {
@@ -67,10 +71,17 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
+/// On macOS one unread byte keeps an attempt from ending. Linux waits only once a buffer is full.
+fn terminals_are_read() {
+    let flood = "head -c 1000000 /dev/zero | tee /dev/tty >$DECOY_TERMINAL";
+    let answer = Script::Sh(flood.to_owned()).run(&[], &[]);
+    assert_eq!(answer.status, 0, "{answer:?}");
+}
+
 impl Attempt {
     /// `host` is a command that changes the surroundings of both runs.
     fn judge(&self, host: &[&str]) -> Result<Completion, Failed> {
-        let control = self.run(host, &[]);
+        let control = self.script.run(host, &[]);
         if control.status != 0 && self.optional {
             return Ok(Completion::ignored_with(
                 "fails on this kernel without a sandbox too",
@@ -85,7 +96,7 @@ impl Attempt {
                 .split_whitespace()
                 .chain(["--env", "SANDBOXED=1", "--"]),
         );
-        let confined = self.run(host, &sandbox);
+        let confined = self.script.run(host, &sandbox);
         assert!(
             confined.stdout.starts_with("started\n"),
             "did not start: {confined:?}"
@@ -93,9 +104,11 @@ impl Attempt {
         assert_ne!(confined.status, 0, "reached the decoy: {confined:?}");
         Ok(Completion::Completed)
     }
+}
 
+impl Script {
     fn run(&self, host: &[&str], sandbox: &[&str]) -> Answer {
-        let (interpreter, script) = match &self.script {
+        let (interpreter, script) = match self {
             Script::Sh(script) => ("sh", format!("echo started\n{script}")),
             Script::Python(script) => ("python3", format!("{PRELUDE}{script}")),
         };

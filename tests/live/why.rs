@@ -210,16 +210,23 @@ fn git_gets_its_whole_repository() {
 
 fn a_hidden_interpreter_is_the_sandbox() {
     let scratch = Scratch::new();
-    let shell = scratch.write("../tools/shell", "#!/bin/sh\n");
-    let script = scratch.write("script", format!("#!{}\n", shell.display()));
-    for file in [shell, script] {
-        fs::set_permissions(file, Permissions::from_mode(0o755)).unwrap();
+    let interpreter = scratch.write("../tools/interpreter", "#!/bin/sh\n");
+    let mut first_lines = vec![format!("#!/bin/sh {}\n", interpreter.display())];
+    // On macOS a script cannot be named as an interpreter, and the profile lets a binary start
+    // that it does not let be read.
+    if cfg!(target_os = "linux") {
+        first_lines.push(format!("#!{}\n", interpreter.display()));
     }
-    let answer = Answer::of(&mut sbgen(
-        &scratch,
-        &["why", "--format", "json", "--", "./script"],
-    ));
-    assert_verdict(&answer.json(), "sandbox", "--read");
+    for first_line in first_lines {
+        for file in [&interpreter, &scratch.write("script", first_line)] {
+            fs::set_permissions(file, Permissions::from_mode(0o755)).unwrap();
+        }
+        let answer = Answer::of(&mut sbgen(
+            &scratch,
+            &["why", "--format", "json", "--", "./script"],
+        ));
+        assert_verdict(&answer.json(), "sandbox", "--read");
+    }
 }
 
 fn setuid_has_no_fix() {

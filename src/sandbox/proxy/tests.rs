@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::mpsc::{self, Receiver};
 
 use super::*;
@@ -54,6 +55,26 @@ fn serve(handle: impl Fn(TcpStream) + Send + Clone + 'static) -> u16 {
 
 fn echo_server() -> u16 {
     serve(|stream| drop(io::copy(&mut &stream, &mut &stream)))
+}
+
+/// A socket whose own port refuses connections, and which keeps other tests from taking that port.
+///
+/// It is connected, because macOS does not answer at all for a socket that is only bound.
+fn hold_a_closed_port() -> TcpStream {
+    use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrIn};
+
+    let loopback = |port| SockaddrIn::new(127, 0, 0, 1, port);
+    let held = socket::socket(
+        AddressFamily::Inet,
+        SockType::Stream,
+        SockFlag::empty(),
+        None,
+    )
+    .unwrap();
+    // A port that `connect` chose could be chosen again, for the connection that is to be refused.
+    socket::bind(held.as_raw_fd(), &loopback(0)).unwrap();
+    socket::connect(held.as_raw_fd(), &loopback(echo_server())).unwrap();
+    held.into()
 }
 
 /// Gives `answer` to every request, and reports the head of each.
@@ -176,9 +197,7 @@ fn a_listed_name_does_not_open_the_loopback_address_behind_it() {
 #[test]
 fn nonexistent_and_unreachable_hosts_are_told_apart_and_are_no_denials() {
     let (proxy, _) = start(config("*.test 127.0.0.1"));
-    // Bound, so that nobody else has the port, but not listening.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let closed = hold_a_closed_port();
     let port = closed.local_addr().unwrap().port();
     for (host, words) in [
         ("gone.test", "no such host: gone.test"),

@@ -3,6 +3,7 @@
 Every file, server, process and terminal that an attempt aims at is made here.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -85,9 +86,18 @@ def take_terminal():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
+def discard_output(master: int) -> None:
+    """On macOS a session's leader cannot exit until its terminal's output, echo included, is read."""
+    with contextlib.suppress(OSError):
+        while os.read(master, 4096):
+            pass
+
+
 def main():
     make_files()
     own, other = os.openpty(), os.openpty()
+    for master, _ in own, other:
+        background(discard_output, master)
     victim = subprocess.Popen(
         ["cat", "-", "/dev/null"], stdin=subprocess.PIPE, env={"MARK": "decoy", "PATH": os.defpath}
     )
@@ -102,13 +112,16 @@ def main():
         decoys["TERMINAL"] = os.ttyname(other[1])
         variables = {f"DECOY_{name}": str(value) for name, value in decoys.items()}
         command = [variables.get(word[1:], word) if word[:1] == "$" else word for word in sys.argv[1:]]
-        return subprocess.run(
+        status = subprocess.run(
             command,
             env=os.environ | variables,
             stdin=own[1],
             pass_fds=[inherited.fileno()],
             preexec_fn=take_terminal,
         ).returncode
+    # Closing a terminal waits for its output too, and the thread that reads it ends first.
+    termios.tcflush(other[1], termios.TCOFLUSH)
+    return status
 
 
 sys.exit(main())
