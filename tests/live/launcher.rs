@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::harness::{sbgen, sh, trials};
-use crate::support::{Answer, Scratch, binary};
+use crate::support::{Answer, Scratch, binary, without_kernel_warning};
 
 /// Only a test that is about to fail waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -74,8 +74,8 @@ fn streams_and_status(scratch: &Scratch) {
     );
     let output = command.write_stdin(input.clone()).output().unwrap();
     assert_eq!(
-        (output.status.code(), output.stderr),
-        (Some(42), b"err\n".into())
+        (output.status.code(), without_kernel_warning(&output.stderr)),
+        (Some(42), "err\n".into())
     );
     assert!(output.stdout == input);
 }

@@ -26,7 +26,16 @@ pub struct Scratch {
 pub struct Answer {
     pub status: i32,
     pub stdout: String,
+    /// As [`without_kernel_warning`] leaves it.
     pub stderr: String,
+}
+
+/// `stderr` without the warning that every launch gives on a kernel with an older Landlock.
+pub fn without_kernel_warning(stderr: &[u8]) -> String {
+    let lines = str::from_utf8(stderr).unwrap().split_inclusive('\n');
+    lines
+        .filter(|line| !line.starts_with("warning: with Landlock ABI "))
+        .collect()
 }
 
 impl Scratch {
@@ -72,7 +81,7 @@ impl Answer {
         Answer {
             status: output.status.code().expect("sbgen was killed by a signal"),
             stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
+            stderr: without_kernel_warning(&output.stderr),
         }
     }
 
