@@ -9,6 +9,7 @@ mod learn;
 mod network;
 #[path = "../support/mod.rs"]
 mod support;
+mod time_limit;
 mod tools;
 mod why;
 mod workday;
@@ -24,7 +25,7 @@ fn main() -> std::process::ExitCode {
         why::trials(),
         workday::trials(),
         docs::trials(),
+        time_limit::trials(),
     ];
-    let arguments = libtest_mimic::Arguments::from_args();
-    libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit_code()
+    time_limit::run(trials.into_iter().flatten().collect())
 }
