@@ -34,7 +34,9 @@ pub fn fold_path(text: &str) -> Cow<'_, str> {
 
 impl Os {
     /// The system that this program runs on.
-    pub const HOST: Os = if cfg!(target_os = "macos") {
+    // `.ci/mac-root` sets the second condition, to test on Linux what a Mac would decide. The back
+    // end is chosen by `target_os` alone, so such a build still confines every command.
+    pub const HOST: Os = if cfg!(any(target_os = "macos", sbgen_host_is_macos)) {
         Os::Macos
     } else {
         Os::Linux

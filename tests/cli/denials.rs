@@ -211,7 +211,7 @@ fn unreadable_input_is_named() {
     }
 }
 
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(any(target_os = "macos", sbgen_host_is_macos)))]
 #[test]
 fn following_elsewhere_names_the_way_out() {
     let answer = Scratch::new().sbgen(&["denials", "--follow"]);

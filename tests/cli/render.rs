@@ -384,7 +384,7 @@ fn every_rule_has_a_comment_and_the_bytes_are_stable() {
 
 /// On a Mac the profile follows that machine's symlinks.
 #[test]
-#[cfg(not(target_os = "macos"))]
+#[cfg(not(any(target_os = "macos", sbgen_host_is_macos)))]
 fn the_profile_for_claude_code_reads_well() {
     insta::assert_snapshot!(Rendered::for_mac(&["--template", "claude-code"]).text);
 }

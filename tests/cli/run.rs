@@ -37,3 +37,13 @@ fn the_home_directory_and_the_root_are_no_implicit_workspace() {
         answer.assert_error(125, &["home directory", "--workspace"]);
     }
 }
+
+/// Whether or not this host can enforce the profile, and whichever system the build takes it for.
+#[test]
+fn a_command_is_confined_or_not_started() {
+    let scratch = Scratch::new();
+    let script = "echo x >../outside";
+    let answer = scratch.sbgen(&["run", "--", "/bin/sh", "-c", script]);
+    assert_ne!(answer.status, 0, "{answer:?}");
+    assert!(!scratch.home.join("outside").exists());
+}
