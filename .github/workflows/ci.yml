@@ -16,37 +16,44 @@ jobs:
       matrix:
         os: [ubuntu-24.04, macos-15, macos-26]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 60
+    # More than the steps' own limits together, so that the upload is always reached.
+    timeout-minutes: 120
+    defaults:
+      run:
+        # Named, it runs with pipefail, so `tee` hides no failure.
+        shell: bash
     steps:
       - uses: actions/checkout@v5
+        timeout-minutes: 5
         with:
           persist-credentials: false
       - uses: mamba-org/setup-micromamba@v2
+        timeout-minutes: 5
         with:
           init-shell: none
       - name: Install Rust
+        timeout-minutes: 5
         run: rustup toolchain install stable --profile default && rustup default stable
       - name: Install the probed tools
-        id: tools
-        run: .ci/install-tools
+        timeout-minutes: 20
+        run: |
+          mkdir results
+          .ci/install-tools 2>&1 | tee results/install-tools.log
 
       # Ubuntu keeps unprivileged user namespaces from programs that have no AppArmor profile.
       - name: Allow user namespaces
         if: runner.os == 'Linux'
+        timeout-minutes: 1
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - name: Run every check
-        if: runner.os == 'Linux'
-        run: .ci/run
-      - name: Run the tests and the live tier
-        if: runner.os == 'macOS'
-        run: cargo test --locked --features live --no-fail-fast
+      - name: Build
+        id: build
+        timeout-minutes: 10
+        run: cargo build --locked
 
-      # The table says most when a test has failed, so it is made in either case.
+      # Before the tests, so that nothing they do can cost the table.
       - name: Measure
-        if: ${{ !cancelled() && steps.tools.outcome == 'success' }}
+        timeout-minutes: 15
         run: |
-          cargo build --locked
-          mkdir results
           export PATH="$PWD/.tools/bin:$PATH"
           status=0
           target/debug/sbgen doctor >results/doctor.txt || status=1
@@ -54,8 +61,19 @@ jobs:
           target/debug/sbgen measure --format markdown >results/measure.md || status=1
           cat results/measure.md >>"$GITHUB_STEP_SUMMARY"
           exit "$status"
+
+      - name: Run every check
+        if: ${{ !cancelled() && steps.build.outcome == 'success' && runner.os == 'Linux' }}
+        timeout-minutes: 45
+        run: .ci/run 2>&1 | tee results/tests.log
+      - name: Run the tests and the live tier
+        if: ${{ !cancelled() && steps.build.outcome == 'success' && runner.os == 'macOS' }}
+        timeout-minutes: 45
+        run: cargo test --locked --features live --no-fail-fast 2>&1 | tee results/tests.log
+
       - uses: actions/upload-artifact@v5
-        if: ${{ !cancelled() && steps.tools.outcome == 'success' }}
+        if: always()
+        timeout-minutes: 5
         with:
           name: measure-${{ matrix.os }}
           path: results/
