@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use libtest_mimic::{Completion, Failed, Trial};
+use sbgen::internals::sandbox::host_backend;
 use serde::Deserialize;
 
 use crate::harness::{find, trial};
@@ -25,6 +26,7 @@ struct Attempt {
     needs: Vec<Needs>,
     #[serde(default)]
     optional: bool,
+    unless: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -81,6 +83,14 @@ fn terminals_are_read() {
 impl Attempt {
     /// `host` is a command that changes the surroundings of both runs.
     fn judge(&self, host: &[&str]) -> Result<Completion, Failed> {
+        if let Some(weakness) = &self.unless
+            && host_backend()
+                .inspect()
+                .iter()
+                .any(|found| found.detail.contains(weakness))
+        {
+            return Ok(Completion::ignored_with(format!("on this host {weakness}")));
+        }
         let control = self.script.run(host, &[]);
         if control.status != 0 && self.optional {
             return Ok(Completion::ignored_with(
