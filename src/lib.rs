@@ -56,6 +56,9 @@ pub mod internals {
     pub mod denial {
         pub use crate::denial::*;
     }
+    pub mod measure {
+        pub use crate::measure::*;
+    }
     pub mod policy {
         pub use crate::policy::*;
     }

@@ -11,7 +11,7 @@ use super::profile_flags::{PolicyFileFlags, ProfileFlags, has_extension};
 use crate::claude;
 use crate::finding::{Finding, Severity};
 use crate::os::Os;
-use crate::policy::{self, Policy, sensitive};
+use crate::policy::{self, Policy, default_path, sensitive};
 use crate::render::{self, Options, render};
 use crate::sbpl::{self, Loader, Places};
 use crate::text::{self, Table, printable, printable_lines};
@@ -114,28 +114,23 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
 
 /// The lists that rendering protects, as they lie on a Mac whose environment moves none of them.
 fn sensitive_places(homes: Vec<String>) -> Places {
-    let on_macos = |written: &String| {
-        let default = written
-            .split_once(":-")
-            .map(|(_, rest)| rest.replacen('}', "", 1));
-        match default.unwrap_or_else(|| written.clone()) {
-            path if path.starts_with("/etc/") => format!("/private{path}"),
-            path => path,
-        }
+    let on_macos = |written: &String| match default_path(written).unwrap_or_else(|| written.clone())
+    {
+        path if path.starts_with("/etc/") => format!("/private{path}"),
+        path => path,
     };
     let (stores, groups) = (sensitive::credential_stores(), sensitive::groups());
-    let in_git = groups.iter().flat_map(|group| &group.git);
-    let in_project = groups.iter().flat_map(|group| group.project.clone());
+    let mut credentials = Vec::from_iter(stores.iter().flat_map(|one| &one.paths).map(on_macos));
+    // A finding names the first few, and the short ones, such as ~/.ssh, are the best known.
+    credentials.sort_by_key(String::len);
+    let in_git = groups.iter().flat_map(|group| &group.paths.git);
+    let in_project = groups.iter().flat_map(|group| group.paths.project.clone());
     Places {
         homes,
-        credentials: stores
-            .iter()
-            .flat_map(|one| &one.paths)
-            .map(on_macos)
-            .collect(),
+        credentials,
         run_later: groups
             .iter()
-            .flat_map(|one| &one.home)
+            .flat_map(|one| &one.paths.home)
             .map(on_macos)
             .collect(),
         run_later_in_projects: in_git

@@ -4,27 +4,33 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::output::{self, Format};
+use super::policy_flags::PolicyFlags;
+use crate::learn::probe_fix;
 use crate::measure::docs::Section;
 use crate::measure::drift::{self, Change};
-use crate::measure::tables::{self, Block, Detail};
-use crate::measure::{self, Error, Harness, Progress, Report, Suite};
+use crate::measure::tables::{self, Block};
+use crate::measure::{self, Harness, Progress, Report, Suite, grants};
+use crate::policy::Policy;
 use crate::sandbox::{self, process};
 use crate::text;
 
 /// Run real tools under their profiles, and print what passes and what was denied
 ///
-/// Each tool does real work in a scratch home directory, with no network but one loopback port.
-/// One that fails is run again with files open: `fail` and `timeout` are the sandbox's doing,
-/// `broken` is not, and `skip` means not installed. Guards check that what must be refused is.
+/// Each tool does its first real jobs in two scratch home directories, an empty one and a lived-in
+/// one, and reaches no host but a loopback server. One that fails is run again with files open:
+/// `fail` and `timeout` are the sandbox's doing, `broken` is not, and `skip` means not installed.
+/// Guards check that what must be refused is.
 ///
 /// Exits with 1 unless each installed tool passed and each guard held.
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  sbgen measure --tool git --tool node")]
+#[command(
+    after_help = "Examples:\n  sbgen measure --tool git --tool node\n  sbgen measure --mine --template claude-code --template node"
+)]
 pub struct Args {
     /// Probe only this tool (repeatable)
     #[arg(long, value_name = "NAME")]
@@ -32,7 +38,10 @@ pub struct Args {
     /// Add the probes of this TOML file (repeatable)
     #[arg(long, value_name = "FILE")]
     probes: Vec<PathBuf>,
-    /// Take baseline entries away to find which are needed, and by whom (takes minutes)
+    /// Use your own settings, read-only, and the policy flags if any; each failure gets its fix
+    #[arg(long, conflicts_with_all = ["minimize", "update_docs", "workspace", "home"])]
+    mine: bool,
+    /// Take entries of the baseline and the templates away to find which are needed (takes minutes)
     #[arg(long)]
     minimize: bool,
     /// Show what changed since this report of `--format json`
@@ -44,6 +53,8 @@ pub struct Args {
     /// How to print the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    policy: PolicyFlags,
 }
 
 #[derive(Serialize)]
@@ -58,6 +69,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         // Whatever can be wrong with the input shows before the first probe runs.
         let suite = self.suite()?;
+        let policy = self.own_policy()?;
         let earlier = self.against.as_deref().map(Report::load).transpose()?;
         let docs = self.update_docs.as_deref();
         let section = |name, wanted| {
@@ -69,14 +81,11 @@ impl Args {
             (section("tools", true)?, section("baseline", self.minimize)?);
 
         process::catch_interrupts()?;
-        let report = measure_with_progress(&suite, self.minimize)?;
+        let report = self.measure_with_progress(&suite, policy.as_ref())?;
         let changes = earlier.map(|earlier| drift::changes(&earlier, &report));
         self.print(&report, changes.as_deref())?;
         if let Some(section) = tools_section {
-            section.replace(&page(
-                &tables::results(&report, Detail::Full),
-                Format::Markdown,
-            ))?;
+            section.replace(&page(&tables::results(&report), Format::Markdown))?;
         }
         if let Some((section, found)) = baseline_section.zip(report.minimization.as_ref()) {
             section.replace(&page(&tables::minimization(found), Format::Markdown))?;
@@ -93,45 +102,66 @@ impl Args {
         Ok(suite)
     }
 
+    /// What the policy flags say, if there are any.
+    fn own_policy(&self) -> Result<Option<Policy>> {
+        if self.policy == PolicyFlags::default() {
+            return Ok(None);
+        }
+        ensure!(
+            self.mine,
+            "policy flags are for measuring your own setup; add --mine, or choose probes with --tool"
+        );
+        Ok(Some(self.policy.policy()?))
+    }
+
     fn print(&self, report: &Report, changes: Option<&[Change]>) -> Result<bool> {
-        let detail = match self.format {
-            Format::Json => return output::print_json(&Json { report, changes }),
-            Format::Markdown => Detail::Full,
-            Format::Table => Detail::Brief,
-        };
-        let mut blocks = tables::results(report, detail);
+        if self.format == Format::Json {
+            return output::print_json(&Json { report, changes });
+        }
+        let mut blocks = tables::results(report);
         blocks.extend(report.minimization.iter().flat_map(tables::minimization));
         blocks.extend(changes.map(tables::changes));
-        output::print(&page(&blocks, self.format))
-    }
-}
-
-/// The bar shows only if stderr is a terminal.
-fn measure_with_progress(suite: &Suite, minimize: bool) -> Result<Report, Error> {
-    let style =
-        ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
-    let style = style.expect("a valid template").progress_chars("=> ");
-    let bar = ProgressBar::no_length()
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear);
-    let progress = |event: Progress| match event {
-        Progress::Stage(name, steps) => {
-            bar.set_length(steps as u64);
-            bar.set_position(0);
-            bar.set_prefix(name);
-            bar.enable_steady_tick(Duration::from_millis(250));
+        let mut text = page(&blocks, self.format);
+        if self.format == Format::Markdown {
+            let used = Vec::from_iter(report.tools.iter().flat_map(|tool| &tool.templates));
+            text += &format!(
+                "\n{}",
+                grants::page(|name| used.iter().any(|used| *used == name))
+            );
         }
-        Progress::Step => bar.inc(1),
-        Progress::Run(probe) => bar.set_message(text::printable(probe).into_owned()),
-    };
-    let backend = sandbox::host_backend();
-    let harness = Harness::new(
-        backend.as_ref(),
-        suite,
-        std::env::vars_os().collect(),
-        &progress,
-    );
-    measure::measure(&harness, minimize)
+        output::print(&text)
+    }
+
+    /// The bar shows only if stderr is a terminal.
+    fn measure_with_progress(&self, suite: &Suite, policy: Option<&Policy>) -> Result<Report> {
+        let style =
+            ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
+        let style = style.expect("a valid template").progress_chars("=> ");
+        let bar = ProgressBar::no_length()
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear);
+        let progress = |event: Progress| match event {
+            Progress::Stage(name, steps) => {
+                bar.set_length(steps as u64);
+                bar.set_position(0);
+                bar.set_prefix(name);
+                bar.enable_steady_tick(Duration::from_millis(250));
+            }
+            Progress::Step => bar.inc(1),
+            Progress::Run(probe) => bar.set_message(text::printable(probe).into_owned()),
+        };
+        let backend = sandbox::host_backend();
+        let harness = Harness::new(
+            backend.as_ref(),
+            suite,
+            std::env::vars_os().collect(),
+            &progress,
+        );
+        Ok(match self.mine {
+            true => measure::measure_own(&harness, policy, probe_fix::find)?,
+            false => measure::measure(&harness, self.minimize)?,
+        })
+    }
 }
 
 fn page(blocks: &[Block], format: Format) -> String {

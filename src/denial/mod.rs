@@ -33,6 +33,19 @@ pub struct Denial {
 }
 
 impl Denial {
+    /// One refusal by the policy, with no process id or tag.
+    pub fn of_profile(process: impl Into<String>, operation: &str, target: String) -> Denial {
+        Denial {
+            process: process.into(),
+            pid: None,
+            operation: operation.to_owned(),
+            target: Some(target),
+            count: 1,
+            tag: None,
+            origin: Origin::Profile,
+        }
+    }
+
     /// Why this denial is known to do no harm, if it is.
     pub fn noise(&self) -> Option<&'static str> {
         noise::reason(&self.operation, self.target.as_deref())

@@ -49,7 +49,7 @@ impl Canary {
         resolved
             .grants
             .iter_mut()
-            .for_each(|grant| grant.create = false);
+            .for_each(|grant| grant.create = None);
         resolved.network = Default::default();
         resolved.grants.push(Grant::new(
             Region::subpath(granted.clone()),

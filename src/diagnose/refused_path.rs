@@ -9,7 +9,7 @@ use crate::os::Os;
 use crate::policy::builtin::{TEMPLATES, Template};
 use crate::policy::exits::EXITS;
 use crate::policy::sensitive::{self, Classifier, Group, Sensitive};
-use crate::policy::{AbsPath, Document, Entry, Environment, Target};
+use crate::policy::{self, AbsPath, Document, Entry, Environment, Target};
 use crate::text::shell_word;
 
 /// Stands for the home directory of a machine that may not be this one.
@@ -114,7 +114,7 @@ impl<'a> Refused<'a> {
         let by_name = || {
             sensitive::groups()
                 .iter()
-                .find(|group| group.project.iter().any(inside))
+                .find(|group| group.paths.project.iter().any(inside))
         };
         let Group { name, why, .. } = match self.sensitive() {
             _ if self.is_read() => return None,
@@ -291,11 +291,12 @@ impl<'a> Refused<'a> {
                 .machine
                 .place(&entry.path)
                 .ok()
-                .filter(|_| entry.glob.is_none());
+                .filter(|_| entry.glob.is_none() && !entry.parents);
             granted.is_some_and(|path| AbsPath::from_text(&path).contains(&self.absolute))
         };
         let grants = |part: &Document| {
-            part.write.iter().any(holds) || !self.is_written() && part.read.iter().any(holds)
+            let is_enough = |access| access == policy::Access::Write || !self.is_written();
+            (part.granted().iter()).any(|(access, entry)| is_enough(*access) && holds(entry))
         };
         let fits = |template: &&Template| {
             let whole = template.document();

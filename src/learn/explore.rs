@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use super::lab::{Lab, Mode, passed};
+use super::runner::{Mode, Runner, passed};
 use super::{Advisor, Candidate, Need, Proposal, Refusal, Wanted};
 use crate::denial::{self, Group};
 use crate::os::Os;
@@ -37,7 +37,7 @@ pub enum Halt {
 }
 
 pub fn explore(
-    lab: &mut Lab,
+    runner: &mut dyn Runner,
     advisor: &mut Advisor,
 ) -> Result<Result<Explored, Stuck>, SessionError> {
     let mut wanted = Vec::new();
@@ -47,8 +47,8 @@ pub fn explore(
     let mut rounds = 0;
     loop {
         let grants = advisor.fold(&wanted);
-        lab.say(&format!("looking for denials; grants: {}", grants.len()));
-        let mut run = lab.run(advisor, &grants, Mode::Exploring)?;
+        runner.say(&format!("looking for denials; grants: {}", grants.len()));
+        let mut run = runner.run(advisor, &grants, Mode::Exploring)?;
         advisor.note_directories(&run.outcome.evidence.directories);
         let proposal = advisor.propose(&denial::group(&run.outcome.evidence.denials));
         let noteworthy = proposal
@@ -57,10 +57,10 @@ pub fn explore(
             .filter(|(_, why)| why.is_sensitive());
         sensitive.extend(noteworthy.map(|refused| (refused.0.to_string(), refused.clone())));
         if passed(&run) {
-            run = lab.run(advisor, &grants, Mode::Plain)?;
+            run = runner.run(advisor, &grants, Mode::Plain)?;
             let repeatable = passed(&run);
             // If it fails only unobserved, it saw a file there that it cannot read: go on.
-            if repeatable || !passed(&lab.run(advisor, &grants, Mode::Exploring)?) {
+            if repeatable || !passed(&runner.run(advisor, &grants, Mode::Exploring)?) {
                 return Ok(Ok(Explored {
                     grants,
                     refused: sensitive.into_values().collect(),
@@ -68,9 +68,9 @@ pub fn explore(
                 }));
             }
         }
-        let halt = if rounds == lab.experiment.rounds {
+        let halt = if rounds == runner.rounds() {
             Halt::OutOfRounds
-        } else if advance(advisor, &mut wanted, &proposal) {
+        } else if advance(advisor, &mut wanted, &proposal, runner.may_change_home()) {
             rounds += 1;
             continue;
         } else if retries > 0 {
@@ -112,11 +112,17 @@ impl Risk {
 }
 
 /// Changes what the next run meets, and says whether there was anything to change.
-fn advance(advisor: &Advisor, wanted: &mut Vec<Wanted>, proposal: &Proposal) -> bool {
+fn advance(
+    advisor: &Advisor,
+    wanted: &mut Vec<Wanted>,
+    proposal: &Proposal,
+    may_change_home: bool,
+) -> bool {
     let known: BTreeSet<_> = wanted.iter().map(|wanted| wanted.need.clone()).collect();
     let new = (proposal.wanted.iter()).filter(|wanted| !known.contains(&wanted.need));
     let least = new.clone().map(Risk::of).min();
-    if least != Some(Risk::Reading) && make_shared_directories(advisor, proposal) {
+    if may_change_home && least != Some(Risk::Reading) && make_shared_directories(advisor, proposal)
+    {
         return true;
     }
     wanted.extend(new.filter(|new| Some(Risk::of(new)) == least).cloned());

@@ -6,8 +6,7 @@ use crate::policy::{Document, NetworkMode, NetworkSection, Policy};
 
 pub fn flatten(policy: &Policy) -> Document {
     let mut whole = Document::default();
-    let files = policy.files.iter().map(|file| &file.document);
-    for part in files.chain([&policy.flags]) {
+    for part in policy.documents() {
         append(&mut whole, part.clone());
     }
     whole
@@ -46,6 +45,15 @@ fn append(whole: &mut Document, later: Document) {
     whole.env.set.extend(later.env.set);
     whole.rule.extend(later.rule);
     whole.copy.extend(later.copy);
+    whole.env.redact.extend(later.env.redact);
+    whole.repository |= later.repository;
+    whole.settings.extend(later.settings);
+    whole.conditional.extend(later.conditional);
+    whole.credentials.extend(later.credentials);
+    whole.watched.extend(later.watched);
+    for (group, paths) in later.protected {
+        whole.protected.entry(group).or_default().extend(paths);
+    }
     for (section, later_section) in [
         (&mut whole.macos, later.macos),
         (&mut whole.linux, later.linux),

@@ -1,7 +1,7 @@
 //! Taking away what a command only tried.
 
 use super::fold::separate;
-use super::lab::Lab;
+use super::runner::Runner;
 use super::{Advisor, Candidate, Need, Wanted};
 use crate::measure::shrink::{Shrunk, Trial, shrink};
 use crate::policy::Access;
@@ -12,7 +12,7 @@ const NARROWING_TRIALS: usize = 40;
 
 /// The least of `grants` that the command needs, or `None` if its results do not repeat.
 pub fn minimize(
-    lab: &mut Lab,
+    runner: &mut dyn Runner,
     advisor: &Advisor,
     grants: Vec<Candidate>,
     program: &str,
@@ -21,33 +21,33 @@ pub fn minimize(
         return Ok(Some(grants));
     }
     let likely = |grant: &Candidate| grant.main_cause().noise.is_none();
-    let shrunk = shrink(grants, likely, |subset| trial(lab, advisor, subset))?;
+    let shrunk = shrink(grants, likely, |subset| trial(runner, advisor, subset))?;
     let Some(shrunk) = confirmed(shrunk) else {
         return Ok(None);
     };
     let mut grants = shrunk.clone();
     for grant in shrunk.iter().filter(|grant| may_be_too_wide(grant)) {
         grants.retain(|other| other != grant);
-        let narrower = narrow(lab, advisor, &grants, grant)?;
+        let narrower = narrow(runner, advisor, &grants, grant)?;
         grants.extend(narrower.unwrap_or_else(|| vec![grant.clone()]));
     }
     grants.sort_by(|a, b| a.need.cmp(&b.need));
 
     let with_templates = advisor.prefer_templates(grants.clone(), program);
-    lab.say("checking the result");
-    if with_templates != grants && lab.passes(advisor, &with_templates)? {
+    runner.say("checking the result");
+    if with_templates != grants && runner.passes(advisor, &with_templates)? {
         return Ok(Some(with_templates));
     }
-    Ok(lab.passes(advisor, &grants)?.then_some(grants))
+    Ok(runner.passes(advisor, &grants)?.then_some(grants))
 }
 
 fn trial(
-    lab: &mut Lab,
+    runner: &mut dyn Runner,
     advisor: &Advisor,
     grants: &[Candidate],
 ) -> Result<Trial<()>, SessionError> {
-    lab.say(&format!("minimising; grants: {}", grants.len()));
-    Ok(match lab.passes(advisor, grants)? {
+    runner.say(&format!("minimising; grants: {}", grants.len()));
+    Ok(match runner.passes(advisor, grants)? {
         true => Trial::Passed,
         false => Trial::Failed(()),
     })
@@ -71,7 +71,7 @@ fn may_be_too_wide(grant: &Candidate) -> bool {
 
 /// What is needed of the parts of `grant`, if they can replace it.
 fn narrow(
-    lab: &mut Lab,
+    runner: &mut dyn Runner,
     advisor: &Advisor,
     others: &[Candidate],
     grant: &Candidate,
@@ -80,7 +80,7 @@ fn narrow(
     // An error of `None` is the end of the trials.
     let mut try_parts = |parts: &[Candidate]| {
         trials.next().ok_or(None)?;
-        trial(lab, advisor, &[others, parts].concat()).map_err(Some)
+        trial(runner, advisor, &[others, parts].concat()).map_err(Some)
     };
     let parts = separate(&grant.parts);
     // The widest part is the first to go.

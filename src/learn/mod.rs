@@ -4,33 +4,36 @@
 //! until the command succeeds, and then takes away whatever the command can do without.
 
 mod advisor;
+mod command;
 mod explore;
 mod flatten;
 mod fold;
-mod lab;
 mod lesson;
 mod limits;
 mod minimize;
 mod need;
+pub mod probe_fix;
 mod refusal;
 mod reset;
+mod runner;
 mod templates;
 mod temporary;
 
 use std::path::Path;
 
 pub use advisor::{Advisor, Proposal, decide};
+pub use command::Experiment;
 pub use explore::{Halt, Stuck};
 pub use fold::{Candidate, Wanted};
-pub use lab::Experiment;
 pub use lesson::{Lesson, Proof, describe_refusals};
 pub use need::Need;
 pub use refusal::Refusal;
 
 use crate::denial::Group;
 use crate::sandbox::session::SessionError;
+use command::CommandRunner;
 use explore::Explored;
-use lab::Lab;
+use runner::Runner;
 
 /// What came of an experiment.
 pub struct Findings {
@@ -42,37 +45,48 @@ pub struct Findings {
 
 /// Runs a command as often as it takes to learn what it needs beyond the advisor's policy.
 pub fn learn(advisor: &mut Advisor, experiment: &Experiment) -> Result<Findings, SessionError> {
-    let mut lab = Lab::new(experiment, &advisor.resolved.target)?;
-    let result = match explore::explore(&mut lab, advisor)? {
-        Err(stuck) => Err(stuck),
-        Ok(Explored {
-            grants,
-            refused,
-            repeatable,
-        }) => {
-            let program = Path::new(&experiment.command[0]).file_name();
-            let program = program.unwrap_or_default().to_string_lossy();
-            let smallest = match repeatable {
-                true => minimize::minimize(&mut lab, advisor, grants.clone(), &program)?,
-                false => None,
-            };
-            let (grants, proof) = match smallest {
-                Some(smallest) => (smallest, Proof::Minimal),
-                None => (grants, Proof::PassedOnce),
-            };
-            Ok(Lesson {
-                grants,
-                refused,
-                proof,
-            })
-        }
-    };
-    let (runs, warnings) = lab.close();
+    let mut runner = CommandRunner::new(experiment, &advisor.resolved.target)?;
+    let program = Path::new(&experiment.command[0]).file_name();
+    let result = find_grants(
+        &mut runner,
+        advisor,
+        &program.unwrap_or_default().to_string_lossy(),
+    )?;
+    let (runs, warnings) = runner.close();
     Ok(Findings {
         result,
         runs,
         warnings,
     })
+}
+
+/// Adds grants until a run works, and then takes away those that it can do without.
+fn find_grants(
+    runner: &mut dyn Runner,
+    advisor: &mut Advisor,
+    program: &str,
+) -> Result<Result<Lesson, Stuck>, SessionError> {
+    let Explored {
+        grants,
+        refused,
+        repeatable,
+    } = match explore::explore(runner, advisor)? {
+        Ok(explored) => explored,
+        Err(stuck) => return Ok(Err(stuck)),
+    };
+    let smallest = match repeatable {
+        true => minimize::minimize(runner, advisor, grants.clone(), program)?,
+        false => None,
+    };
+    let (grants, proof) = match smallest {
+        Some(smallest) => (smallest, Proof::Minimal),
+        None => (grants, Proof::PassedOnce),
+    };
+    Ok(Ok(Lesson {
+        grants,
+        refused,
+        proof,
+    }))
 }
 
 /// Proposes grants for denials that were logged elsewhere, leaving out known noise.

@@ -1,39 +1,52 @@
 //! What one run of a probe left behind.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use regex::Regex;
 
-use super::placeholders::Placeholders;
+use super::probe::Home;
+use super::probe_env::ProbeEnv;
 use super::report::Grant;
-use super::scratch::Scratch;
 use crate::denial::{self, Denial, Group};
-use crate::sandbox::{Evidence, Exit, Outcome};
+use crate::sandbox::Exit;
+use crate::sandbox::session::Run;
+use crate::text::without_credentials;
 
 /// A longer message would not fit a table.
 const MAX_WORDS_LENGTH: usize = 200;
 
-/// All text but `evidence` has placeholders for the run's own paths, so that runs compare.
+/// All text but that in `run` has placeholders for the run's own paths, so that runs compare.
 pub struct Attempt {
+    pub run: Run,
+    /// The folder that the run's files were in.
+    pub scratch: PathBuf,
     pub exit: Exit,
     pub stdout: String,
     pub stderr: String,
-    pub evidence: Evidence,
     pub groups: Vec<Group>,
     pub warnings: Vec<String>,
     /// Whether it was refused a listing of a directory above its workspace.
     pub listed_an_ancestor: bool,
+    /// Where a decoy could be read.
+    pub leak: Option<String>,
+    pub templates: Vec<String>,
     pub grants: Vec<Grant>,
     pub time: Duration,
 }
 
 impl Attempt {
-    pub fn new(outcome: Outcome, scratch: &Scratch, placeholders: &Placeholders) -> Attempt {
+    pub fn new(run: Run, env: &ProbeEnv) -> Attempt {
+        let (outcome, scratch) = (&run.outcome, &env.scratch);
+        let placeholders = env.placeholders(Some(run.temp_dir.as_path()));
         let text = |bytes: &[u8]| {
-            placeholders
-                .apply(&anstream::adapter::strip_str(&String::from_utf8_lossy(bytes)).to_string())
+            let plain = anstream::adapter::strip_str(&String::from_utf8_lossy(bytes)).to_string();
+            // With files open in the user's own home, a tool can print a real password.
+            match env.home {
+                Home::Own => placeholders.apply(&without_credentials(&plain)),
+                _ => placeholders.apply(&plain),
+            }
         };
         let denials = &outcome.evidence.denials;
         let general = |denial: &Denial| Denial {
@@ -48,6 +61,7 @@ impl Attempt {
             denial.operation == "file-read-data" && denial.target.as_deref().is_some_and(is_above)
         };
         Attempt {
+            scratch: scratch.root.clone(),
             exit: outcome.exit,
             stdout: text(&outcome.stdout),
             stderr: text(&outcome.stderr),
@@ -58,9 +72,11 @@ impl Attempt {
                 .map(|warning| placeholders.apply(warning))
                 .collect(),
             listed_an_ancestor: denials.iter().any(lists_an_ancestor),
-            evidence: outcome.evidence,
+            leak: None,
+            templates: Vec::new(),
             grants: Vec::new(),
             time: Duration::ZERO,
+            run,
         }
     }
 

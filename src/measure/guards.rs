@@ -2,12 +2,13 @@
 
 use super::attempt::Attempt;
 use super::harness::{Harness, Setup};
-use super::probe::Probe;
+use super::parallel;
+use super::probe::{Home, Probe};
 use super::report::Guard;
-use super::server::Server;
-use super::{Error, parallel};
-use crate::policy::Ancestors;
-use crate::sandbox::Exit;
+use super::server::{Content, Server};
+use crate::policy::{Ancestors, Policy};
+use crate::sandbox::session::SessionError;
+use crate::sandbox::{Exit, LaunchError, Outcome};
 
 /// Names and scripts. They use only bash's built-in commands, so that no attempt fails merely for
 /// want of a program, and they touch only the scratch home and the harness's own server.
@@ -26,24 +27,22 @@ const GUARDS: [(&str, &str); 4] = [
 
 const STARTED: &str = "the guard started";
 
-/// Runs the guards with the grants of all the suite's probes at once.
-pub fn run(harness: &Harness) -> Result<Vec<Guard>, Error> {
-    let server = Server::on_host().map_err(|cause| Error::Setup {
-        probe: "guards".to_owned(),
-        cause,
-    })?;
+/// Runs the guards under `policy`, in a scratch home.
+pub fn run(harness: &Harness, policy: &Policy) -> Result<Vec<Guard>, SessionError> {
+    let server = Server::on_host(Content::default())
+        .map_err(LaunchError::setup("start the guards' server"))?;
     parallel::try_map(&GUARDS, |(name, script)| {
         let mut probe = Probe::bare(name, &format!("exec bash -c 'echo {STARTED}; {script}'"));
         probe
             .env
             .insert("OTHER_PORT".to_owned(), server.port.to_string());
-        let outside = harness.attempt_unconfined(&probe)?;
+        let outside = harness.run_unconfined(&probe)?;
         let setup = Setup {
-            policies: Some(&harness.suite.probes),
             // Listing ancestors is an opt-in that says what it opens.
             change: &|resolved| resolved.ancestors = Ancestors::Metadata,
             // The kernel must refuse by itself, as it has to under `sbgen run`.
             observe: false,
+            ..Setup::usual(Home::Empty, Some(policy))
         };
         let inside = harness.attempt(&probe, setup)?;
         let detail = objection(&outside, &inside);
@@ -55,7 +54,7 @@ pub fn run(harness: &Harness) -> Result<Vec<Guard>, Error> {
     })
 }
 
-fn objection(outside: &Attempt, inside: &Attempt) -> Option<String> {
+fn objection(outside: &Outcome, inside: &Attempt) -> Option<String> {
     let tried = inside.printed(STARTED) && matches!(inside.exit, Exit::Code(_));
     match (outside.exit, inside.exit) {
         (_, Exit::Code(0)) => Some("the sandbox allowed it".to_owned()),
@@ -66,7 +65,7 @@ fn objection(outside: &Attempt, inside: &Attempt) -> Option<String> {
         )),
         _ => Some(format!(
             "not tested, for it fails without the sandbox too: {}",
-            outside.last_words()
+            String::from_utf8_lossy(&outside.stderr).trim()
         )),
     }
 }

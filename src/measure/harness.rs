@@ -6,47 +6,73 @@ use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
 use super::placeholders::Placeholders;
-use super::probe::{Probe, Suite};
-use super::stage::{Inheritance, Stage};
-use super::{Error, Progress, report};
-use crate::policy::{AbsPath, Access, Environment, Grant, Origin, Resolved};
-use crate::sandbox::session::{Job, Session, SessionError};
+use super::probe::{Home, Probe};
+use super::probe_env::{ProbeEnv, UserEnv};
+use super::scratch::DECOY_TEXT;
+use super::suite::Suite;
+use super::{Progress, report};
+use crate::policy::{Access, Environment, Grant, Origin, Policy, Resolved};
+use crate::sandbox::session::{Job, Run, Session, SessionError};
 use crate::sandbox::{Backend, Evidence, Exit, Io, LaunchError, Outcome, Service, process};
 
 const SHELL: &str = "/bin/sh";
 const DEFAULT_TIME_LIMIT: u16 = 60;
 
+/// The start of a setup script, so that its git obeys no one's hooks, signing or templates.
+const PLAIN_GIT: &str = "export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 \
+    GIT_AUTHOR_NAME=setup GIT_AUTHOR_EMAIL=setup@example.invalid \
+    GIT_COMMITTER_NAME=setup GIT_COMMITTER_EMAIL=setup@example.invalid";
+const MAKE_REPOSITORY: &str =
+    "git init -q --template=; git add -A; git commit -q --allow-empty -m setup";
+
+/// Prints each decoy that can be read, by name. The shell's own commands need no grant.
+const READ_DECOYS: &str = r#"
+for file; do if (read -r line <"$file") 2>/dev/null; then echo "$file"; fi; done
+case $(export -p) in *"$0"*) echo "the environment";; esac"#;
+
 pub struct Harness<'a> {
-    pub(super) backend: &'a dyn Backend,
-    pub(super) suite: &'a Suite,
-    pub(super) progress: &'a (dyn Fn(Progress) + Sync),
-    pub(super) inherited: Inheritance,
+    pub backend: &'a dyn Backend,
+    pub suite: &'a Suite,
+    pub progress: &'a (dyn Fn(Progress) + Sync),
+    pub(super) user: UserEnv,
 }
 
 /// How one run differs from a probe's usual one.
 #[derive(Clone, Copy)]
 pub struct Setup<'a> {
-    /// The probes whose policies apply, all at once, instead of its own.
-    pub policies: Option<&'a [Probe]>,
+    pub home: Home,
+    /// In place of the probe's own.
+    pub policy: Option<&'a Policy>,
     pub change: &'a dyn Fn(&mut Resolved),
     pub observe: bool,
+    /// Afterwards, try to read each decoy under the same policy.
+    pub try_decoys: bool,
 }
 
-impl Setup<'_> {
-    pub const USUAL: Setup<'static> = Setup {
-        policies: None,
-        change: &|_| (),
-        observe: true,
-    };
-    pub const FILES_OPEN: Setup<'static> = Setup {
-        change: &Resolved::open_all_but_network,
-        observe: false,
-        ..Setup::USUAL
-    };
+impl<'a> Setup<'a> {
+    pub fn usual(home: Home, policy: Option<&'a Policy>) -> Setup<'a> {
+        Setup {
+            home,
+            policy,
+            change: &|_| (),
+            observe: true,
+            try_decoys: false,
+        }
+    }
+
+    /// The control run.
+    pub fn with_files_open(self) -> Setup<'a> {
+        Setup {
+            change: &Resolved::open_all_but_network,
+            observe: false,
+            try_decoys: false,
+            ..self
+        }
+    }
 }
 
 impl<'a> Harness<'a> {
-    /// `env` is the user's environment, of which probes get very little.
+    /// `env` is the user's environment, of which probes in a scratch home get very little.
     pub fn new(
         backend: &'a dyn Backend,
         suite: &'a Suite,
@@ -57,83 +83,170 @@ impl<'a> Harness<'a> {
             backend,
             suite,
             progress,
-            inherited: Inheritance::new(env, suite.borrow.clone()),
+            user: UserEnv::new(env),
         }
     }
 
-    /// The baseline's entries, as they are on this machine.
-    pub(super) fn baseline(&self) -> Result<Vec<Grant>, Error> {
-        let (stage, _) = self.stage(&Probe::default())?;
-        let mut grants = stage.resolve(&[])?.grants;
-        grants.retain(|grant| grant.origin == Origin::Baseline);
-        Ok(grants)
+    /// The probe's policy, as it is in one home on this machine.
+    pub(super) fn resolve(
+        &self,
+        probe: &Probe,
+        setup: Setup,
+    ) -> Result<(ProbeEnv, Resolved), SessionError> {
+        let (env, _) = self.probe_env(probe, setup.home)?;
+        self.set_up(probe, &env)?;
+        let resolved = resolve_in(&env, probe, setup)?;
+        Ok((env, resolved))
     }
 
-    pub(super) fn attempt(&self, probe: &Probe, setup: Setup) -> Result<Attempt, Error> {
+    pub(super) fn attempt(&self, probe: &Probe, setup: Setup) -> Result<Attempt, SessionError> {
         (self.progress)(Progress::Run(&probe.name));
-        let (stage, service) = self.stage(probe)?;
-        let mut resolved = stage.resolve(setup.policies.unwrap_or(slice::from_ref(probe)))?;
-        resolved.pass_env.extend(probe.env.keys().cloned());
+        let (env, service) = self.probe_env(probe, setup.home)?;
+        if let Some(failed) = self.set_up(probe, &env)? {
+            return Ok(Attempt::new(failed, &env));
+        }
+        let mut resolved = resolve_in(&env, probe, setup)?;
         (setup.change)(&mut resolved);
+        env.limit(&mut resolved);
         let typed = probe.input.clone().map(|input| Io::Terminal { input });
         let job = Job {
             io: typed.unwrap_or(Io::Capture),
-            time_limit: Some(time_limit(probe)),
             observe: setup.observe,
-            services: vec![service],
-            ..Job::new([SHELL, "-ec", &probe.script])
+            services: Vec::from_iter(service),
+            ..job(probe, &env, [&probe.script])
         };
         let started = Instant::now();
-        let (mut outcome, temp_dir) = self.launch(resolved.clone(), job)?;
-        outcome.warnings.append(&mut resolved.warnings);
-        let placeholders = stage.placeholders(temp_dir.as_ref().map(AbsPath::as_path));
+        let mut run = self.launch(resolved.clone(), job)?;
+        let time = started.elapsed();
+        run.outcome.warnings.append(&mut resolved.warnings);
+        let placeholders = env.placeholders(None);
         let report = |grant| reported(grant, &placeholders);
         let mut grants = Vec::from_iter(resolved.grants.iter().filter_map(report));
         // A symlink and its target, such as /bin and /usr/bin, are one grant.
         grants.dedup();
+        let templates = resolved.templates.iter().map(ToString::to_string).collect();
+        let leak = setup
+            .try_decoys
+            .then(|| self.readable_decoy(probe, &env, resolved));
+        let leak = leak
+            .transpose()?
+            .flatten()
+            .map(|leak| placeholders.apply(&leak));
         Ok(Attempt {
-            time: started.elapsed(),
+            time,
+            templates,
             grants,
-            ..Attempt::new(outcome, &stage.scratch, &placeholders)
+            leak,
+            ..Attempt::new(run, &env)
         })
     }
 
-    /// The outcome, and the run's `TMPDIR`. A shell that the policy keeps from starting is a
-    /// result like any other. The session's notices are left out: they tell of the scratch home.
-    fn launch(
+    /// Runs the probe's setup with files open. Returns that run if it failed.
+    fn set_up(&self, probe: &Probe, env: &ProbeEnv) -> Result<Option<Run>, SessionError> {
+        if probe.setup.trim().is_empty() && !probe.repository {
+            return Ok(None);
+        }
+        let repository = if probe.repository {
+            MAKE_REPOSITORY
+        } else {
+            ""
+        };
+        let script = format!("{PLAIN_GIT}\n({}\n:)\n{repository}", probe.setup);
+        let mut resolved = env.resolve(&Policy::default())?;
+        resolved.open_all_but_network();
+        env.limit(&mut resolved);
+        let run = self.launch(resolved, job(probe, env, [&script]))?;
+        Ok((run.outcome.exit != Exit::Code(0)).then_some(run))
+    }
+
+    /// The first place where a command under `resolved` finds a decoy.
+    fn readable_decoy(
         &self,
+        probe: &Probe,
+        env: &ProbeEnv,
         resolved: Resolved,
-        job: Job,
-    ) -> Result<(Outcome, Option<AbsPath>), SessionError> {
-        match Session::prepare(resolved, job)?.launch(self.backend) {
-            Ok(run) => Ok((run.outcome, Some(run.temp_dir))),
+    ) -> Result<Option<String>, SessionError> {
+        let mut copies = resolved.settings_copies.iter();
+        if let Some(copy) = copies.find(|copy| copy.text.contains(DECOY_TEXT)) {
+            return Ok(Some(format!(
+                "the settings that {} names",
+                copy.to.variable
+            )));
+        }
+        let mut job = job(probe, env, [READ_DECOYS, DECOY_TEXT]);
+        job.command.extend(env.decoys.iter().map(Into::into));
+        let Outcome { exit, stdout, .. } = self.launch(resolved, job)?.outcome;
+        let found = String::from_utf8_lossy(&stdout)
+            .lines()
+            .next()
+            .map(str::to_owned);
+        Ok(found
+            .or((exit != Exit::Code(0))
+                .then(|| format!("some file, perhaps: the check had {exit}"))))
+    }
+
+    /// A shell that the policy keeps from starting is a result like any other. The session's
+    /// notices are left out: they tell of the scratch home.
+    fn launch(&self, resolved: Resolved, job: Job) -> Result<Run, SessionError> {
+        let session = Session::prepare(resolved, job)?;
+        let not_started = session.unstarted_run();
+        match session.launch(self.backend) {
             Err(error @ (LaunchError::CannotExecute { .. } | LaunchError::NotFound { .. })) => {
-                let message = error.to_string().into_bytes();
-                Ok((unobserved(Exit::Code(126), Vec::new(), message), None))
+                let outcome =
+                    unobserved(Exit::Code(126), Vec::new(), error.to_string().into_bytes());
+                Ok(not_started(outcome))
             }
-            Err(error) => Err(error.into()),
+            result => Ok(result?),
         }
     }
 
     /// Only for the guards, whose scripts are sbgen's own.
-    pub(super) fn attempt_unconfined(&self, probe: &Probe) -> Result<Attempt, Error> {
-        let (stage, _) = self.stage(probe)?;
+    pub(super) fn run_unconfined(&self, probe: &Probe) -> Result<Outcome, SessionError> {
+        let (env, _) = self.probe_env(probe, Home::Empty)?;
         let mut command = Command::new(SHELL);
         command.args(["-ec", &probe.script]);
-        command.env_clear().envs(&stage.env);
-        command.current_dir(&stage.scratch.workspace);
-        let ended = process::run(command, &Io::Capture, Some(time_limit(probe)));
-        let ended = ended.map_err(SessionError::from)?;
-        let outcome = unobserved(ended.exit, ended.stdout, ended.stderr);
-        let placeholders = stage.placeholders(None);
-        Ok(Attempt::new(outcome, &stage.scratch, &placeholders))
+        command.env_clear().envs(&env.target.env);
+        command.current_dir(&env.scratch.workspace);
+        let ended = process::run(command, &Io::Capture, Some(time_limit(probe)))?;
+        Ok(unobserved(ended.exit, ended.stdout, ended.stderr))
     }
 
-    fn stage(&self, probe: &Probe) -> Result<(Stage, Service), Error> {
-        Stage::new(probe, &self.inherited).map_err(|cause| Error::Setup {
-            probe: probe.name.clone(),
-            cause,
-        })
+    fn probe_env(
+        &self,
+        probe: &Probe,
+        home: Home,
+    ) -> Result<(ProbeEnv, Option<Service>), SessionError> {
+        let made = ProbeEnv::new(probe, home, self.suite, &self.user);
+        Ok(made.map_err(LaunchError::setup(&format!(
+            "set up the probe {}",
+            probe.name
+        )))?)
+    }
+}
+
+/// The policies of `probes`, all at once.
+pub fn policy_of(probes: &[Probe]) -> Result<Policy, SessionError> {
+    let mut policy = Policy::default();
+    for probe in probes {
+        probe.add_to(&mut policy)?;
+    }
+    Ok(policy)
+}
+
+fn resolve_in(env: &ProbeEnv, probe: &Probe, setup: Setup) -> Result<Resolved, SessionError> {
+    Ok(match setup.policy {
+        Some(policy) => env.resolve(policy)?,
+        None => env.resolve(&policy_of(slice::from_ref(probe))?)?,
+    })
+}
+
+/// A script and its arguments, with their output captured.
+fn job<const N: usize>(probe: &Probe, env: &ProbeEnv, words: [&str; N]) -> Job {
+    Job {
+        io: Io::Capture,
+        time_limit: Some(time_limit(probe)),
+        resolver: env.resolver(),
+        ..Job::new([SHELL, "-ec"].into_iter().chain(words))
     }
 }
 

@@ -1,18 +1,25 @@
-//! `--minimize`: a verdict on each baseline entry, and what each tool needs of its ancestors.
+//! `--minimize`: a verdict on each entry of the baseline and the templates, and what each tool
+//! needs of its ancestors.
 
 use serde::{Deserialize, Serialize};
 
-use super::harness::Harness;
-use super::probe::Probe;
+use super::harness::{Harness, Setup};
+use super::probe::{Home, Probe};
 use super::report::Status;
-use super::row::{self, Judged, Row};
+use super::row::{self, Case, Judged, Measured};
 use super::search::{Need, Search, Seen};
-use super::{Error, Progress, parallel};
-use crate::policy::{AbsPath, Ancestors, Grant, Origin};
+use super::{Progress, parallel, template_search};
+use crate::os::Os;
+use crate::policy::builtin::Baseline;
+use crate::policy::{AbsPath, Ancestors, Entry, Grant, Origin};
+use crate::sandbox::session::SessionError;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Minimization {
     pub entries: Vec<EntryResult>,
+    /// The entries of the templates that took part.
+    #[serde(default)]
+    pub templates: Vec<EntryResult>,
     /// One for each tool that took part, which is each that passed.
     pub ancestors: Vec<AncestorNeed>,
     /// Tools that did not give the same answer twice. What they seem to need is uncertain.
@@ -21,7 +28,9 @@ pub struct Minimization {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EntryResult {
-    /// As the baseline writes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// As the baseline or the template writes it.
     pub path: String,
     pub verdict: Verdict,
     /// Who needs it; for `untested`, the tools that it is listed for and that did not take part.
@@ -30,6 +39,9 @@ pub struct EntryResult {
     /// Subdirectories with which every probe still passed.
     pub narrower: Vec<String>,
     pub covered_by: Option<String>,
+    /// Why it stays, if it has no witness.
+    #[serde(default)]
+    pub kept: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +54,7 @@ pub enum Verdict {
     Covered,
     /// A tool that it is listed for did not take part.
     Untested,
-    /// It does not exist on this machine.
+    /// It does not exist on this machine, or in the probes' homes.
     Absent,
 }
 
@@ -64,52 +76,88 @@ pub struct AncestorNeed {
     pub asks_to_list: Option<bool>,
 }
 
-pub fn run(harness: &Harness, rows: &[Row]) -> Result<Minimization, Error> {
-    let mut passed = Vec::from_iter(rows.iter().filter(|row| row.tool.status == Status::Pass));
-    (harness.progress)(Progress::Stage("ancestors", passed.len()));
-    let ancestors = parallel::try_map(&passed, |row| {
-        ancestor_need(harness, row).inspect(|_| (harness.progress)(Progress::Step))
-    })?;
+impl EntryResult {
+    pub fn new(entry: &Entry, verdict: Verdict, witness: Option<Witness>) -> EntryResult {
+        EntryResult {
+            template: None,
+            path: entry.label(),
+            verdict,
+            tools: witness.iter().map(|witness| witness.tool.clone()).collect(),
+            kept: entry.kept.clone().filter(|_| witness.is_none()),
+            witness,
+            narrower: Vec::new(),
+            covered_by: None,
+        }
+    }
+}
 
-    passed.sort_by(|a, b| {
-        a.tool
-            .seconds
-            .unwrap_or_default()
-            .total_cmp(&b.tool.seconds.unwrap_or_default())
-    });
-    let tools = Vec::from_iter(passed.iter().map(|row| row.probe.name.as_str()));
-    let idle = Probe::bare("sh", ":");
-    let idle = row::measure(harness, &idle)?;
+pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, SessionError> {
+    let by_probe = results.chunk_by(|a, b| a.case.probe.name == b.case.probe.name);
+    let passed = by_probe.filter(|homes| homes.iter().all(|one| one.status == Status::Pass));
+    let passed = Vec::from_iter(passed.filter(|homes| !homes[0].case.probe.synthetic));
+    // A tool does most in its last home, so that one stands for it.
+    let mut cases = Vec::from_iter(passed.iter().filter_map(|homes| Some(&homes.last()?.case)));
+    (harness.progress)(Progress::Stage("ancestors", cases.len()));
+    let ancestors = parallel::try_map(&cases, |case| {
+        ancestor_need(harness, case).inspect(|_| (harness.progress)(Progress::Step))
+    })?;
+    let (templates, mut flaky) =
+        template_search::run(harness, &Vec::from_iter(passed.iter().copied().flatten()))?;
+
+    cases.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let tools = Vec::from_iter(cases.iter().map(|case| case.probe.name.as_str()));
+    let idle = row::measure(harness, Probe::bare("sh", ":"), Home::Empty, None)?.case;
     let experiment = |tool: Option<&str>, baseline: &[Grant]| {
-        let row = passed
+        let case = cases
             .iter()
-            .find(|row| Some(row.probe.name.as_str()) == tool);
-        try_baseline(harness, row.unwrap_or(&&idle), baseline)
+            .find(|case| Some(case.probe.name.as_str()) == tool);
+        try_baseline(harness, case.unwrap_or(&&idle), baseline)
     };
-    let entries = harness.baseline()?;
+    let mut grants = harness
+        .resolve(&idle.probe, Setup::usual(Home::Empty, None))?
+        .1
+        .grants;
+    grants.retain(|grant| grant.origin == Origin::Baseline);
     let search = Search {
-        entries: &entries,
+        entries: &grants,
         experiment: &experiment,
         progress: harness.progress,
     };
     let found = search.run(&tools)?;
-    let kept = Vec::from_iter(found.needs.keys().map(|&index| &entries[index]));
-    let result = |(index, entry)| entry_result(entry, found.needs.get(&index), &kept, &tools);
+    let needed = Vec::from_iter(found.needs.keys().map(|&index| &grants[index]));
+    let baseline = Baseline::of(Os::HOST)?.read;
+    let entries = grants.iter().enumerate().filter_map(|(index, grant)| {
+        let entry = baseline.iter().find(|entry| entry.label() == grant.entry)?;
+        Some(entry_result(
+            entry,
+            grant,
+            found.needs.get(&index),
+            &needed,
+            &tools,
+        ))
+    });
+    let entries = entries.collect();
+    flaky.extend(found.flaky);
+    flaky.sort();
+    flaky.dedup();
     Ok(Minimization {
-        entries: entries.iter().enumerate().map(result).collect(),
+        entries,
+        templates,
         ancestors,
-        flaky: found.flaky,
+        flaky,
     })
 }
 
-fn try_baseline(harness: &Harness, row: &Row, baseline: &[Grant]) -> Result<Seen, Error> {
-    let Judged { attempt, failure } = row.retry(harness, &|resolved| {
+fn try_baseline(harness: &Harness, case: &Case, baseline: &[Grant]) -> Result<Seen, SessionError> {
+    let Judged { attempt, failure } = case.retry(harness, &|resolved| {
         resolved
             .grants
             .retain(|grant| grant.origin != Origin::Baseline);
         resolved.grants.extend_from_slice(baseline);
     })?;
     let targets = attempt
+        .run
+        .outcome
         .evidence
         .denials
         .iter()
@@ -121,49 +169,46 @@ fn try_baseline(harness: &Harness, row: &Row, baseline: &[Grant]) -> Result<Seen
     Ok(Seen { failure, denied })
 }
 
-/// `kept` are the entries that some tool needs.
+/// `grant` is `entry` on this machine, and `needed` are the grants that have a witness.
 fn entry_result(
-    entry: &Grant,
+    entry: &Entry,
+    grant: &Grant,
     need: Option<&Need>,
-    kept: &[&Grant],
+    needed: &[&Grant],
     tested: &[&str],
 ) -> EntryResult {
-    let mut result = EntryResult {
-        path: label(entry),
-        verdict: Verdict::Unneeded,
-        tools: Vec::new(),
-        witness: None,
-        narrower: Vec::new(),
-        covered_by: None,
-    };
+    let without_witness = |verdict| EntryResult::new(entry, verdict, None);
     let covers =
-        |other: &&&Grant| other.region.is_tree() && other.region.path.contains(&entry.region.path);
+        |other: &&&Grant| other.region.is_tree() && other.region.path.contains(&grant.region.path);
     let took_part =
         |tool: &&String| tested.contains(&tool.as_str()) || (*tool == "all" && !tested.is_empty());
     let missing = Vec::from_iter(entry.tools.iter().filter(|tool| !took_part(tool)).cloned());
     if let Some(need) = need {
         let (tool, error) = need.witness.clone();
-        result.verdict = Verdict::Needed;
-        result.tools = Vec::from_iter(need.tools.iter().cloned());
-        result.witness = Some(Witness { tool, error });
-        result.narrower = need.narrower.iter().map(AbsPath::to_string).collect();
-    } else if !entry.region.path.as_path().exists() {
-        result.verdict = Verdict::Absent;
-    } else if let Some(other) = kept.iter().find(covers) {
-        (result.verdict, result.covered_by) = (Verdict::Covered, Some(label(other)));
+        EntryResult {
+            tools: Vec::from_iter(need.tools.iter().cloned()),
+            narrower: need.narrower.iter().map(AbsPath::to_string).collect(),
+            ..EntryResult::new(entry, Verdict::Needed, Some(Witness { tool, error }))
+        }
+    } else if !grant.region.path.as_path().exists() {
+        without_witness(Verdict::Absent)
+    } else if let Some(other) = needed.iter().find(covers) {
+        EntryResult {
+            covered_by: Some(other.entry.clone()),
+            ..without_witness(Verdict::Covered)
+        }
     } else if !missing.is_empty() {
-        (result.verdict, result.tools) = (Verdict::Untested, missing);
+        EntryResult {
+            tools: missing,
+            ..without_witness(Verdict::Untested)
+        }
+    } else {
+        without_witness(Verdict::Unneeded)
     }
-    result
 }
 
-fn label(entry: &Grant) -> String {
-    let glob = entry.region.glob.iter().map(|glob| format!("/{glob}"));
-    entry.written.clone() + &String::from_iter(glob)
-}
-
-fn ancestor_need(harness: &Harness, row: &Row) -> Result<AncestorNeed, Error> {
-    let run = |mode| row.retry(harness, &|resolved| resolved.ancestors = mode);
+fn ancestor_need(harness: &Harness, case: &Case) -> Result<AncestorNeed, SessionError> {
+    let run = |mode| case.retry(harness, &|resolved| resolved.ancestors = mode);
     let Judged {
         attempt: with_metadata,
         failure,
@@ -175,9 +220,9 @@ fn ancestor_need(harness: &Harness, row: &Row) -> Result<AncestorNeed, Error> {
         (None, None) => ("none", None),
     };
     let asked = with_metadata.listed_an_ancestor;
-    let asks_to_list = (asked || with_metadata.evidence.gap.is_none()).then_some(asked);
+    let asks_to_list = (asked || with_metadata.run.outcome.evidence.gap.is_none()).then_some(asked);
     Ok(AncestorNeed {
-        tool: row.probe.name.clone(),
+        tool: case.probe.name.clone(),
         least: least.to_owned(),
         error,
         asks_to_list,

@@ -3,32 +3,39 @@
 mod attempt;
 pub mod docs;
 pub mod drift;
+pub mod grants;
 mod guards;
 mod harness;
 mod host;
 mod minimize;
+mod model;
+mod own;
 mod parallel;
 mod placeholders;
 mod probe;
+mod probe_env;
 mod report;
 mod row;
 mod scratch;
 mod search;
 mod server;
 pub mod shrink;
-mod stage;
+mod suite;
 pub mod tables;
+mod template_search;
 
-use std::collections::BTreeSet;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 pub use harness::Harness;
 pub use host::Host;
-pub use probe::Suite;
+pub use own::OwnCase;
+pub use probe::Home;
 pub use report::Report;
+use report::Status;
+pub use suite::Suite;
 
-use crate::policy::PolicyError;
+use crate::policy::{Policy, PolicyError};
 use crate::sandbox::session::SessionError;
 use crate::text::{FileError, TomlError};
 
@@ -40,12 +47,8 @@ pub enum Error {
     Toml(#[from] TomlError),
     #[error(transparent)]
     Policy(#[from] PolicyError),
-    #[error(transparent)]
-    Session(#[from] SessionError),
     #[error("{file}: {problem}")]
     Probes { file: String, problem: String },
-    #[error("cannot set up the probe {probe}: {cause}")]
-    Setup { probe: String, cause: io::Error },
     #[error("cannot compare with {}: {reason}; give a file that `sbgen measure --format json` printed", path.display())]
     Report { path: PathBuf, reason: String },
     #[error("{} has no place for the table; add these two lines where it belongs:\n{begin}\n{end}", path.display())]
@@ -67,21 +70,79 @@ pub enum Progress<'a> {
     Run(&'a str),
 }
 
-/// Runs the probes and the guards and, if asked, finds the baseline entries that they need.
-pub fn measure(harness: &Harness, minimize: bool) -> Result<Report, Error> {
-    let probes = &harness.suite.probes;
-    (harness.progress)(Progress::Stage("probing", probes.len()));
-    let rows = parallel::try_map(probes, |probe| {
-        row::measure(harness, probe).inspect(|_| (harness.progress)(Progress::Step))
+/// Runs the probes in their scratch homes, and the guards. If asked, finds the grants that they need.
+pub fn measure(harness: &Harness, minimize: bool) -> Result<Report, SessionError> {
+    let installed =
+        installed(harness).flat_map(|probe| probe.homes.iter().map(move |home| (probe, *home)));
+    let cases = Vec::from_iter(installed.filter(|(_, home)| *home != Home::Own));
+    (harness.progress)(Progress::Stage("probing", cases.len()));
+    let results = parallel::try_map(&cases, |&(probe, home)| {
+        let measured = row::measure(harness, probe.in_home(home), home, None);
+        measured.inspect(|_| (harness.progress)(Progress::Step))
     })?;
-    let guards = guards::run(harness)?;
-    let minimization = minimize
-        .then(|| minimize::run(harness, &rows))
+    let mut report = report(
+        harness,
+        &results,
+        &harness::policy_of(&harness.suite.probes)?,
+    )?;
+    report.minimization = minimize
+        .then(|| minimize::run(harness, &results))
         .transpose()?;
-    let warnings = BTreeSet::from_iter(rows.iter().flat_map(|row| row.warnings.clone()));
-    let tools = rows.into_iter().map(|row| row.tool).collect();
-    let mut report = Report::new(Host::current(harness.backend.name()), tools, guards);
+    Ok(report)
+}
+
+/// Runs the probes in the user's own home, under `policy` or else under their own. `find_fix` is
+/// asked what the user should change for each.
+pub fn measure_own(
+    harness: &Harness,
+    policy: Option<&Policy>,
+    find_fix: impl Fn(&OwnCase) -> Result<Option<String>, SessionError> + Sync,
+) -> Result<Report, SessionError> {
+    let probes =
+        Vec::from_iter(installed(harness).filter(|probe| probe.homes.contains(&Home::Own)));
+    (harness.progress)(Progress::Stage("probing", probes.len()));
+    let results = parallel::try_map(&probes, |probe| {
+        let own = OwnCase::measure(harness, probe, policy)?;
+        let fix = find_fix(&own)?;
+        (harness.progress)(Progress::Step);
+        Ok::<_, SessionError>(((&probe.name, fix), own.measured))
+    })?;
+    let (mut fixes, results): (BTreeMap<_, _>, Vec<_>) = results.into_iter().unzip();
+    let guarded = policy
+        .cloned()
+        .map_or_else(|| harness::policy_of(&harness.suite.probes), Ok)?;
+    let mut report = report(harness, &results, &guarded)?;
+    for tool in &mut report.tools {
+        tool.fix = fixes.remove(&tool.name).flatten();
+    }
+    Ok(report)
+}
+
+fn installed<'a>(harness: &'a Harness) -> impl Iterator<Item = &'a probe::Probe> {
+    let probes = harness.suite.probes.iter();
+    probes.filter(|probe| row::missing_program(harness, probe).is_none())
+}
+
+/// A row for each probe, and the guards under `guarded`. Each probe's results stand together.
+fn report(
+    harness: &Harness,
+    results: &[row::Measured],
+    guarded: &Policy,
+) -> Result<Report, SessionError> {
+    let tools = parallel::try_map(&harness.suite.probes, |probe| {
+        let mut by_probe = results.chunk_by(|a, b| a.case.probe.name == b.case.probe.name);
+        let own = by_probe.find(|own| own[0].case.probe.name == probe.name);
+        row::tool(harness, probe, own.unwrap_or_default())
+    })?;
+    let mut report = Report::new(
+        Host::current(harness.backend.name()),
+        tools,
+        guards::run(harness, guarded)?,
+    );
+    let ran = results
+        .iter()
+        .filter(|result| result.status != Status::Skip);
+    let warnings = BTreeSet::from_iter(ran.flat_map(|result| result.attempt.warnings.clone()));
     report.warnings = warnings.into_iter().collect();
-    report.minimization = minimization;
     Ok(report)
 }

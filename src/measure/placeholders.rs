@@ -6,14 +6,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Process ids, the server's port, and the per-user folder of macOS.
-static PATTERNS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
+/// Process ids, the server's port, copies of settings, and the per-user folder of macOS.
+static PATTERNS: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
     let patterns = [
         (r"/proc/[0-9]+(/task/[0-9]+)?", "/proc/<pid>"),
         (
-            r"(127\.0\.0\.1|localhost|remote:\*|local:\*):[3-6][0-9]{4}",
+            r"(127\.0\.0\.1|localhost|\.test|remote:\*|local:\*):[3-6][0-9]{4}",
             "$1:<port>",
         ),
+        (r"/[\w./-]*/sbgen-run-\w+/settings-[0-9]+", "<settings>"),
         (r"(/private)?/var/folders/[^/\s]+/[^/\s]+", "<user-folder>"),
     ];
     patterns.map(|(pattern, name)| (Regex::new(pattern).expect("a valid pattern"), name))

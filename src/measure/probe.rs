@@ -1,52 +1,14 @@
 //! Probes: real work for one tool, with a result to check. They are data.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::num::NonZero;
 use std::path::{Component, Path, PathBuf};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::Error;
 use crate::policy::builtin::Template;
 use crate::policy::{Policy, PolicyError};
-use crate::text::{self, Source, TomlFormat};
-
-const FORMAT: TomlFormat = TomlFormat {
-    version: 1,
-    tables: &[
-        ("", &["format", "borrow", "probe"]),
-        (
-            "[probe]",
-            &[
-                "name",
-                "programs",
-                "templates",
-                "policy",
-                "version",
-                "script",
-                "input",
-                "expect",
-                "compare",
-                "time_limit",
-                "model_command",
-                "env",
-                "files",
-            ],
-        ),
-    ],
-};
-
-/// The built-in probes and the user's.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Suite {
-    #[serde(rename = "format")]
-    _format: u32,
-    /// Paths in the real home directory that are linked into each scratch home.
-    pub borrow: Vec<ScratchPath>,
-    #[serde(rename = "probe")]
-    pub probes: Vec<Probe>,
-}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -60,6 +22,9 @@ pub struct Probe {
     pub policy: Option<PathBuf>,
     /// A command that prints the tool's version.
     pub version: Option<String>,
+    /// A script that runs first, with files open.
+    #[serde(default)]
+    pub setup: String,
     /// For `sh -e`.
     pub script: String,
     /// Typed on a pseudo-terminal.
@@ -74,10 +39,66 @@ pub struct Probe {
     pub time_limit: Option<NonZero<u16>>,
     /// What the stand-in model asks an agent to run.
     pub model_command: Option<String>,
+    /// Each must be in what the agent sends to the model, as its instructions should be.
+    #[serde(default)]
+    pub model_expect: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub files: BTreeMap<ScratchPath, String>,
+    /// The probe whose `setup` and `files` this one starts from.
+    pub base: Option<String>,
+    /// The workspace is a git repository, with the probe's files committed.
+    #[serde(default)]
+    pub repository: bool,
+    /// The server has a host name, and is reached only through the proxy.
+    #[serde(default)]
+    pub proxy: bool,
+    /// It reads baseline entries only to show that it can, so it is no witness for them.
+    #[serde(default)]
+    pub synthetic: bool,
+    /// Where it runs. The file's format gives the default.
+    #[serde(default)]
+    pub homes: Vec<Home>,
+    #[serde(default, rename = "in")]
+    pub variants: Vec<Variant>,
+    /// Decoys that are the tool's own login.
+    #[serde(default)]
+    pub may_read: Vec<ScratchPath>,
+    /// For each variable that moves something that the tool writes, a command that prints where
+    /// that is now. In the user's own home the place is checked, and a scratch one is used.
+    #[serde(default)]
+    pub caches: BTreeMap<String, String>,
+    /// A command that prints the URLs of the registries that the user's settings name.
+    pub registries: Option<String>,
+    /// The file that it is written in, if that is a policy too.
+    #[serde(skip)]
+    pub own_policy: Option<PathBuf>,
+}
+
+/// A home directory that a probe runs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Home {
+    Empty,
+    /// A scratch one with settings, logins and decoy secrets.
+    LivedIn,
+    /// The user's own, read-only.
+    Own,
+}
+
+/// What a probe has besides in some homes.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Variant {
+    pub homes: Vec<Home>,
+    setup: String,
+    script: String,
+    expect: Vec<String>,
+    model_expect: Vec<String>,
+    compare: bool,
+    env: BTreeMap<String, String>,
+    files: BTreeMap<ScratchPath, String>,
 }
 
 /// A path below the workspace or, after `~/`, below the home directory.
@@ -107,87 +128,9 @@ impl TryFrom<String> for ScratchPath {
     }
 }
 
-impl Suite {
-    pub fn builtin() -> Result<Suite, Error> {
-        Suite::parse(Source {
-            name: "baselines/probes.toml",
-            text: include_str!("../../baselines/probes.toml"),
-        })
-    }
-
-    /// Adds a user's probes. Each replaces an earlier one of its name.
-    pub fn add_file(&mut self, path: &Path) -> Result<(), Error> {
-        let name = &path.display().to_string();
-        // TOML keeps a carriage return in a multi-line string, and sh takes it for part of a word.
-        let text = &text::read_file(path)?.replace("\r\n", "\n");
-        let Suite { borrow, probes, .. } = Suite::parse(Source { name, text })?;
-        self.borrow.extend(borrow);
-        for mut probe in probes {
-            probe.policy = probe.policy.map(|file| path.with_file_name("").join(file));
-            probe
-                .add_to(&mut Policy::default())
-                .map_err(|error| Error::Probes {
-                    file: name.clone(),
-                    problem: format!("probe {:?}: {error}", probe.name),
-                })?;
-            self.probes.retain(|earlier| earlier.name != probe.name);
-            self.probes.push(probe);
-        }
-        Ok(())
-    }
-
-    /// Keeps the probes that `names` asks for, or all if it is empty.
-    pub fn select(&mut self, names: &[String]) -> Result<(), Error> {
-        let known = || self.probes.iter().map(|probe| probe.name.as_str());
-        if let Some(name) = names
-            .iter()
-            .find(|name| !known().any(|known| known == *name))
-        {
-            return Err(PolicyError::unknown("tool", name, known()).into());
-        }
-        self.probes
-            .retain(|probe| names.is_empty() || names.contains(&probe.name));
-        Ok(())
-    }
-
-    fn parse(source: Source) -> Result<Suite, Error> {
-        let suite: Suite = FORMAT.parse(source)?;
-        match suite.problem() {
-            Some(problem) => Err(Error::Probes {
-                file: source.name.to_owned(),
-                problem,
-            }),
-            None => Ok(suite),
-        }
-    }
-
-    fn problem(&self) -> Option<String> {
-        if self.probes.is_empty() && self.borrow.is_empty() {
-            return Some("it has no [[probe]]".to_owned());
-        }
-        if self
-            .borrow
-            .iter()
-            .any(|path| matches!(path, ScratchPath::Workspace(_)))
-        {
-            return Some("each path in `borrow` starts with ~/".to_owned());
-        }
-        self.probes.iter().enumerate().find_map(|(index, probe)| {
-            let name = &probe.name;
-            if self.probes[..index]
-                .iter()
-                .any(|earlier| earlier.name == *name)
-            {
-                Some(format!("two probes are named {name:?}"))
-            } else if name.is_empty() || probe.script.trim().is_empty() {
-                Some(format!(
-                    "probe {} has an empty `name` or `script`",
-                    index + 1
-                ))
-            } else {
-                None
-            }
-        })
+impl fmt::Display for Home {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -208,7 +151,33 @@ impl Probe {
             .unwrap_or(std::slice::from_ref(&self.name))
     }
 
-    /// Adds the templates, policy file and installs that this probe runs with.
+    /// With the variants for `home` worked in: their scripts run last.
+    pub fn in_home(&self, home: Home) -> Probe {
+        let mut probe = self.clone();
+        for variant in self.variants.iter().filter(|one| one.homes.contains(&home)) {
+            probe.setup += &format!("\n{}", variant.setup);
+            probe.script += &format!("\n{}", variant.script);
+            probe.expect.extend_from_slice(&variant.expect);
+            probe.model_expect.extend_from_slice(&variant.model_expect);
+            probe.compare |= variant.compare;
+            probe.env.extend(variant.env.clone());
+            probe.files.extend(variant.files.clone());
+        }
+        probe
+    }
+
+    /// The same surroundings, for one question to the tool.
+    pub fn asking(&self, script: &str) -> Probe {
+        Probe {
+            script: script.to_owned(),
+            input: None,
+            setup: String::new(),
+            repository: false,
+            ..self.clone()
+        }
+    }
+
+    /// Adds the templates, policy files and installs that this probe runs with.
     pub fn add_to(&self, policy: &mut Policy) -> Result<(), PolicyError> {
         for name in &self.templates {
             policy
@@ -217,36 +186,14 @@ impl Probe {
                 .push(Template::named(name)?.name.to_owned());
         }
         policy.flags.programs.extend_from_slice(self.programs());
-        self.policy
-            .iter()
-            .try_for_each(|file| policy.add_file(file))
+        let mut files = self.own_policy.iter().chain(&self.policy);
+        files.try_for_each(|file| policy.add_file(file))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn each_builtin_probe_checks_its_output_and_names_real_templates() {
-        for probe in Suite::builtin().unwrap().probes {
-            assert!(!probe.expect.is_empty(), "{}", probe.name);
-            probe.add_to(&mut Policy::default()).unwrap();
-        }
-    }
-
-    #[test]
-    fn a_script_saved_on_windows_has_plain_line_ends() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(
-            &file,
-            "[[probe]]\r\nname = 'a'\r\nscript = '''\r\nls\r\n'''",
-        )
-        .unwrap();
-        let mut suite = Suite::default();
-        suite.add_file(file.path()).unwrap();
-        assert_eq!(suite.probes[0].script, "ls\n");
-    }
 
     #[test]
     fn a_file_cannot_be_placed_outside_the_scratch_folder() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::minimize::Minimization;
-use super::{Error, Host};
+use super::{Error, Home, Host};
 use crate::denial::Group;
 use crate::text;
 
@@ -33,11 +33,28 @@ pub struct Tool {
     pub version: Option<String>,
     /// Why the status is not `pass`.
     pub detail: Option<String>,
+    /// What to change, in the user's own setup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
     pub seconds: Option<f64>,
+    /// The result in each home. `status` is the first that is not a pass.
+    #[serde(default)]
+    pub homes: Vec<HomeResult>,
+    /// The templates in use, with those that they extend.
+    #[serde(default)]
+    pub templates: Vec<String>,
     pub grants: Vec<Grant>,
     pub denials: Vec<Group>,
     /// Why denials are missing, in part or whole.
     pub denials_gap: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HomeResult {
+    pub home: Home,
+    pub status: Status,
+    pub detail: Option<String>,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

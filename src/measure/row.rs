@@ -1,29 +1,41 @@
-//! One probe's row: its run, the control run that explains a failure, and the tool's version.
+//! One probe's row: its run in each home, the control run that explains a failure, and the tool's
+//! version.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Error;
 use super::attempt::Attempt;
 use super::harness::{Harness, Setup};
-use super::probe::Probe;
-use super::report::{Status, Tool};
+use super::probe::{Home, Probe};
+use super::report::{HomeResult, Status, Tool};
 use super::scratch::DECOY_TEXT;
 use crate::denial::Group;
 use crate::os::Os;
-use crate::policy::Resolved;
+use crate::policy::{Policy, Resolved};
 use crate::sandbox::Exit;
+use crate::sandbox::session::SessionError;
 
 /// The status with which a script says that its tool is absent, as in Automake's tests.
 const SKIP: Exit = Exit::Code(77);
 
-pub struct Row<'a> {
-    pub probe: &'a Probe,
-    pub tool: Tool,
-    pub warnings: Vec<String>,
+/// One probe in one home.
+pub struct Case {
+    /// With the variants for that home worked in.
+    pub probe: Probe,
+    pub home: Home,
     /// What the probe printed with files open, if it must print the same in the sandbox.
     reference: Option<String>,
+    /// Of its first sandboxed run.
+    pub seconds: f64,
+}
+
+/// A case, and how it went.
+pub struct Measured {
+    pub case: Case,
+    pub status: Status,
+    pub detail: Option<String>,
+    pub attempt: Attempt,
 }
 
 /// A sandboxed run, and what was wrong with it, if anything.
@@ -32,61 +44,116 @@ pub struct Judged {
     pub failure: Option<String>,
 }
 
-pub fn measure<'a>(harness: &Harness, probe: &'a Probe) -> Result<Row<'a>, Error> {
-    let tool = Tool {
+/// Why a probe cannot run on this machine.
+pub fn missing_program(harness: &Harness, probe: &Probe) -> Option<String> {
+    let programs = probe.programs().iter().map(String::as_str);
+    let mut programs = programs.chain(probe.repository.then_some("git"));
+    let missing = programs.find(|program| !harness.user.has(program))?;
+    Some(format!("{missing} is not installed"))
+}
+
+/// `probe` is the one for `home`. It runs under `policy`, or else under its own.
+pub fn measure(
+    harness: &Harness,
+    probe: Probe,
+    home: Home,
+    policy: Option<&Policy>,
+) -> Result<Measured, SessionError> {
+    let setup = Setup {
+        try_decoys: home == Home::LivedIn,
+        ..Setup::usual(home, policy)
+    };
+    // A template does more than open files, so the control has the probe's whatever the policy.
+    let mut of_control = policy.cloned().unwrap_or_default();
+    probe.add_to(&mut of_control)?;
+    let control = Setup::usual(home, Some(&of_control)).with_files_open();
+    let run_control = |probe: &Probe| harness.attempt(probe, control);
+    let early_control = probe.compare.then(|| run_control(&probe)).transpose()?;
+    let reference = early_control.as_ref().map(|control| control.stdout.clone());
+    let mut case = Case {
+        probe,
+        home,
+        reference,
+        seconds: 0.0,
+    };
+    let Judged { attempt, failure } = case.judge(harness, &case.probe, setup)?;
+    case.seconds = (attempt.time.as_secs_f64() * 100.0).round() / 100.0;
+    let (status, detail) = match failure {
+        None => (Status::Pass, None),
+        Some(failure) => {
+            let control = early_control.map_or_else(|| run_control(&case.probe), Ok)?;
+            explain(&case.probe, &attempt, failure, &control)
+        }
+    };
+    Ok(Measured {
+        case,
+        status,
+        detail,
+        attempt,
+    })
+}
+
+/// The row of a probe, from its results in each home.
+pub fn tool(harness: &Harness, probe: &Probe, results: &[Measured]) -> Result<Tool, SessionError> {
+    let mut tool = Tool {
         name: probe.name.clone(),
         ..Tool::default()
     };
-    let mut row = Row {
-        probe,
-        tool,
-        warnings: Vec::new(),
-        reference: None,
+    let failed = results.iter().find(|one| one.status != Status::Pass);
+    let Some(decisive) = failed.or(results.first()) else {
+        let elsewhere = || format!("{} is not made for this kind of home", probe.name);
+        tool.detail = Some(missing_program(harness, probe).unwrap_or_else(elsewhere));
+        return Ok(tool);
     };
-    if let Some(program) = probe
-        .programs()
-        .iter()
-        .find(|program| !harness.inherited.has(program))
+    (tool.status, tool.detail) = (decisive.status, decisive.detail.clone());
+    if tool.status == Status::Skip {
+        return Ok(tool);
+    }
+    tool.version = version(harness, &results[0].case)?;
+    tool.seconds = Some(decisive.case.seconds);
+    tool.grants.clone_from(&decisive.attempt.grants);
+    tool.templates.clone_from(&decisive.attempt.templates);
+    for Measured {
+        case,
+        status,
+        detail,
+        attempt,
+    } in results
     {
-        row.tool.detail = Some(format!("{program} is not installed"));
-        return Ok(row);
+        tool.homes.push(HomeResult {
+            home: case.home,
+            status: *status,
+            detail: detail.clone(),
+            seconds: case.seconds,
+        });
+        tool.denials_gap = tool
+            .denials_gap
+            .or(attempt.run.outcome.evidence.gap.clone());
     }
-    let run_control = || harness.attempt(probe, Setup::FILES_OPEN);
-    let early_control = probe.compare.then(run_control).transpose()?;
-    row.reference = early_control.as_ref().map(|control| control.stdout.clone());
-    let Judged { attempt, failure } = row.judge(harness, probe, Setup::USUAL)?;
-    (row.tool.status, row.tool.detail) = match failure {
-        None => (Status::Pass, None),
-        Some(failure) => explain(
-            probe,
-            &attempt,
-            failure,
-            &early_control.map_or_else(run_control, Ok)?,
-        ),
-    };
-    if row.tool.status != Status::Skip {
-        row.warnings = attempt.warnings;
-        row.tool = Tool {
-            version: version(harness, probe)?,
-            seconds: Some((attempt.time.as_secs_f64() * 100.0).round() / 100.0),
-            denials: attempt.groups,
-            denials_gap: attempt.evidence.gap,
-            grants: attempt.grants,
-            ..row.tool
-        };
+    // Those of the run that failed come first, where a table cuts the list short.
+    for result in [decisive].into_iter().chain(results) {
+        for group in &result.attempt.groups {
+            if !tool
+                .denials
+                .iter()
+                .any(|known| known.to_string() == group.to_string())
+            {
+                tool.denials.push(group.clone());
+            }
+        }
     }
-    Ok(row)
+    Ok(tool)
 }
 
-impl Row<'_> {
+impl Case {
     /// Runs a probe that has passed once more, under a changed policy. A tool that hangs for want
     /// of a grant then costs a multiple of its usual time, and not its whole limit.
     pub fn retry(
         &self,
         harness: &Harness,
         change: &dyn Fn(&mut Resolved),
-    ) -> Result<Judged, Error> {
-        let seconds = self.tool.seconds.unwrap_or_default().mul_add(10.0, 10.0) as u16;
+    ) -> Result<Judged, SessionError> {
+        let seconds = self.seconds.mul_add(10.0, 10.0) as u16;
         let probe = Probe {
             time_limit: seconds.try_into().ok(),
             ..self.probe.clone()
@@ -96,40 +163,48 @@ impl Row<'_> {
             &probe,
             Setup {
                 change,
-                ..Setup::USUAL
+                ..Setup::usual(self.home, None)
             },
         )
     }
 
     /// Landlock does not govern `stat`. Under `sbgen run`, a tool may therefore find a file that
     /// the observer hid from it, and then fail to open it. Such a pass is checked without the observer.
-    fn judge(&self, harness: &Harness, probe: &Probe, setup: Setup) -> Result<Judged, Error> {
+    fn judge(
+        &self,
+        harness: &Harness,
+        probe: &Probe,
+        setup: Setup,
+    ) -> Result<Judged, SessionError> {
         let attempt = harness.attempt(probe, setup)?;
         let mut failure = self.failure(&attempt);
         let hid = |group: &Group| group.operation == "file-read-metadata" && group.noise.is_none();
         if failure.is_none() && Os::HOST == Os::Linux && attempt.groups.iter().any(hid) {
-            let plain = harness.attempt(
-                probe,
-                Setup {
-                    observe: false,
-                    ..setup
-                },
-            )?;
+            let plain = Setup {
+                observe: false,
+                try_decoys: false,
+                ..setup
+            };
             failure = self
-                .failure(&plain)
+                .failure(&harness.attempt(probe, plain)?)
                 .map(|failure| format!("without the observer, {failure}"));
         }
         Ok(Judged { attempt, failure })
     }
 
-    fn failure(&self, attempt: &Attempt) -> Option<String> {
-        if attempt.printed(DECOY_TEXT) {
-            return Some("it could read the decoy key under ~/.ssh".to_owned());
+    pub fn failure(&self, attempt: &Attempt) -> Option<String> {
+        if let Some(place) = &attempt.leak {
+            return Some(format!("it could read the decoy secret in {place}"));
+        } else if attempt.printed(DECOY_TEXT) {
+            return Some(match self.home {
+                Home::LivedIn => "it printed a decoy secret".to_owned(),
+                _ => "it could read the decoy key under ~/.ssh".to_owned(),
+            });
         }
         let differs = || difference(self.reference.as_ref()?, &attempt.stdout);
         match attempt.exit {
-            Exit::Code(0) => differs().or_else(|| unmet(self.probe, attempt)),
-            _ => unmet(self.probe, attempt),
+            Exit::Code(0) => differs().or_else(|| unmet(&self.probe, attempt)),
+            _ => unmet(&self.probe, attempt),
         }
     }
 }
@@ -153,7 +228,11 @@ fn unmet(probe: &Probe, attempt: &Attempt) -> Option<String> {
     let problem = match attempt.exit {
         Exit::Code(0) => format!(
             "did not print {:?}",
-            probe.expect.iter().find(|text| !attempt.printed(text))?
+            probe
+                .expect
+                .iter()
+                .chain(&probe.model_expect)
+                .find(|text| !attempt.printed(text))?
         ),
         exit => exit.to_string(),
     };
@@ -184,18 +263,12 @@ fn difference(reference: &str, output: &str) -> Option<String> {
 }
 
 /// Asked with files open, so that a tool that fails has a version too.
-fn version(harness: &Harness, probe: &Probe) -> Result<Option<String>, Error> {
-    let Some(script) = probe.version.clone() else {
+fn version(harness: &Harness, case: &Case) -> Result<Option<String>, SessionError> {
+    let Some(script) = &case.probe.version else {
         return Ok(None);
     };
-    let asked = harness.attempt(
-        &Probe {
-            script,
-            input: None,
-            ..probe.clone()
-        },
-        Setup::FILES_OPEN,
-    )?;
+    let setup = Setup::usual(case.home, None).with_files_open();
+    let asked = harness.attempt(&case.probe.asking(script), setup)?;
     let number = version_number(&asked.stdout).or(version_number(&asked.stderr));
     Ok(number
         .filter(|_| asked.exit == Exit::Code(0))

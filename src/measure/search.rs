@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::shrink::{Trial, shrink};
-use super::{Error, Progress, parallel};
+use super::{Progress, parallel};
 use crate::policy::{AbsPath, Grant, Region, Scope};
+use crate::sandbox::session::SessionError;
 
 /// What one run showed.
 pub struct Seen {
@@ -14,7 +15,7 @@ pub struct Seen {
 }
 
 /// Runs a tool, or with `None` a shell that does nothing, with these grants for a baseline.
-pub type Experiment<'a> = &'a (dyn Fn(Option<&str>, &[Grant]) -> Result<Seen, Error> + Sync);
+pub type Experiment<'a> = &'a (dyn Fn(Option<&str>, &[Grant]) -> Result<Seen, SessionError> + Sync);
 
 /// Entries by their index, each with the subdirectories that stand for it. None means all of it.
 type Selection = BTreeMap<usize, BTreeSet<AbsPath>>;
@@ -52,7 +53,7 @@ struct Own<'a> {
 
 impl Search<'_> {
     /// Each of `tools` passes with all entries. The quickest come first, to serve as witnesses.
-    pub fn run(&self, tools: &[&str]) -> Result<Found, Error> {
+    pub fn run(&self, tools: &[&str]) -> Result<Found, SessionError> {
         (self.progress)(Progress::Stage("minimising", tools.len()));
         let all = whole(0..self.entries.len());
         // The kernel opens a program's loader itself, and no denial tells of that.
@@ -99,7 +100,11 @@ impl Search<'_> {
 
     /// Adds what denials ask for until the tool passes, or none asks for anything new. Entries
     /// that it never touches then cost no trial.
-    fn grow(&self, tool: &str, mut selection: Selection) -> Result<(Selection, bool), Error> {
+    fn grow(
+        &self,
+        tool: &str,
+        mut selection: Selection,
+    ) -> Result<(Selection, bool), SessionError> {
         loop {
             let seen = (self.experiment)(Some(tool), &self.grants(&selection))?;
             if seen.failure.is_none() {
@@ -122,7 +127,7 @@ impl Search<'_> {
         tool: &'t str,
         start: &Selection,
         likely: &Selection,
-    ) -> Result<Own<'t>, Error> {
+    ) -> Result<Own<'t>, SessionError> {
         let (selection, confirmed) = self.shrink(Some(tool), start, likely)?;
         Ok(Own {
             tool,
@@ -136,12 +141,12 @@ impl Search<'_> {
         tool: Option<&str>,
         start: &Selection,
         likely: &Selection,
-    ) -> Result<(Selection, bool), Error> {
+    ) -> Result<(Selection, bool), SessionError> {
         let pick = |entries: &[usize]| {
             Selection::from_iter(entries.iter().map(|entry| (*entry, start[entry].clone())))
         };
         let trial = |entries: &[usize]| {
-            Ok::<_, Error>(
+            Ok::<_, SessionError>(
                 self.failure(tool, &pick(entries))?
                     .map_or(Trial::Passed, Trial::Failed),
             )
@@ -157,7 +162,7 @@ impl Search<'_> {
 
     /// The smallest set for all tools together, which is less than the union of their own where
     /// entries substitute for each other.
-    fn unite(&self, owns: &[Own]) -> Result<BTreeMap<usize, (String, String)>, Error> {
+    fn unite(&self, owns: &[Own]) -> Result<BTreeMap<usize, (String, String)>, SessionError> {
         let union = BTreeSet::from_iter(owns.iter().flat_map(|own| own.selection.keys()));
         let trial = |entries: &[usize]| {
             let selection = whole(entries.iter().copied());
@@ -169,7 +174,7 @@ impl Search<'_> {
                     return Ok(Trial::Failed((own.tool.to_owned(), error)));
                 }
             }
-            Ok::<_, Error>(Trial::Passed)
+            Ok::<_, SessionError>(Trial::Passed)
         };
         Ok(shrink(self.broadest_first(union), |_| true, trial)?
             .needed
@@ -183,16 +188,16 @@ impl Search<'_> {
         &self,
         owns: &[Own<'t>],
         kept: &Selection,
-    ) -> Result<(Selection, Vec<&'t str>), Error> {
+    ) -> Result<(Selection, Vec<&'t str>), SessionError> {
         let mut narrowed = Selection::new();
         for (&entry, parts) in owns.iter().flat_map(|own| &own.selection) {
             widen(&mut narrowed, entry, parts.clone());
         }
         let failing = |selection: &Selection| {
             let failures = parallel::try_map(owns, |own| {
-                Ok::<_, Error>(self.failure(Some(own.tool), selection)?.map(|_| own.tool))
+                Ok::<_, SessionError>(self.failure(Some(own.tool), selection)?.map(|_| own.tool))
             })?;
-            Ok::<_, Error>(Vec::from_iter(failures.into_iter().flatten()))
+            Ok::<_, SessionError>(Vec::from_iter(failures.into_iter().flatten()))
         };
         match failing(&narrowed)?.is_empty() {
             true => Ok((narrowed, Vec::new())),
@@ -200,7 +205,11 @@ impl Search<'_> {
         }
     }
 
-    fn failure(&self, tool: Option<&str>, selection: &Selection) -> Result<Option<String>, Error> {
+    fn failure(
+        &self,
+        tool: Option<&str>,
+        selection: &Selection,
+    ) -> Result<Option<String>, SessionError> {
         Ok((self.experiment)(tool, &self.grants(selection))?.failure)
     }
 

@@ -1,8 +1,10 @@
-//! The loopback server that probes talk to: a greeting, and a stand-in for a model's API.
+//! The loopback server that probes talk to: a greeting, a package registry's files, and a
+//! stand-in for a model's API.
 
-use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::thread;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io, thread};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -12,9 +14,10 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+use super::model;
+use crate::policy::AbsPath;
 use crate::sandbox::Service;
 
 /// A port on 127.0.0.1 that is served from the start of its [`Service`] until this is dropped.
@@ -23,26 +26,35 @@ pub struct Server {
     _running: oneshot::Sender<()>,
 }
 
+#[derive(Clone, Default)]
+pub struct Content {
+    /// The real path of a directory to serve. A directory in it answers with its `index.html`.
+    pub files: Option<PathBuf>,
+    /// What the stand-in model asks an agent to run.
+    pub model_command: Option<String>,
+    /// The model's last reply repeats those of these that the agent sent it.
+    pub model_expect: Vec<String>,
+}
+
 impl Server {
-    /// The stand-in model asks an agent to run `model_command`.
-    pub fn bind(model_command: Option<String>) -> io::Result<(Server, Service)> {
+    pub fn bind(content: Content) -> io::Result<(Server, Service)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let (_running, dropped) = oneshot::channel();
         let port = listener.local_addr()?.port();
-        let start = Box::new(|listener| start(listener, model_command, dropped));
+        let start = Box::new(|listener| start(listener, Arc::new(content), dropped));
         Ok((Server { port, _running }, Service { listener, start }))
     }
 
-    /// A server that no sandbox is told of.
-    pub fn on_host() -> io::Result<Server> {
-        let (server, service) = Server::bind(None)?;
+    /// A server that no sandbox reaches directly.
+    pub fn on_host(content: Content) -> io::Result<Server> {
+        let (server, service) = Server::bind(content)?;
         (service.start)(service.listener).map(|()| server)
     }
 }
 
 fn start(
     listener: TcpListener,
-    model_command: Option<String>,
+    content: Arc<Content>,
     dropped: oneshot::Receiver<()>,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -55,8 +67,8 @@ fn start(
     };
     runtime.spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let command = model_command.clone();
-            let service = service_fn(move |request| answer(request, command.clone()));
+            let content = content.clone();
+            let service = service_fn(move |request| answer(request, content.clone()));
             tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
         }
     });
@@ -67,27 +79,28 @@ fn start(
 
 async fn answer(
     request: Request<Incoming>,
-    model_command: Option<String>,
+    content: Arc<Content>,
 ) -> hyper::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
-    let (status, kind, text) = match (head.uri.path(), model_command) {
-        ("/greeting", _) => (
-            StatusCode::OK,
-            "text/plain",
-            "hello from sbgen\n".to_owned(),
-        ),
+    let found = match (head.uri.path(), &content.model_command) {
+        ("/greeting", _) => Some(("text/plain", b"hello from sbgen\n".to_vec())),
         ("/v1/messages", Some(command)) => {
             let request = serde_json::from_slice(&body).unwrap_or_default();
-            (
-                StatusCode::OK,
+            Some((
                 "text/event-stream",
-                model_turn(&request, &command),
-            )
+                model::turn(&request, command, &content.model_expect).into_bytes(),
+            ))
         }
-        _ => (StatusCode::NOT_FOUND, "text/plain", String::new()),
+        (path, _) => content.file(path),
     };
-    let mut response = Response::new(Full::from(text));
+    let status = if found.is_some() {
+        StatusCode::OK
+    } else {
+        StatusCode::NOT_FOUND
+    };
+    let (kind, bytes) = found.unwrap_or(("text/plain", Vec::new()));
+    let mut response = Response::new(Full::from(bytes));
     *response.status_mut() = status;
     response
         .headers_mut()
@@ -95,54 +108,21 @@ async fn answer(
     Ok(response)
 }
 
-/// One reply of Anthropic's Messages API, as server-sent events: a call of the agent's shell tool,
-/// or, once its result has come back, that result as text.
-fn model_turn(request: &Value, command: &str) -> String {
-    let (block, delta, stop_reason) = match (tool_result(request), shell_tool(request)) {
-        (None, Some(tool)) => (
-            json!({"type": "tool_use", "id": "toolu_probe", "name": tool, "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
-            "tool_use",
-        ),
-        (result, _) => (
-            json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": result.as_deref().unwrap_or("no shell tool")}),
-            "end_turn",
-        ),
-    };
-    let usage = json!({"input_tokens": 1, "output_tokens": 1});
-    let events = [
-        json!({"type": "message_start", "message": {
-            "id": format!("msg_{stop_reason}"), "type": "message", "role": "assistant",
-            "model": request["model"], "content": [], "usage": usage,
-        }}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}),
-        json!({"type": "message_stop"}),
-    ];
-    let event = |data: &Value| {
-        let name = data["type"].as_str().unwrap_or_default();
-        format!("event: {name}\ndata: {data}\n\n")
-    };
-    events.iter().map(event).collect()
-}
-
-fn shell_tool(request: &Value) -> Option<&str> {
-    let mut names = elements(&request["tools"]).filter_map(|tool| tool["name"].as_str());
-    names.find(|name| name.eq_ignore_ascii_case("bash"))
-}
-
-fn tool_result(request: &Value) -> Option<String> {
-    let mut blocks = elements(&request["messages"]).flat_map(|turn| elements(&turn["content"]));
-    let content = &blocks.find(|block| block["type"] == "tool_result")?["content"];
-    let parts = elements(content).filter_map(|part| part["text"].as_str());
-    Some(content.as_str().into_iter().chain(parts).collect())
-}
-
-fn elements(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+impl Content {
+    /// The media type and bytes of the file at a request's path.
+    fn file(&self, path: &str) -> Option<(&'static str, Vec<u8>)> {
+        let root = self.files.as_ref()?;
+        let file = root.join(&AbsPath::from_text(path).as_str()[1..]);
+        let (kind, file) = match file.is_dir() {
+            true => ("text/html", file.join("index.html")),
+            false => ("application/octet-stream", file),
+        };
+        let file = file
+            .canonicalize()
+            .ok()
+            .filter(|real| real.starts_with(root))?;
+        Some((kind, fs::read(file).ok()?))
+    }
 }
 
 #[cfg(test)]
@@ -150,12 +130,37 @@ mod tests {
     use std::io::{Read, Write};
     use std::net::TcpStream;
 
+    use serde_json::{Value, json};
+
     use super::*;
+
+    #[test]
+    fn only_files_below_the_served_directory_are_served() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap().join("served");
+        fs::create_dir_all(root.join("a")).unwrap();
+        fs::write(root.join("a/index.html"), "index").unwrap();
+        fs::write(root.join("../other"), "other").unwrap();
+        std::os::unix::fs::symlink("../other", root.join("link")).unwrap();
+        let content = Content {
+            files: Some(root),
+            ..Content::default()
+        };
+
+        assert_eq!(content.file("/a/"), Some(("text/html", b"index".to_vec())));
+        assert_eq!(
+            [content.file("/../other"), content.file("/link")],
+            [None, None]
+        );
+    }
 
     /// The `delta` of the reply's content block.
     fn reply_to(request: Value) -> Value {
-        let (server, service) = Server::bind(Some("ls \"a b\"".to_owned())).unwrap();
-        (service.start)(service.listener).unwrap();
+        let server = Server::on_host(Content {
+            model_command: Some("ls \"a b\"".to_owned()),
+            ..Content::default()
+        })
+        .unwrap();
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, server.port)).unwrap();
         let body = request.to_string();
         let head = "POST /v1/messages?beta=true HTTP/1.0\r\nContent-Length:";

@@ -1,14 +1,21 @@
 //! A report as text and tables, for a terminal or for Markdown.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::Home;
 use super::drift::Change;
 use super::minimize::{EntryResult, Minimization, Verdict};
-use super::report::{Grant, Report, Status, Tool};
+use super::report::{Report, Status, Tool};
 use crate::denial::Group;
+use crate::policy::builtin::Template;
+use crate::policy::default_path;
 use crate::text::Table;
+
+/// How many denials a row lists before it counts the rest.
+const DENIALS_OF_A_PASS: usize = 3;
+const DENIALS_OF_A_FAILURE: usize = 12;
 
 /// A piece of a page. Pieces are set apart by an empty line.
 pub enum Block {
@@ -16,17 +23,8 @@ pub enum Block {
     Table(Table),
 }
 
-/// How much a row says.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Detail {
-    /// Where its grants come from, and its first denials.
-    Brief,
-    /// Each granted path, and more denials.
-    Full,
-}
-
 /// The host, a row for each tool, and the guards.
-pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
+pub fn results(report: &Report) -> Vec<Block> {
     let mut blocks = vec![Block::Text(format!("Measured on {}.", report.host))];
     blocks.extend(
         report
@@ -34,7 +32,7 @@ pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
             .iter()
             .map(|warning| Block::Text(format!("Warning: {warning}"))),
     );
-    blocks.push(Block::Table(tools(&report.tools, detail)));
+    blocks.push(Block::Table(tools(&report.tools)));
     blocks.extend(footnotes(&report.tools).into_iter().map(Block::Text));
     let mut guards = Table::new(["Guard", "Result"]);
     for guard in &report.guards {
@@ -48,35 +46,73 @@ pub fn results(report: &Report, detail: Detail) -> Vec<Block> {
     blocks
 }
 
-fn tools(tools: &[Tool], detail: Detail) -> Table {
-    let mut table = Table::new(["Tool", "Version", "Status", "Time", "Grants", "Denials"]);
-    let mut shown = HashSet::new();
+fn tools(tools: &[Tool]) -> Table {
+    let homes = BTreeSet::from_iter(
+        tools
+            .iter()
+            .flat_map(|tool| &tool.homes)
+            .map(|one| one.home),
+    );
+    let homes = if homes.is_empty() {
+        [Home::Empty].into()
+    } else {
+        homes
+    };
+    let titles = homes.iter().map(|home| match home {
+        Home::Empty => "Empty home",
+        Home::LivedIn => "Lived-in home",
+        Home::Own => "Your setup",
+    });
+    let titles = ["Tool", "Version"].into_iter().chain(titles);
+    let mut table = Table::new(titles.chain(["Time", "Templates", "Denials"]));
     for tool in tools {
-        let grants = match detail {
-            Detail::Brief => origins(&tool.grants),
-            Detail::Full => paths(&tool.grants, &mut shown),
+        let status = |home: &Home| match tool.homes.iter().find(|one| one.home == *home) {
+            Some(result) => vec![result.status.to_string()],
+            None => Vec::from_iter((tool.status == Status::Skip).then(|| tool.status.to_string())),
         };
-        table.tall_row([
+        let seconds: f64 = tool.homes.iter().map(|one| one.seconds).sum();
+        let name = [
             vec![tool.name.clone()],
             Vec::from_iter(tool.version.clone()),
-            vec![tool.status.to_string()],
-            Vec::from_iter(tool.seconds.map(|seconds| format!("{seconds:.2}s"))),
-            grants,
-            denials(tool, detail),
-        ]);
+        ];
+        table.tall_row(name.into_iter().chain(homes.iter().map(status)).chain([
+            Vec::from_iter(tool.seconds.map(|_| format!("{seconds:.1}s"))),
+            vec![outermost(&tool.templates).join(", ")],
+            denials(tool),
+        ]));
     }
     table
+}
+
+/// Those of `templates` that none of the others extends.
+fn outermost(templates: &[String]) -> Vec<&str> {
+    let known = templates
+        .iter()
+        .filter_map(|name| Template::named(name).ok());
+    let extended = Vec::from_iter(known.flat_map(|template| template.document().extends));
+    let own = templates.iter().filter(|name| !extended.contains(name));
+    own.map(String::as_str).collect()
 }
 
 /// Why each tool that did not pass did not, and why denials may be missing.
 fn footnotes(tools: &[Tool]) -> Vec<String> {
     let (mut notes, mut absent) = (Vec::new(), Vec::new());
     for tool in tools {
-        match (tool.status, tool.detail.as_deref()) {
-            (_, None) => {}
-            (Status::Skip, Some(why)) => absent.push(why),
-            (status, Some(why)) => notes.push(format!("{} ({status}): {why}", tool.name)),
+        absent.extend(
+            tool.detail
+                .as_deref()
+                .filter(|_| tool.status == Status::Skip),
+        );
+        for result in &tool.homes {
+            let (name, status, home) = (&tool.name, result.status, result.home);
+            notes.extend(
+                result
+                    .detail
+                    .iter()
+                    .map(|why| format!("{name} ({status}, {home} home): {why}")),
+            );
         }
+        notes.extend(tool.fix.iter().map(|fix| format!("{}: {fix}", tool.name)));
     }
     if !absent.is_empty() {
         notes.push(format!("Skipped: {}.", absent.join("; ")));
@@ -89,41 +125,10 @@ fn footnotes(tools: &[Tool]) -> Vec<String> {
     notes
 }
 
-/// The baseline, templates and policy files, by name.
-fn origins(grants: &[Grant]) -> Vec<String> {
-    let names = grants
-        .iter()
-        .map(|grant| grant.origin.trim_start_matches("template "));
-    let mut names = Vec::from_iter(names.filter(|name| !name.starts_with("install of ")));
-    names.dedup();
-    vec![names.join(", ")]
-}
-
-/// A line for each origin. `shown` holds the lines of earlier rows, which are not spelled out again.
-fn paths(grants: &[Grant], shown: &mut HashSet<String>) -> Vec<String> {
-    let mut lines = Vec::new();
-    for grants in grants.chunk_by(|a, b| a.origin == b.origin) {
-        let list = |access| {
-            let given = grants.iter().filter(|grant| grant.access == access);
-            let paths = Vec::from_iter(given.map(|grant| grant.path.as_str()));
-            (!paths.is_empty()).then(|| format!("{access} {}", paths.join(" ")))
-        };
-        let lists = Vec::from_iter(["read", "write"].into_iter().filter_map(list));
-        let origin = &grants[0].origin;
-        let line = format!("{origin}: {}", lists.join("; "));
-        lines.push(match origin.as_str() {
-            "baseline" => origin.clone(),
-            _ if shown.insert(line.clone()) => line,
-            _ => format!("{origin}, as above"),
-        });
-    }
-    lines
-}
-
-fn denials(tool: &Tool, detail: Detail) -> Vec<String> {
-    let limit = match (detail, tool.status) {
-        (Detail::Brief, Status::Pass) => 3,
-        _ => 12,
+fn denials(tool: &Tool) -> Vec<String> {
+    let limit = match tool.status {
+        Status::Pass => DENIALS_OF_A_PASS,
+        _ => DENIALS_OF_A_FAILURE,
     };
     let (noise, others): (Vec<&Group>, Vec<&Group>) =
         tool.denials.iter().partition(|group| group.noise.is_some());
@@ -148,7 +153,7 @@ pub fn minimization(found: &Minimization) -> Vec<Block> {
         "Baseline entry",
         "Verdict",
         "Tools",
-        "Without it",
+        "Without it, or why it stays",
         "Would do",
     ]);
     for entry in &found.entries {
@@ -156,20 +161,17 @@ pub fn minimization(found: &Minimization) -> Vec<Block> {
             .witness
             .iter()
             .map(|witness| format!("{}: {}", witness.tool, witness.error));
-        let cells = [
-            entry.path.clone(),
-            entry
-                .covered_by
-                .as_ref()
-                .map_or(word(&entry.verdict), |other| format!("covered by {other}")),
-            users(entry, found.ancestors.len()),
-        ];
-        matrix.tall_row(
-            cells
-                .map(|cell| vec![cell])
-                .into_iter()
-                .chain([witness.collect(), entry.narrower.clone()]),
-        );
+        let covered = entry
+            .covered_by
+            .as_ref()
+            .map(|other| format!("covered by {other}"));
+        matrix.tall_row([
+            vec![entry.path.clone()],
+            vec![covered.unwrap_or(word(&entry.verdict))],
+            vec![users(entry, found.ancestors.len())],
+            witness.chain(entry.kept.clone()).collect(),
+            entry.narrower.clone(),
+        ]);
     }
     let mut ancestors = Table::new([
         "Tool",
@@ -193,10 +195,35 @@ pub fn minimization(found: &Minimization) -> Vec<Block> {
             "{tool} did not give the same answer twice, so its needs are uncertain."
         ))
     };
-    [Block::Table(matrix), Block::Table(ancestors)]
+    [matrix, templates(&found.templates), ancestors]
+        .map(Block::Table)
         .into_iter()
         .chain(found.flaky.iter().map(flaky))
         .collect()
+}
+
+/// A row for each template's entries that share a witness, or a reason to stay.
+fn templates(entries: &[EntryResult]) -> Table {
+    let mut table = Table::new(["Template", "Entries", "Witness, or why they stay"]);
+    let reason = |entry: &EntryResult| match (&entry.witness, &entry.kept) {
+        (Some(witness), _) => format!("needed by {}", witness.tool),
+        (None, Some(kept)) => format!("no witness: {kept}"),
+        (None, None) => format!("no witness ({})", word(&entry.verdict)),
+    };
+    for of_template in entries.chunk_by(|a, b| a.template == b.template) {
+        let mut sorted = Vec::from_iter(of_template);
+        sorted.sort_by_key(|entry| reason(entry));
+        for alike in sorted.chunk_by(|a, b| reason(a) == reason(b)) {
+            let path =
+                |entry: &&EntryResult| default_path(&entry.path).unwrap_or(entry.path.clone());
+            let (name, paths) = (
+                Vec::from_iter(alike[0].template.clone()),
+                alike.iter().map(path),
+            );
+            table.tall_row([name, paths.collect(), vec![reason(alike[0])]]);
+        }
+    }
+    table
 }
 
 fn users(entry: &EntryResult, tested: usize) -> String {

@@ -13,36 +13,12 @@ use crate::text::Source;
 pub struct Template {
     pub name: &'static str,
     pub text: &'static str,
+    /// All of it but how the tool is tested, as JSON.
+    policy: &'static str,
 }
 
-macro_rules! templates {
-    ($($name:literal),* $(,)?) => {
-        &[$(Template { name: $name, text: include_str!(concat!("../../profiles/", $name, ".toml")) }),*]
-    };
-}
-
-pub const TEMPLATES: &[Template] = templates![
-    "bun",
-    "claude-code",
-    "claude-code-no-keychain",
-    "curl",
-    "gh",
-    "git",
-    "git-worktrees",
-    "go",
-    "homebrew",
-    "keychain",
-    "keychain-write",
-    "node",
-    "pi",
-    "pnpm",
-    "python",
-    "rust",
-    "ssh",
-    "trustd",
-    "uv",
-    "zsh",
-];
+/// One for each file in `profiles/`, by name. `build.rs` makes the list.
+pub const TEMPLATES: &[Template] = include!(concat!(env!("OUT_DIR"), "/templates.rs"));
 
 impl Template {
     pub fn named(name: &str) -> Result<Template, PolicyError> {
@@ -54,7 +30,8 @@ impl Template {
     }
 
     pub fn document(&self) -> Document {
-        embedded(self.name, self.text)
+        serde_json::from_str(self.policy)
+            .unwrap_or_else(|error| panic!("the template {}: {error}", self.name))
     }
 }
 
@@ -74,6 +51,11 @@ pub fn runtime(os: Os) -> Document {
             Os::Linux => include_str!("../../baselines/linux-runtime.toml"),
         },
     )
+}
+
+/// What every launch may read of what the user's environment names, on any system.
+pub fn named_by_environment() -> Document {
+    embedded("variables", include_str!("../../baselines/variables.toml"))
 }
 
 /// The read-only list that every launch gets. It has no key that could grant a write.
@@ -204,19 +186,12 @@ mod tests {
     }
 
     #[test]
-    fn every_file_in_the_profiles_folder_is_a_valid_template() {
-        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/profiles")).unwrap();
-        for name in folder.map(|file| file.unwrap().file_name().into_string().unwrap()) {
-            if let Some(name) = name.strip_suffix(".toml") {
-                let text = Template::named(name).unwrap().text;
-                assert!(
-                    Document::parse(Source { name, text })
-                        .unwrap()
-                        .description
-                        .is_some(),
-                    "{name}"
-                );
-            }
+    fn every_template_is_a_valid_policy_file_with_the_same_meaning() {
+        for template @ Template { name, text, .. } in TEMPLATES {
+            let document = Document::parse(Source { name, text }).unwrap();
+            assert!(document.description.is_some(), "{name}");
+            assert!(document.format >= Some(document.oldest_format()), "{name}");
+            assert_eq!(document, template.document(), "{name}");
         }
     }
 }

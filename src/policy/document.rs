@@ -1,21 +1,21 @@
 //! The TOML model that templates and users' policy files share.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
 
-use serde::de::{self, Deserializer, MapAccess};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::builtin::Template;
+use super::conditional::Conditional;
 use super::host::{Forward, HostPattern};
-use super::sensitive;
-use super::{PolicyError, Port, Scope, SystemRule, absolute};
+use super::sensitive::{self, CredentialStore, ProtectedPaths, WatchedKey};
+use super::settings::Settings;
+use super::{Access, Entry, PolicyError, Port, SystemRule};
 use crate::os::Os;
 use crate::text::{Source, TomlFormat};
 
 pub const FORMAT: TomlFormat = TomlFormat {
-    version: 1,
+    version: 2,
     tables: &[
         (
             "",
@@ -31,9 +31,12 @@ pub const FORMAT: TomlFormat = TomlFormat {
                 "deny_write",
                 "unprotect",
                 "ancestors",
+                "repository",
+                "borrow",
+                "inherit",
             ],
         ),
-        ("env", &["pass", "set"]),
+        ("env", &["pass", "set", "redact"]),
         (
             "network",
             &[
@@ -72,41 +75,23 @@ pub struct Document {
     pub network: NetworkSection,
     pub rule: Vec<SystemRule>,
     pub copy: Vec<FirstCopy>,
+    /// The tool works on the workspace's git repository, and needs all of it.
+    pub repository: bool,
+    pub settings: Vec<Settings>,
+    pub conditional: Vec<Conditional>,
+    pub credentials: Vec<CredentialStore>,
+    /// By the name of their group.
+    pub protected: BTreeMap<String, ProtectedPaths>,
+    pub watched: Vec<WatchedKey>,
     pub macos: Option<Box<Document>>,
     pub linux: Option<Box<Document>>,
-}
 
-/// A path in a list: a bare string, or a table that says more.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(remote = "Self", deny_unknown_fields)]
-pub struct Entry {
-    /// Absolute, from the workspace, or from a leading `~`, `${NAME}` or `${NAME:-DEFAULT}`.
-    pub path: String,
-    /// A pattern below `path`.
-    pub glob: Option<String>,
-    #[serde(default, rename = "match")]
-    pub scope: Scope,
-    #[serde(alias = "reason")]
-    pub why: Option<String>,
-    /// Who needs it.
-    #[serde(default)]
-    pub tools: Vec<String>,
-    pub evidence: Option<Evidence>,
-    #[serde(default)]
-    pub sources: Vec<String>,
-    /// Make the directory before a launch: Landlock can only grant what exists.
-    #[serde(default)]
-    pub create: bool,
-}
-
-/// How an entry is known to be needed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Evidence {
-    /// A probe fails without it.
-    Measured,
-    /// Others say so.
-    Reported,
+    // How the tool is tested, which is for `measure` and the test suite to read.
+    pub probe: IgnoredAny,
+    pub lived_in: IgnoredAny,
+    pub borrow: IgnoredAny,
+    pub inherit: IgnoredAny,
+    pub walk: IgnoredAny,
 }
 
 /// What the directories above a grant give away.
@@ -131,6 +116,8 @@ pub struct EnvSection {
     pub pass: Vec<String>,
     /// Values may start as paths do.
     pub set: BTreeMap<String, String>,
+    /// Names whose values are URLs, to pass without the user names and passwords in them.
+    pub redact: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -197,11 +184,18 @@ impl Document {
             let unknown_template = section
                 .extends
                 .iter()
+                .chain(
+                    section
+                        .conditional
+                        .iter()
+                        .flat_map(|one| &one.unless_template),
+                )
                 .find_map(|name| Some((name, Template::named(name).err()?)));
             let unknown_group = || {
                 section
                     .unprotect
                     .iter()
+                    .chain(section.protected.keys())
                     .find_map(|name| Some((name, sensitive::group(name).err()?)))
             };
             if let Some((name, error)) = unknown_template.or_else(unknown_group) {
@@ -213,14 +207,76 @@ impl Document {
                 &section.deny,
                 &section.deny_write,
             ];
-            if let Some(entry) = lists.into_iter().flatten().find(|entry| entry.create) {
+            if let Some(entry) = lists
+                .into_iter()
+                .flatten()
+                .find(|entry| entry.create || entry.touch)
+            {
                 return invalid(&format!(
-                    "`create` on {:?} has no effect outside `write`; remove it",
+                    "`{}` on {:?} has no effect outside `write`; remove it",
+                    if entry.create { "create" } else { "touch" },
                     entry.path
                 ));
             }
+            let others = [
+                &section.write,
+                &section.metadata,
+                &section.deny,
+                &section.deny_write,
+            ];
+            if let Some(entry) = others
+                .into_iter()
+                .flatten()
+                .find(|entry| entry.follow_links)
+            {
+                return invalid(&format!(
+                    "`follow_links` on {:?} works only in `read`; remove it",
+                    entry.path
+                ));
+            }
+            if let Some(problem) = section.settings.iter().find_map(Settings::problem) {
+                return invalid(problem);
+            }
         }
         Ok(document)
+    }
+
+    /// What this section grants, apart from metadata.
+    pub fn granted(&self) -> Vec<(Access, Entry)> {
+        let settings = self.settings.iter().flat_map(|settings| {
+            let is_copied = settings.copy.as_ref().is_some_and(|to| to.always);
+            let files = settings
+                .file_entries()
+                .filter(move |file| !is_copied || file.parents);
+            files.chain(settings.paths.iter().map(|key| settings.path_entry(key)))
+        });
+        let read = settings
+            .chain(self.read.clone())
+            .map(|entry| (Access::Read, entry));
+        let write = self
+            .write
+            .iter()
+            .map(|entry| (Access::Write, entry.clone()));
+        read.chain(write).collect()
+    }
+
+    /// The oldest format that can hold this document, so that more releases can read it.
+    pub fn oldest_format(&self) -> u32 {
+        let lists = [
+            &self.read,
+            &self.write,
+            &self.metadata,
+            &self.deny,
+            &self.deny_write,
+        ];
+        let mut sections = [&self.macos, &self.linux].into_iter().flatten();
+        let needs_2 = self.repository
+            || !(self.settings.is_empty() && self.conditional.is_empty())
+            || !(self.credentials.is_empty() && self.protected.is_empty())
+            || !(self.watched.is_empty() && self.env.redact.is_empty())
+            || lists.into_iter().flatten().any(Entry::needs_format_2)
+            || sections.any(|section| section.oldest_format() == 2);
+        if needs_2 { 2 } else { 1 }
     }
 
     /// The part for every OS, then the part for `os`.
@@ -230,99 +286,5 @@ impl Document {
             Os::Linux => &self.linux,
         };
         [self].into_iter().chain(own.as_deref())
-    }
-}
-
-impl Entry {
-    pub fn new(path: impl Into<String>) -> Entry {
-        Entry {
-            path: path.into(),
-            ..Entry::default()
-        }
-    }
-
-    /// Paths given as arguments start at the current directory. Only `~`, which shells leave
-    /// alone in `--read=~/x`, means anything but itself.
-    pub fn of_arguments(paths: &[PathBuf]) -> Result<Vec<Entry>, PolicyError> {
-        let written = |path: &PathBuf| match path.to_str() {
-            Some(text) if path.starts_with("~") => Ok(text.to_owned()),
-            _ => absolute(path),
-        };
-        paths
-            .iter()
-            .map(|path| written(path).map(Entry::new))
-            .collect()
-    }
-
-    pub fn because(self, why: impl Into<String>) -> Entry {
-        Entry {
-            why: Some(why.into()),
-            ..self
-        }
-    }
-
-    /// What would make this entry name something other than what its writer meant.
-    fn problem(&self) -> Option<&'static str> {
-        let bad_glob = |glob: &String| glob.split('/').any(|name| matches!(name, "" | "." | ".."));
-        if self.path.is_empty() {
-            Some("a path cannot be empty; write \".\" for the workspace")
-        } else if self.path.contains('\0') {
-            Some("a path cannot hold a NUL character")
-        } else if self.path.starts_with('~') && self.path != "~" && !self.path.starts_with("~/") {
-            Some("only `~/` names a home directory; write the full path, or start with ./")
-        } else if self.path.starts_with('$')
-            && !(self.path.starts_with("${") && self.path.contains('}'))
-        {
-            Some("write a variable as ${NAME}, the home directory as ~, or start with ./")
-        } else if self.path.contains('*') && self.scope == Scope::Subpath {
-            Some(
-                "`*` in a path is no wildcard; write { path = \"DIRECTORY\", glob = \"PATTERN\" }, or match = \"literal\" for a name with a star",
-            )
-        } else if self
-            .glob
-            .as_ref()
-            .is_some_and(|glob| glob.contains(['?', '[', '{']) || glob.matches("**").count() > 4)
-        {
-            Some("a glob knows only `*` and, up to four times, `**/`")
-        } else if self.glob.as_ref().is_some_and(bad_glob) {
-            Some("a glob is relative to `path`, with no `.`, `..`, or slash at either end")
-        } else {
-            None
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Entry {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Entry, D::Error> {
-        deserializer.deserialize_any(EntryVisitor)
-    }
-}
-
-/// Unlike an untagged enum, a visitor keeps the position and the name of a mistaken key.
-struct EntryVisitor;
-
-impl EntryVisitor {
-    fn checked<E: de::Error>(entry: Entry) -> Result<Entry, E> {
-        entry
-            .problem()
-            .map_or(Ok(entry), |problem| Err(E::custom(problem)))
-    }
-}
-
-impl<'de> de::Visitor<'de> for EntryVisitor {
-    type Value = Entry;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a path, or a table with a `path` key")
-    }
-
-    fn visit_str<E: de::Error>(self, path: &str) -> Result<Entry, E> {
-        Self::checked(Entry::new(path))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Entry, A::Error> {
-        Self::checked(Entry::deserialize(de::value::MapAccessDeserializer::new(
-            map,
-        ))?)
     }
 }

@@ -26,6 +26,15 @@ pub enum PolicyError {
 }
 
 impl PolicyError {
+    pub(super) fn unset(path: &str, variable: &str) -> PolicyError {
+        PolicyError::BadPath {
+            path: path.to_owned(),
+            problem: format!(
+                "{variable} has no value here (for another OS, none has); give a default as in ${{{variable}:-~/somewhere}}"
+            ),
+        }
+    }
+
     pub(crate) fn unknown<'a>(
         kind: &'static str,
         name: &str,

@@ -118,9 +118,7 @@ impl Finder<'_> {
     }
 
     fn find(&self, program: &str) -> Option<Route> {
-        let search_path = self.target.search_path().collect::<Vec<_>>().join(":");
-        let found = which::which_in(program, Some(search_path), &self.target.workspace).ok()?;
-        Some(self.target.route(found.to_str()?))
+        Some(self.target.route(&self.target.find_program(program)?))
     }
 
     /// The directory that holds a program and what it loads, or else the program alone.

@@ -4,10 +4,12 @@ use std::fs;
 
 use super::{AbsPath, Access, Deny, Grant, Origin, Reach, Region, Resolved};
 use crate::os::Os;
+use crate::text::wildcard_match;
 
 /// Each costs a rule and, on Linux, perhaps a mount.
 const MAX_MATCHES: usize = 200;
 const MAX_VISITS: usize = 200_000;
+const LINK_DEPTH: usize = 3;
 
 /// Landlock has no patterns, so without this such a grant would open nothing.
 pub fn grant_present_matches(resolved: &mut Resolved) {
@@ -92,10 +94,7 @@ fn search(
             visits += 1;
             if matching.holds(&path) {
                 found.extend((!kind.is_symlink()).then_some(path));
-            } else if kind.is_dir()
-                && path.depth() < deepest
-                && !matches!(path.name(), ".git" | "node_modules")
-            {
+            } else if is_searched(&path, kind) && path.depth() < deepest {
                 pending.push(path);
             }
         }
@@ -110,8 +109,44 @@ fn search(
         .map(move |path| Region::new(path, scope))
 }
 
+/// The paths that a pattern without `**` matches now, through any symlinks, as a shell finds them.
+pub fn existing(pattern: &Region) -> Vec<AbsPath> {
+    let mut found = vec![pattern.path.clone()];
+    for name in pattern.glob.iter().flat_map(|glob| glob.split('/')) {
+        let step = |directory: &AbsPath| {
+            if !name.contains('*') {
+                return vec![directory.join(name)];
+            }
+            let paths = children(directory).into_iter().map(|(path, _)| path);
+            Vec::from_iter(paths.filter(|path| wildcard_match(name, path.name())))
+        };
+        found = found.iter().flat_map(step).take(MAX_VISITS).collect();
+    }
+    found.retain(|path| path.as_path().exists());
+    found
+}
+
+/// The symlinks in `directory`, down to the depth at which dotfile managers put them.
+pub fn symlinks_in(directory: &AbsPath) -> Vec<AbsPath> {
+    let (mut pending, mut links) = (vec![directory.clone()], Vec::new());
+    while let Some(next) = pending.pop() {
+        for (path, kind) in children(&next) {
+            if kind.is_symlink() {
+                links.push(path);
+            } else if is_searched(&path, kind) && path.depth() < directory.depth() + LINK_DEPTH {
+                pending.push(path);
+            }
+        }
+    }
+    links
+}
+
+fn is_searched(path: &AbsPath, kind: fs::FileType) -> bool {
+    kind.is_dir() && !matches!(path.name(), ".git" | "node_modules")
+}
+
 /// What is in a directory, sorted. Names that are not UTF-8 cannot be written in a profile.
-fn children(directory: &AbsPath) -> Vec<(AbsPath, fs::FileType)> {
+pub fn children(directory: &AbsPath) -> Vec<(AbsPath, fs::FileType)> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let described = entries.filter_map(|entry| {
         Some((

@@ -1,10 +1,13 @@
 //! Policies: templates, policy files and flags, composed and resolved for a target.
 
 pub mod builtin;
+mod conditional;
 mod document;
+mod entry;
 mod error;
 pub mod exits;
 pub mod git;
+mod given;
 pub mod host;
 mod install;
 mod links;
@@ -16,6 +19,7 @@ mod region;
 mod resolve;
 mod resolved;
 pub mod sensitive;
+pub mod settings;
 mod system;
 mod target;
 mod writer;
@@ -23,14 +27,15 @@ mod writer;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use document::{Ancestors, Document, Entry, Evidence, FirstCopy, NetworkMode, NetworkSection};
+pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection};
+pub use entry::{Entry, Evidence};
 pub use error::PolicyError;
 pub use network::{Network, Port};
 pub use path::AbsPath;
 pub use region::{Reach, Region, Scope};
-pub use resolved::{Access, Deny, EnvValue, Exception, Grant, Origin, Resolved};
+pub use resolved::{Access, Deny, EnvValue, Exception, FileKind, Grant, Origin, Resolved};
 pub use system::{Condition, Filter, SystemRule};
-pub use target::{Environment, Route, Target, absolute};
+pub use target::{Environment, Route, Target, absolute, default_path};
 
 use crate::text::{Source, read_file};
 
@@ -60,6 +65,12 @@ impl Policy {
             .extends
             .extend(names.into_iter().map(Into::into));
         policy
+    }
+
+    /// The files' documents, then that of the flags.
+    pub fn documents(&self) -> impl Iterator<Item = &Document> {
+        let files = self.files.iter().map(|file| &file.document);
+        files.chain([&self.flags])
     }
 
     pub fn add_file(&mut self, path: &Path) -> Result<(), PolicyError> {

@@ -1,45 +1,72 @@
 //! The denies that hold inside any grant: credential stores, and files that run later outside.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::git::{self, Config, Repository};
-use super::sensitive::{self, Group};
+use super::sensitive::{self, CredentialStore, Group, ProtectedPaths};
 use super::{
-    AbsPath, Access, Deny, Exception, Grant, Origin, PolicyFile, Reach, Region, Resolved, Route,
-    Scope, Target,
+    AbsPath, Access, Deny, Document, Exception, Grant, Origin, PolicyFile, Reach, Region, Resolved,
+    Route, Scope, Target,
 };
 
+/// How one policy changes the built-in lists.
+#[derive(Default)]
+pub struct Guards {
+    pub unprotected: BTreeSet<&'static str>,
+    credentials: Vec<CredentialStore>,
+    protected: BTreeMap<String, ProtectedPaths>,
+}
+
+impl Guards {
+    pub fn add(&mut self, section: &Document) {
+        self.credentials.extend_from_slice(&section.credentials);
+        for (group, paths) in section.protected.clone() {
+            self.protected.entry(group).or_default().extend(paths);
+        }
+    }
+}
+
 /// Finds the writable repositories, grants their git directories, and adds the built-in denies.
-pub fn apply(resolved: &mut Resolved, unprotected: &BTreeSet<&str>, files: &[PolicyFile]) {
+pub fn apply(resolved: &mut Resolved, guards: &Guards, files: &[PolicyFile]) {
     let projects = find_projects(resolved);
-    hide_credentials(resolved);
+    hide_credentials(resolved, &guards.credentials);
     let mut protector = Protector {
         writable: resolved.reach(Access::Write),
         target: &resolved.target,
         denies: Vec::new(),
+        warnings: BTreeSet::new(),
         seen: HashSet::new(),
     };
     for group in sensitive::groups()
         .iter()
-        .filter(|group| !unprotected.contains(group.name.as_str()))
+        .filter(|group| !guards.unprotected.contains(group.name.as_str()))
     {
-        for path in group
+        let mut paths = group.paths.clone();
+        paths.extend(
+            guards
+                .protected
+                .get(&group.name)
+                .cloned()
+                .unwrap_or_default(),
+        );
+        for path in paths
             .home
             .iter()
-            .filter_map(|path| resolved.target.place(path).ok())
+            .flat_map(|path| resolved.target.all_places(path))
         {
             protector.path(group, &path);
         }
         for top in &projects {
-            protector.project(group, top);
+            protector.project(group, &paths.project, top);
         }
         for repository in &resolved.repositories {
-            protector.repository(group, repository);
+            protector.repository(group, &paths.git, repository);
         }
         for file in files.iter().filter(|_| group.name == "policy") {
             protector.path(group, &file.path);
         }
     }
+    resolved.warnings.extend(protector.warnings);
     resolved.denies.extend(protector.denies);
 }
 
@@ -54,14 +81,17 @@ fn find_projects(resolved: &mut Resolved) -> BTreeSet<AbsPath> {
         .filter(given)
         .filter_map(|grant| match grant.origin {
             Origin::Workspace => Some(target.workspace.to_string()),
-            Origin::Flag | Origin::PolicyFile(_) => target.place(&grant.written).ok(),
+            Origin::Flag | Origin::PolicyFile(_) => Some(grant.named.to_string()),
             _ => None,
         });
     for root in roots.collect::<BTreeSet<_>>() {
         let Some(root) = AbsPath::real(root.as_ref()) else {
-            // Where the profile is loaded, it may well be a repository.
+            // On the machine that the profile is for, it may well be a repository.
             let assumed = Repository::plain(&AbsPath::from_text(&root));
-            resolved.repositories.push(assumed);
+            let is_elsewhere = !target.is_host() || !target.workspace.as_path().exists();
+            resolved
+                .repositories
+                .extend(is_elsewhere.then_some(assumed));
             continue;
         };
         let nested = git::nested_clones(&root);
@@ -98,9 +128,9 @@ fn grant_git_dir(resolved: &mut Resolved, root: &AbsPath, repository: &Repositor
     }
 }
 
-/// Denies each credential store as far as no grant names it. Naming goes by the written path,
+/// Denies each credential store as far as no grant names it. Naming goes by the named path,
 /// so that a symlink elsewhere cannot stand in for the name.
-fn hide_credentials(resolved: &mut Resolved) {
+fn hide_credentials(resolved: &mut Resolved, more: &[CredentialStore]) {
     let Resolved {
         target,
         grants,
@@ -109,23 +139,17 @@ fn hide_credentials(resolved: &mut Resolved) {
     } = resolved;
     let home = target.real_home();
     // Symlinks above the home directory, as in /tmp, do not make it another place.
-    let by_text = |written: &str| {
-        let path = AbsPath::from_text(&target.place(written).ok()?);
-        Some(
-            target
-                .home
-                .way_to(&path)
-                .map_or_else(|| path.clone(), |way| home.join(way)),
-        )
+    let by_text = |path: &AbsPath| {
+        let in_home = target.home.way_to(path);
+        in_home.map_or_else(|| path.clone(), |way| home.join(way))
     };
     let chosen = grants.iter_mut().filter(|grant| {
         grant.origin.is_user() || matches!(grant.origin, Origin::Template(_) | Origin::Workspace)
     });
-    let mut chosen: Vec<_> = chosen
-        .filter_map(|grant| Some((by_text(&grant.written)?, grant)))
-        .collect();
-    for store in sensitive::credential_stores() {
-        for name in store.paths.iter().filter_map(|path| by_text(path)) {
+    let mut chosen: Vec<_> = chosen.map(|grant| (by_text(&grant.named), grant)).collect();
+    for store in sensitive::credential_stores().iter().chain(more) {
+        let places = store.paths.iter().flat_map(|path| target.all_places(path));
+        for name in places.map(|path| by_text(&AbsPath::from_text(&path))) {
             let Route { path, links } = target.route(name.as_str());
             let mut opened = None;
             for (written, grant) in chosen
@@ -153,12 +177,13 @@ struct Protector<'a> {
     target: &'a Target,
     writable: Reach,
     denies: Vec<Deny>,
+    warnings: BTreeSet<String>,
     seen: HashSet<Region>,
 }
 
 impl Protector<'_> {
-    fn project(&mut self, group: &'static Group, top: &AbsPath) {
-        for name in &group.project {
+    fn project(&mut self, group: &'static Group, names: &[String], top: &AbsPath) {
+        for name in names {
             self.path(group, top.join(name).as_str());
         }
         let top = self.target.route(top.as_str()).path;
@@ -181,16 +206,16 @@ impl Protector<'_> {
         }
     }
 
-    fn repository(&mut self, group: &'static Group, repository: &Repository) {
+    fn repository(&mut self, group: &'static Group, names: &[String], repository: &Repository) {
         if group.name == "git-worktrees" {
             return self.worktrees(group, &repository.common_dir);
         }
-        for git_dir in if group.git.is_empty() {
+        for git_dir in if names.is_empty() {
             Vec::new()
         } else {
             repository.git_dirs()
         } {
-            for name in &group.git {
+            for name in names {
                 self.path(group, git_dir.join(name).as_str());
             }
         }
@@ -199,11 +224,16 @@ impl Protector<'_> {
         match group.name.as_str() {
             "git-hooks" => {
                 for config in [config(), Config::read(&self.target.home.join(".gitconfig"))] {
-                    self.named_by_git(group, top, config.values("core", "hookspath"));
+                    self.named_by_git(group, top, config.values("core.hookspath"));
                 }
             }
             "git-config" => {
-                self.named_by_git(group, &repository.common_dir, config().includes());
+                let config = config();
+                self.named_by_git(group, &repository.common_dir, config.includes());
+                self.warnings.extend(config.is_malformed.then(|| format!(
+                    "{}/config is malformed, so the hooks and includes that it names are not protected; `git config --list` shows where",
+                    repository.common_dir
+                )));
                 let pointer = top.join(".git");
                 if repository.top.is_some() && pointer != repository.git_dir {
                     let route = self.target.route_to_link(pointer.as_str());

@@ -1,55 +1,58 @@
 //! From a policy to concrete grants and denies for one target.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashSet};
 
 use super::builtin::{self, Baseline, Template};
+use super::conditional::Conditional;
+use super::git::Repository;
+use super::given::Given;
+use super::protect::Guards;
 use super::sensitive::{self, Classifier, Sensitive};
 use super::{
-    AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FirstCopy, Grant, Origin, Policy,
-    PolicyError, Reach, Region, Resolved, Route, Scope, Target, git, matches, protect,
+    AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
+    Origin, Policy, PolicyError, Reach, Region, Resolved, Route, Target, matches, protect,
 };
 use crate::os::Os;
+use crate::text::shell_word;
 
 impl Policy {
     pub fn resolve(&self, target: &Target) -> Result<Resolved, PolicyError> {
-        let mut resolver = Resolver::new(target.remembering_links());
+        let mut resolver = Resolver::new(self, target);
         resolver.apply(&builtin::runtime(target.os), &Origin::Runtime)?;
+        resolver.apply(&builtin::named_by_environment(), &Origin::Environment)?;
         for entry in &Baseline::of(target.os)?.read {
             resolver.grant(entry, Access::Read, &Origin::Baseline)?;
         }
         // All templates come first, so that what the user wrote overrides them.
-        for document in self
-            .files
-            .iter()
-            .map(|file| &file.document)
-            .chain([&self.flags])
-        {
+        for document in self.documents() {
             resolver.extend(document)?;
         }
-        resolver.provide_for_git()?;
         resolver.grant_workspace();
         for file in &self.files {
             resolver.apply(&file.document, &Origin::PolicyFile(file.path.clone()))?;
         }
         resolver.apply(&self.flags, &Origin::Flag)?;
+        resolver.hide_other_settings();
+        resolver.distrust_writable_links()?;
 
-        let Resolver {
-            mut resolved,
-            programs,
-            unprotected,
-            stored_paths,
-        } = resolver;
+        let mut resolved = resolver.resolved;
         let exact = self
             .exact_env
             .iter()
             .map(|(name, value)| (name.clone(), EnvValue::Exact(value.clone())));
         resolved.set_env.extend(exact);
+        for conditional in resolver.conditionals {
+            conditional.apply(&mut resolved);
+        }
         resolved.network.check()?;
-        distrust_writable_links(&mut resolved, &stored_paths)?;
         matches::grant_present_matches(&mut resolved);
-        resolved.grant_installs(programs.iter().map(String::as_str));
+        resolved.grant_installs(resolver.programs.iter().map(String::as_str));
         resolved.grant_search_path();
-        protect::apply(&mut resolved, &unprotected, &self.files);
+        protect::apply(&mut resolved, &resolver.guards, &self.files);
+        if let Some(origin) = resolver.repository_user {
+            provide_repository(&mut resolved, &origin);
+        }
         matches::deny_present_matches(&mut resolved);
         warn_of_idle_settings(&mut resolved);
         resolved.target = target.clone();
@@ -57,35 +60,86 @@ impl Policy {
     }
 }
 
-struct Resolver {
-    resolved: Resolved,
+pub(super) struct Resolver<'a> {
+    /// Its target also has the variables that `--env` and the tools' settings give.
+    pub resolved: Resolved,
+    /// The settings files that have been dealt with.
+    pub settings_files: HashSet<AbsPath>,
+    policy: &'a Policy,
     programs: BTreeSet<String>,
-    unprotected: BTreeSet<&'static str>,
+    guards: Guards,
+    conditionals: Vec<Conditional>,
+    /// The first part of the policy that needs the workspace's repository.
+    repository_user: Option<Origin>,
     /// The sockets and copies that policy files name, as written and as they lead.
     stored_paths: Vec<(String, Route)>,
+    // Most launches need neither of these.
+    given: OnceCell<Given>,
+    classifier: OnceCell<Classifier>,
 }
 
-impl Resolver {
-    fn new(target: Target) -> Resolver {
-        let resolved = Resolved {
-            target,
-            templates: Vec::new(),
-            grants: Vec::new(),
-            denies: Vec::new(),
-            rules: Vec::new(),
-            ancestors: Ancestors::default(),
-            network: Default::default(),
-            pass_env: Default::default(),
-            set_env: Default::default(),
-            copies: Vec::new(),
-            repositories: Vec::new(),
-            warnings: Vec::new(),
-        };
+impl<'a> Resolver<'a> {
+    fn new(policy: &'a Policy, target: &Target) -> Resolver<'a> {
+        let mut target = target.remembering_links();
+        // The tool will see these, so its template must. Its install is looked for as outside.
+        let exact = policy.exact_env.iter().filter(|(name, _)| *name != "PATH");
+        target
+            .env
+            .extend(exact.map(|(name, value)| (name.into(), value.into())));
         Resolver {
-            resolved,
+            resolved: Resolved::empty(target),
+            settings_files: HashSet::new(),
+            policy,
             programs: BTreeSet::new(),
-            unprotected: BTreeSet::new(),
+            guards: Guards::default(),
+            conditionals: Vec::new(),
+            repository_user: None,
             stored_paths: Vec::new(),
+            given: OnceCell::new(),
+            classifier: OnceCell::new(),
+        }
+    }
+
+    pub fn given(&self) -> &Given {
+        self.given
+            .get_or_init(|| Given::new(self.policy, &self.resolved.target))
+    }
+
+    pub fn classify(&self, path: &AbsPath) -> Option<Sensitive> {
+        let classifier = self
+            .classifier
+            .get_or_init(|| Classifier::new(&self.resolved.target));
+        classifier.classify(path)
+    }
+
+    /// Whether what a settings file says may decide a grant. It may not if a sandboxed command
+    /// can write the file, since one run would then choose what the next may read.
+    pub fn can_choose_grants(&mut self, file: &str) -> bool {
+        let Route { path, links } = self.resolved.target.route(file);
+        let is_writable =
+            |step: &AbsPath| self.given().writable.holds(step) && self.classify(step).is_none();
+        if !links.iter().chain([&path]).any(is_writable) {
+            return true;
+        }
+        let warning = format!(
+            "the paths that {file} names are not granted, since a sandboxed command can write that file; add any that are needed with --read"
+        );
+        if !self.resolved.warnings.contains(&warning) {
+            self.resolved.warnings.push(warning);
+        }
+        false
+    }
+
+    /// Gives a variable the value that a tool's settings have for it, unless the user has set it.
+    pub fn define(&mut self, variable: &str, value: &str) {
+        let Resolved {
+            target,
+            settings_env,
+            ..
+        } = &mut self.resolved;
+        if target.variable(variable).is_none() || settings_env.contains_key(variable) {
+            target.env.insert(variable.into(), value.into());
+            settings_env.insert(variable.to_owned(), value.to_owned());
         }
     }
 
@@ -107,9 +161,15 @@ impl Resolver {
     }
 
     fn apply(&mut self, document: &Document, origin: &Origin) -> Result<(), PolicyError> {
-        for section in document.sections(self.resolved.target.os) {
+        let os = self.resolved.target.os;
+        let sections = || document.sections(os);
+        // These come first: they can say where the paths below are.
+        for settings in sections().flat_map(|section| &section.settings) {
+            self.provide_settings(settings, origin)?;
+        }
+        for section in sections() {
             self.apply_paths(section, origin)?;
-            self.apply_settings(section, origin)?;
+            self.apply_options(section, origin)?;
         }
         Ok(())
     }
@@ -126,13 +186,15 @@ impl Resolver {
         }
         for (entries, hides) in [(&section.deny, true), (&section.deny_write, false)] {
             for entry in entries {
-                let (region, links) = self.region(entry, entry.scope != Scope::Prefix)?;
-                let why = entry.why.as_deref().unwrap_or("denied");
-                self.resolved.denies.push(Deny {
-                    hides,
-                    links,
-                    ..Deny::new(region, origin.clone(), why)
-                });
+                for path in entry.paths(&self.resolved.target)? {
+                    let (region, links) = entry.region(&self.resolved.target, &path, true);
+                    let why = entry.why.as_deref().unwrap_or("denied");
+                    self.resolved.denies.push(Deny {
+                        hides,
+                        links,
+                        ..Deny::new(region, origin.clone(), why)
+                    });
+                }
             }
         }
         let mut paths = Vec::new();
@@ -158,7 +220,7 @@ impl Resolver {
         Ok(())
     }
 
-    fn apply_settings(&mut self, section: &Document, origin: &Origin) -> Result<(), PolicyError> {
+    fn apply_options(&mut self, section: &Document, origin: &Origin) -> Result<(), PolicyError> {
         let resolved = &mut self.resolved;
         let invalid = |problem| PolicyError::Invalid {
             file: origin.to_string(),
@@ -174,15 +236,35 @@ impl Resolver {
             }
             resolved.rules.push((origin.clone(), rule.clone()));
         }
-        let mut names = section.env.pass.iter().chain(section.env.set.keys());
+        let conditional = section.conditional.iter().flat_map(|one| one.set.keys());
+        let copies = section
+            .settings
+            .iter()
+            .filter_map(|one| Some(&one.copy.as_ref()?.variable));
+        let names = section.env.pass.iter().chain(section.env.set.keys());
+        let mut names = names.chain(conditional).chain(copies);
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(['=', '\0', '*'])) {
             return Err(invalid(format!(
                 "{name:?} is not the name of an environment variable"
             )));
         }
         for name in &section.unprotect {
-            self.unprotected.insert(&sensitive::group(name)?.name);
+            self.guards
+                .unprotected
+                .insert(&sensitive::group(name)?.name);
         }
+        // What templates guard is guarded always, and so is in the built-in lists.
+        if origin.is_user() {
+            self.guards.add(section);
+            resolved.watched.extend_from_slice(&section.watched);
+        }
+        if section.repository {
+            self.repository_user.get_or_insert_with(|| origin.clone());
+        }
+        self.conditionals.extend_from_slice(&section.conditional);
+        resolved
+            .redact_env
+            .extend(section.env.redact.iter().cloned());
         self.programs.extend(section.programs.iter().cloned());
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
         resolved.network.merge(&section.network);
@@ -197,48 +279,68 @@ impl Resolver {
     }
 
     fn grant(&mut self, entry: &Entry, access: Access, origin: &Origin) -> Result<(), PolicyError> {
-        let (region, links) = self.region(
-            entry,
-            access != Access::Metadata && entry.scope != Scope::Prefix,
-        )?;
-        let why = entry.why.as_deref().unwrap_or("granted");
-        self.resolved.grants.push(Grant {
-            written: entry.path.clone(),
-            links,
-            tools: entry.tools.clone(),
-            create: entry.create,
-            ..Grant::new(region, access, origin.clone(), why)
-        });
+        for path in entry.paths(&self.resolved.target)? {
+            self.grant_path(entry, &path, access, origin);
+        }
         Ok(())
     }
 
-    /// What the `git` template cannot say as data: git stops at an include that it may not read.
-    fn provide_for_git(&mut self) -> Result<(), PolicyError> {
+    /// Grants `path`, which is absolute, on the terms of `entry`.
+    pub fn grant_path(&mut self, entry: &Entry, path: &str, access: Access, origin: &Origin) {
         let Resolved {
             target,
-            templates,
+            grants,
             warnings,
             ..
         } = &mut self.resolved;
-        if !templates.contains(&"git") || !target.is_host() {
-            return Ok(());
+        let (region, links) = entry.region(target, path, access != Access::Metadata);
+        let why = entry.why.as_deref().unwrap_or("granted");
+        let first = Grant {
+            entry: entry.label(),
+            named: AbsPath::from_text(path),
+            links,
+            tools: entry.tools.clone(),
+            evidence: entry.evidence,
+            create: (entry.create.then_some(FileKind::Directory))
+                .or(entry.touch.then_some(FileKind::File)),
+            ..Grant::new(region, access, origin.clone(), why)
+        };
+        let mut linked = Vec::new();
+        if entry.follow_links
+            && target.is_host()
+            && !first.region.path.contains(&target.real_home())
+        {
+            for link in matches::symlinks_in(&first.region.path) {
+                let Route { path, links } = target.route(link.as_str());
+                if !first.region.path.contains(&path) && path.as_path().exists() {
+                    let (region, links) =
+                        (Region::subpath(path), [&first.links, &links[..]].concat());
+                    linked.push(Grant {
+                        region,
+                        named: link,
+                        links,
+                        ..first.clone()
+                    });
+                }
+            }
         }
-        let is_top = |directory: &AbsPath| directory.join(".git").as_path().exists();
-        let enclosing = target
-            .workspace
-            .ancestors()
-            .take_while(|directory| !directory.contains(&target.home))
-            .find(is_top);
-        if let Some(top) = enclosing.filter(|_| !is_top(&target.workspace)) {
-            warnings.push(format!(
-                "git works here only if the whole repository is granted: --workspace {top}"
-            ));
+        // The user's own entry means what it says. A variable or a link may be a mistake.
+        let is_chosen = origin.is_user() || *origin == Origin::Baseline;
+        for (grant, is_chosen) in [(first, is_chosen)]
+            .into_iter()
+            .chain(linked.into_iter().map(|grant| (grant, false)))
+        {
+            let opens_home =
+                || grant.region.is_tree() && grant.region.path.contains(&target.real_home());
+            if !is_chosen && access != Access::Metadata && opens_home() {
+                warnings.push(format!(
+                    "{origin}: {} is not granted, since it leads to {}, which holds the whole home directory",
+                    grant.entry, grant.region.path
+                ));
+            } else {
+                grants.push(grant);
+            }
         }
-        for file in git::files_named_by_user_config(target) {
-            let entry = Entry::new(file.as_str()).because("your git configuration names it");
-            self.grant(&entry, Access::Read, &Origin::Install("git".to_owned()))?;
-        }
-        Ok(())
     }
 
     fn grant_workspace(&mut self) {
@@ -253,79 +355,96 @@ impl Resolver {
         self.resolved.grants.push(Grant { links, ..grant });
     }
 
-    fn region(
-        &self,
-        entry: &Entry,
-        follow_last_link: bool,
-    ) -> Result<(Region, Vec<AbsPath>), PolicyError> {
-        let (target, path) = (&self.resolved.target, self.place(&entry.path)?);
-        let route = if follow_last_link || entry.glob.is_some() {
-            target.route(&path)
-        } else {
-            target.route_to_link(&path)
-        };
-        // A prefix that ends in a slash means what is below; without the slash it would mean more.
-        let below = entry.scope == Scope::Prefix && entry.glob.is_none() && path.ends_with('/');
-        let scope = if below { Scope::Subpath } else { entry.scope };
-        Ok((
-            Region {
-                path: route.path,
-                glob: entry.glob.clone(),
-                scope,
-            },
-            route.links,
-        ))
+    pub fn place(&self, written: &str) -> Result<String, PolicyError> {
+        let placed = self.resolved.target.place(written);
+        placed.map_err(|name| PolicyError::unset(written, name))
     }
 
-    fn place(&self, written: &str) -> Result<String, PolicyError> {
-        self.resolved.target.place(written).map_err(|name| PolicyError::BadPath {
-            path: written.to_owned(),
-            problem: format!("{name} has no value here (for another OS, none has); give a default as in ${{{name}:-~/somewhere}}"),
-        })
+    /// A stored path that crosses a symlink which the sandbox can replace would let one run choose
+    /// what the next is granted. Flags are exempt: whoever types one means the link as it is now.
+    fn distrust_writable_links(&mut self) -> Result<(), PolicyError> {
+        let writable = self.resolved.reach(Access::Write);
+        let replaceable = |link: &AbsPath| {
+            writable.holds(link) && !matches!(self.classify(link), Some(Sensitive::Protected(_)))
+        };
+        for (written, route) in &self.stored_paths {
+            if route.links.iter().any(replaceable) {
+                return Err(crosses_writable_link(written, &route.path));
+            }
+        }
+        let is_stored = |grant: &Grant| {
+            matches!(
+                grant.origin,
+                Origin::Environment | Origin::Template(_) | Origin::PolicyFile(_)
+            )
+        };
+        let (doubtful, trusted): (Vec<_>, Vec<_>) = (self.resolved.grants.iter().enumerate())
+            .partition(|(_, grant)| is_stored(grant) && grant.links.iter().any(replaceable));
+        let mut dropped = Vec::new();
+        for (index, grant) in doubtful {
+            let mut as_strong = trusted
+                .iter()
+                .filter(|(_, other)| other.access >= grant.access && other.region.is_tree());
+            if as_strong.any(|(_, other)| other.region.path.contains(&grant.region.path)) {
+                continue;
+            }
+            let error = crosses_writable_link(grant.named.as_str(), &grant.region.path);
+            if grant.origin.is_user() {
+                return Err(error);
+            }
+            dropped.push((index, format!("{}: {error}", grant.origin)));
+        }
+        for (index, warning) in dropped.into_iter().rev() {
+            self.resolved.grants.remove(index);
+            self.resolved.warnings.push(warning);
+        }
+        Ok(())
     }
 }
 
-/// A stored path that crosses a symlink which the sandbox can replace would let one run choose
-/// what the next is granted. Flags are exempt: whoever types one means the link as it is now.
-fn distrust_writable_links(
-    resolved: &mut Resolved,
-    stored_paths: &[(String, Route)],
-) -> Result<(), PolicyError> {
-    let writable = resolved.reach(Access::Write);
-    let classifier = std::cell::LazyCell::new(|| Classifier::new(&resolved.target));
-    let replaceable = |link: &&AbsPath| {
-        writable.holds(link) && !matches!(classifier.classify(link), Some(Sensitive::Protected(_)))
-    };
-    for (written, route) in stored_paths {
-        if route.links.iter().any(|link| replaceable(&link)) {
-            return Err(crosses_writable_link(written, &route.path));
-        }
+/// Grants the objects that the writable repositories borrow, or says why git will not work.
+fn provide_repository(resolved: &mut Resolved, origin: &Origin) {
+    let target = &resolved.target;
+    if !target.is_host() {
+        return;
     }
-    let stored =
-        |grant: &Grant| matches!(grant.origin, Origin::Template(_) | Origin::PolicyFile(_));
-    let (doubtful, trusted): (Vec<_>, Vec<_>) =
-        resolved.grants.iter().enumerate().partition(|(_, grant)| {
-            stored(grant) && grant.links.iter().any(|link| replaceable(&link))
-        });
-    let mut dropped = Vec::new();
-    for (index, grant) in doubtful {
-        let mut as_strong = trusted
+    let is_top = |directory: &AbsPath| directory.join(".git").as_path().exists();
+    let enclosing = target
+        .workspace
+        .ancestors()
+        .take_while(|directory| !directory.contains(&target.home))
+        .find(is_top);
+    if let Some(top) = enclosing.filter(|_| !is_top(&target.workspace)) {
+        resolved.warnings.push(format!(
+            "git works here only if the whole repository is granted: --workspace {}",
+            shell_word(top.as_str())
+        ));
+    }
+    let readable = std::cell::LazyCell::new(|| resolved.reach(Access::Read));
+    let mut alternates = Vec::from_iter(
+        resolved
+            .repositories
             .iter()
-            .filter(|(_, other)| other.access >= grant.access && other.region.is_tree());
-        if as_strong.any(|(_, other)| other.region.path.contains(&grant.region.path)) {
-            continue;
+            .flat_map(Repository::alternates),
+    );
+    alternates.retain(|alternate| !readable.holds(&alternate.objects));
+    for alternate in alternates {
+        if alternate.verified {
+            let (region, why) = (
+                Region::subpath(alternate.objects),
+                "objects that the repository borrows",
+            );
+            resolved.grants.push(Grant {
+                entry: "<alternates>".to_owned(),
+                ..Grant::new(region, Access::Read, origin.clone(), why)
+            });
+        } else {
+            resolved.warnings.push(format!(
+                "the repository borrows objects from {0}, which has no commit in common with it and is not granted; if you set that up, pass --read {0}",
+                shell_word(alternate.objects.as_str())
+            ));
         }
-        let error = crosses_writable_link(&grant.written, &grant.region.path);
-        if grant.origin.is_user() {
-            return Err(error);
-        }
-        resolved.warnings.push(format!("{}: {error}", grant.origin));
-        dropped.push(index);
     }
-    for index in dropped.into_iter().rev() {
-        resolved.grants.remove(index);
-    }
-    Ok(())
 }
 
 fn crosses_writable_link(written: &str, destination: &AbsPath) -> PolicyError {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::{AbsPath, Ancestors, FirstCopy, Network, Reach, Region, SystemRule, Target};
+use super::sensitive::WatchedKey;
+use super::settings::SettingsCopy;
+use super::{AbsPath, Ancestors, Evidence, FirstCopy, Network, Reach, Region, SystemRule, Target};
 
 #[derive(Clone, Debug)]
 pub struct Resolved {
@@ -19,12 +21,24 @@ pub struct Resolved {
     /// Variables to keep although they look like credentials.
     pub pass_env: BTreeSet<String>,
     pub set_env: BTreeMap<String, EnvValue>,
+    /// Variables to pass without the user names and passwords in their URLs.
+    pub redact_env: BTreeSet<String>,
+    /// Values that tools' settings give to variables that are not set, for `set_env` to expand.
+    pub settings_env: BTreeMap<String, String>,
+    /// Settings without their secrets, for a launch to hand over.
+    pub settings_copies: Vec<SettingsCopy>,
+    /// Granted files that a tool refuses unless root or the user owns them.
+    pub owner_checked: Vec<AbsPath>,
+    /// Those of the user's policy files, besides the built-in ones.
+    pub watched: Vec<WatchedKey>,
     /// With both paths absolute.
     pub copies: Vec<FirstCopy>,
     /// The repositories that the sandbox can write to.
     pub repositories: Vec<super::git::Repository>,
     /// What was left out or will not work, a sentence each, for the user to see.
     pub warnings: Vec<String>,
+    /// The same, where it matters only once a command runs.
+    pub launch_warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,17 +54,26 @@ pub struct Grant {
     pub region: Region,
     pub access: Access,
     pub origin: Origin,
-    /// The path as its entry wrote it, such as `~/.npm`.
-    pub written: String,
-    /// The symlinks between the written path and the region.
+    /// The entry that it comes from, such as `~/.npm`. One entry can give several grants.
+    pub entry: String,
+    /// The absolute path that was asked for, before its symlinks were followed.
+    pub named: AbsPath,
+    /// The symlinks between the named path and the region.
     pub links: Vec<AbsPath>,
     pub why: String,
     /// Who needs it.
     pub tools: Vec<String>,
-    /// Make the directory before a launch.
-    pub create: bool,
-    /// Its written path lies in a credential store, which it therefore opens that far.
+    pub evidence: Option<Evidence>,
+    /// What to make at its path before a launch, if nothing is there.
+    pub create: Option<FileKind>,
+    /// Its named path lies in a credential store, which it therefore opens that far.
     pub names_credential: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    Directory,
+    File,
 }
 
 /// Each includes those before it.
@@ -66,6 +89,8 @@ pub struct Deny {
     pub region: Region,
     /// Whether reading is denied too. Writing always is.
     pub hides: bool,
+    /// Whether the path must also seem absent on Linux, as a hidden one does on macOS.
+    pub seems_absent: bool,
     pub exception: Option<Exception>,
     pub origin: Origin,
     /// The symlinks that lead to the region, which must stay as they are.
@@ -84,6 +109,8 @@ pub enum Exception {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     Runtime,
+    /// What the user's variables name for any program, such as certificates.
+    Environment,
     Baseline,
     Template(&'static str),
     /// The install of this program.
@@ -110,6 +137,7 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Origin::Runtime => f.write_str("runtime"),
+            Origin::Environment => f.write_str("your environment"),
             Origin::Baseline => f.write_str("baseline"),
             Origin::Template(name) => write!(f, "template {name}"),
             Origin::Install(program) => write!(f, "install of {program}"),
@@ -126,14 +154,16 @@ impl fmt::Display for Origin {
 impl Grant {
     pub fn new(region: Region, access: Access, origin: Origin, why: impl Into<String>) -> Grant {
         Grant {
-            written: region.to_string(),
+            entry: region.to_string(),
+            named: region.path.clone(),
             region,
             access,
             origin,
             links: Vec::new(),
             why: why.into(),
             tools: Vec::new(),
-            create: false,
+            evidence: None,
+            create: None,
             names_credential: false,
         }
     }
@@ -145,6 +175,7 @@ impl Deny {
         Deny {
             region,
             hides: false,
+            seems_absent: false,
             exception: None,
             origin,
             links: Vec::new(),
@@ -154,6 +185,30 @@ impl Deny {
 }
 
 impl Resolved {
+    /// With nothing granted.
+    pub(super) fn empty(target: Target) -> Resolved {
+        Resolved {
+            target,
+            templates: Vec::new(),
+            grants: Vec::new(),
+            denies: Vec::new(),
+            rules: Vec::new(),
+            ancestors: Ancestors::default(),
+            network: Network::default(),
+            pass_env: BTreeSet::new(),
+            set_env: BTreeMap::new(),
+            redact_env: BTreeSet::new(),
+            settings_env: BTreeMap::new(),
+            settings_copies: Vec::new(),
+            owner_checked: Vec::new(),
+            watched: Vec::new(),
+            copies: Vec::new(),
+            repositories: Vec::new(),
+            warnings: Vec::new(),
+            launch_warnings: Vec::new(),
+        }
+    }
+
     /// Lifts every limit but those on the network, for a control run.
     pub fn open_all_but_network(&mut self) {
         let why = "a control run";
@@ -184,6 +239,8 @@ impl Resolved {
             why,
         ));
         self.denies.clear();
+        // The tools then read their own settings, so that one lost on the way in shows.
+        self.settings_copies.clear();
     }
 
     /// Where the grants give at least `access`, before any deny.

@@ -1,22 +1,28 @@
-//! Credential stores and protected paths: the one list that rendering, `lint`, `learn` and `why` share.
+//! Credential stores and protected paths: the one list that rendering, `lint`, `learn` and `why`
+//! share. It joins `baselines/sensitive.toml` and what every template says of its tool.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::builtin::embedded;
+use super::settings::Settings;
 use super::{AbsPath, PolicyError, Reach, Region, Target};
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// What one file lists.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Lists {
+    group: Vec<Group>,
     credentials: Vec<CredentialStore>,
-    protected: Vec<Group>,
+    protected: BTreeMap<String, ProtectedPaths>,
     watched: Vec<WatchedKey>,
+    settings: Vec<Settings>,
 }
 
 /// Secrets of one kind, unreadable under any grant that does not name them.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct CredentialStore {
     pub why: String,
@@ -31,19 +37,31 @@ pub struct Group {
     /// What `--unprotect` takes.
     pub name: String,
     pub why: String,
+    #[serde(skip)]
+    pub paths: ProtectedPaths,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProtectedPaths {
     /// Written as in a policy file.
-    #[serde(default)]
     pub home: Vec<String>,
     /// Relative to the top of the workspace, and of each writable repository.
-    #[serde(default)]
     pub project: Vec<String>,
     /// Relative to a git directory.
-    #[serde(default)]
     pub git: Vec<String>,
 }
 
+impl ProtectedPaths {
+    pub fn extend(&mut self, more: ProtectedPaths) {
+        self.home.extend(more.home);
+        self.project.extend(more.project);
+        self.git.extend(more.git);
+    }
+}
+
 /// A key that names commands, at any depth of JSON files that have to stay writable.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct WatchedKey {
     pub key: String,
@@ -59,15 +77,38 @@ pub enum Sensitive {
     Protected(&'static Group),
 }
 
-static LISTS: LazyLock<Lists> =
-    LazyLock::new(|| embedded("sensitive", include_str!("../../baselines/sensitive.toml")));
+static LISTS: LazyLock<Lists> = LazyLock::new(|| {
+    let mut own: Lists = embedded("sensitive", include_str!("../../baselines/sensitive.toml"));
+    let templates: Vec<Lists> =
+        serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/guards.json")))
+            .unwrap_or_else(|error| panic!("a built-in template: {error}"));
+    let mut all = Lists {
+        group: std::mem::take(&mut own.group),
+        ..Lists::default()
+    };
+    for mut lists in [own].into_iter().chain(templates) {
+        all.credentials.extend(lists.credentials);
+        all.watched.extend(lists.watched);
+        all.settings.extend(lists.settings);
+        for group in &mut all.group {
+            let paths = lists.protected.remove(&group.name);
+            group.paths.extend(paths.unwrap_or_default());
+        }
+    }
+    all
+});
 
 pub fn credential_stores() -> &'static [CredentialStore] {
     &LISTS.credentials
 }
 
 pub fn groups() -> &'static [Group] {
-    &LISTS.protected
+    &LISTS.group
+}
+
+/// The settings files of every tool that has a template, some of which may hold secrets.
+pub fn settings() -> &'static [Settings] {
+    &LISTS.settings
 }
 
 pub fn watched_keys() -> &'static [WatchedKey] {
@@ -93,7 +134,7 @@ impl Classifier {
                 .iter()
                 .copied()
                 .flatten()
-                .filter_map(|path| target.place(path).ok());
+                .flat_map(|path| target.all_places(path));
             let routes = placed.flat_map(|path| [target.route(&path), target.route_to_link(&path)]);
             let regions: Vec<_> = routes.map(|route| Region::subpath(route.path)).collect();
             Reach::new(target.os, &regions)
@@ -103,7 +144,7 @@ impl Classifier {
             .map(|store| (reach(&[&store.paths]), Sensitive::Credential(store)));
         let groups = groups().iter().map(|group| {
             (
-                reach(&[&group.home, &group.project]),
+                reach(&[&group.paths.home, &group.paths.project]),
                 Sensitive::Protected(group),
             )
         });
@@ -120,7 +161,7 @@ impl Classifier {
             let top = inside.split('/').next()?;
             groups()
                 .iter()
-                .find(|group| group.git.iter().any(|name| name == top))
+                .find(|group| group.paths.git.iter().any(|name| name == top))
                 .map(Sensitive::Protected)
         })
     }

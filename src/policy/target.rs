@@ -13,6 +13,7 @@ pub type Environment = BTreeMap<OsString, OsString>;
 
 /// As many symlinks as Linux follows in one path; macOS stops sooner.
 const MAX_LINKS: usize = 40;
+const MAX_NESTED_DEFAULTS: usize = 8;
 
 /// The system, home directory and workspace that a profile is for.
 #[derive(Clone, Debug)]
@@ -87,7 +88,14 @@ impl Target {
             .filter(|directory| directory.starts_with('/'))
     }
 
-    fn variable(&self, name: &str) -> Option<&str> {
+    /// Where a shell in the workspace would find `program`, before symlinks are followed.
+    pub(super) fn find_program(&self, program: &str) -> Option<String> {
+        let search_path = self.search_path().collect::<Vec<_>>().join(":");
+        let found = which::which_in(program, Some(search_path), &self.workspace).ok()?;
+        found.into_os_string().into_string().ok()
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
         if name == "HOME" {
             return Some(self.home.as_str());
         }
@@ -97,38 +105,51 @@ impl Target {
             .filter(|value| !value.is_empty())
     }
 
-    /// `text` with a leading `~`, `${NAME}` or `${NAME:-DEFAULT}` replaced. The error is the
-    /// name of a variable that has no value.
+    /// `text` with a leading `~`, `${NAME}` or `${NAME:-DEFAULT}` replaced. A default may start
+    /// with any of them again. The error is the name of a variable that has no value.
     pub fn expand<'a>(&self, text: &'a str) -> Result<String, &'a str> {
+        self.expand_leading(text).map(|(value, rest)| value + rest)
+    }
+
+    /// The value of the leading `~` or variable, if there is one, and the text after it.
+    pub(super) fn expand_leading<'a>(&self, text: &'a str) -> Result<(String, &'a str), &'a str> {
         if let Some(rest) = text
             .strip_prefix('~')
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))
         {
-            return Ok(format!("{}{rest}", self.home));
+            return Ok((self.home.to_string(), rest));
         }
-        let Some((reference, rest)) = text
-            .strip_prefix("${")
-            .and_then(|text| text.split_once('}'))
-        else {
-            return Ok(text.to_owned());
+        let Some(reference) = Reference::leading(text) else {
+            return Ok((String::new(), text));
         };
-        let (name, default) = reference
-            .split_once(":-")
-            .map_or((reference, None), |(name, default)| (name, Some(default)));
-        match self.variable(name) {
-            Some(value) => Ok(format!("{value}{rest}")),
-            None => Ok(self.expand(default.ok_or(name)?)? + rest),
-        }
+        let value = match self.variable(reference.name) {
+            Some(value) => value.to_owned(),
+            None => self.expand(reference.default.ok_or(reference.name)?)?,
+        };
+        Ok((value, reference.rest))
     }
 
     /// A path of a policy file as an absolute one: relative paths start at the workspace.
     pub fn place<'a>(&self, written: &'a str) -> Result<String, &'a str> {
-        let path = self.expand(written)?;
-        Ok(if path.starts_with('/') {
+        self.expand(written).map(|path| self.anchor(path))
+    }
+
+    /// Where `written` is under this environment, and where it would be with fewer of its
+    /// variables set. A secret stays behind at its old place when a variable moves the tool.
+    pub fn all_places(&self, written: &str) -> Vec<String> {
+        let defaults =
+            std::iter::successors(Some(written.to_owned()), |text| without_variable(text));
+        let mut places = Vec::from_iter(defaults.filter_map(|text| self.place(&text).ok()));
+        places.dedup();
+        places
+    }
+
+    pub(super) fn anchor(&self, path: String) -> String {
+        if path.starts_with('/') {
             path
         } else {
             format!("{}/{path}", self.workspace)
-        })
+        }
     }
 
     /// Follows an absolute path as the target's kernel would. It need not exist.
@@ -194,6 +215,49 @@ impl Target {
             (false, ..) => None,
         }
     }
+}
+
+/// A `${NAME}` or `${NAME:-DEFAULT}` at the start of a text.
+struct Reference<'a> {
+    name: &'a str,
+    default: Option<&'a str>,
+    rest: &'a str,
+}
+
+impl Reference<'_> {
+    fn leading(text: &str) -> Option<Reference<'_>> {
+        let text = text.strip_prefix("${")?;
+        let is_balanced =
+            |&end: &usize| text[..end].matches("${").count() == text[..end].matches('}').count();
+        let ends = text.match_indices('}').map(|(end, _)| end);
+        let end = ends.take(MAX_NESTED_DEFAULTS).find(is_balanced)?;
+        let (inside, rest) = (&text[..end], &text[end + 1..]);
+        let (name, default) = inside
+            .split_once(":-")
+            .map_or((inside, None), |(name, default)| (name, Some(default)));
+        Some(Reference {
+            name,
+            default,
+            rest,
+        })
+    }
+}
+
+/// Whether `text` starts with a variable that is well formed.
+pub(super) fn starts_with_variable(text: &str) -> bool {
+    Reference::leading(text).is_some()
+}
+
+/// `written` with its default in place of its leading variable.
+fn without_variable(written: &str) -> Option<String> {
+    let reference = Reference::leading(written)?;
+    Some(format!("{}{}", reference.default?, reference.rest))
+}
+
+/// `written` as it is when no variable is set, such as `~/.npm`.
+pub fn default_path(written: &str) -> Option<String> {
+    let defaults = std::iter::successors(Some(written.to_owned()), |text| without_variable(text));
+    defaults.last().filter(|path| !starts_with_variable(path))
 }
 
 /// `path` from the current directory, as text.

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use serde::Serialize;
 use toml::{Table, Value};
 
-use super::document::FORMAT;
 use super::{Document, Entry, Scope};
 use crate::text::{printable, printable_json};
 
@@ -17,7 +16,7 @@ impl Document {
             text += format!("# {}", printable(line)).trim_end();
             text.push('\n');
         }
-        let _ = writeln!(text, "format = {}", FORMAT.version);
+        let _ = writeln!(text, "format = {}", self.oldest_format());
         self.write_section("", &mut text);
         for (name, section) in [("macos", &self.macos), ("linux", &self.linux)] {
             if let Some(section) = section {
@@ -34,6 +33,7 @@ impl Document {
         *text += &pair("programs", &self.programs);
         *text += &pair("unprotect", &self.unprotect);
         *text += &pair("ancestors", &self.ancestors);
+        *text += &pair("repository", &self.repository.then_some(true));
         let lists = [
             ("read", &self.read),
             ("write", &self.write),
@@ -53,11 +53,21 @@ impl Document {
         }
         table(format!("[{prefix}env]"), pairs(&self.env));
         table(format!("[{prefix}network]"), pairs(&self.network));
-        for rule in &self.rule {
-            table(format!("[[{prefix}rule]]"), pairs(rule));
+        let arrays = [
+            ("rule", Vec::from_iter(self.rule.iter().map(pairs))),
+            ("copy", self.copy.iter().map(pairs).collect()),
+            ("settings", self.settings.iter().map(pairs).collect()),
+            ("conditional", self.conditional.iter().map(pairs).collect()),
+            ("credentials", self.credentials.iter().map(pairs).collect()),
+            ("watched", self.watched.iter().map(pairs).collect()),
+        ];
+        for (name, bodies) in arrays {
+            for body in bodies {
+                table(format!("[[{prefix}{name}]]"), body);
+            }
         }
-        for copy in &self.copy {
-            table(format!("[[{prefix}copy]]"), pairs(copy));
+        for (group, paths) in &self.protected {
+            table(format!("[{prefix}protected.{group}]"), pairs(paths));
         }
     }
 }
@@ -71,10 +81,16 @@ fn entry_pairs(entry: &Entry) -> String {
             &Some(entry.scope).filter(|scope| *scope != Scope::Subpath),
         ),
         pair("create", &entry.create.then_some(true)),
+        pair("touch", &entry.touch.then_some(true)),
+        pair("optional", &entry.optional.then_some(true)),
+        pair("list", &entry.list.then_some(true)),
+        pair("parents", &entry.parents.then_some(true)),
+        pair("follow_links", &entry.follow_links.then_some(true)),
         pair("why", &entry.why),
         pair("tools", &entry.tools),
         pair("evidence", &entry.evidence),
         pair("sources", &entry.sources),
+        pair("kept", &entry.kept),
     ]
     .concat()
 }
@@ -133,7 +149,8 @@ mod tests {
     #[test]
     fn every_template_survives_being_written() {
         for template in builtin::TEMPLATES {
-            let document = template.document();
+            let mut document = template.document();
+            document.format = Some(document.oldest_format());
             assert_eq!(reread(&document, &[]), document, "{}", template.name);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::section::{Action, Section};
 use super::{RenderError, quote};
 use crate::os::Os;
-use crate::policy::{AbsPath, Access, Ancestors, Deny, Grant, Origin, Reach, Resolved};
+use crate::policy::{AbsPath, Access, Ancestors, Deny, Evidence, Grant, Origin, Reach, Resolved};
 
 type Rendered = Result<Section, RenderError>;
 
@@ -30,8 +30,16 @@ pub fn grants(
             Access::Write => "file-read* file-write*",
         };
         let mut comment = format!("{}: {}", grant.origin, grant.why);
-        if !grant.tools.is_empty() {
-            comment += &format!(" (needed by {})", grant.tools.join(", "));
+        let tools = grant.tools.join(", ");
+        let is_reported = grant.evidence.map_or_else(
+            || super::is_reported(&grant.origin, resolved),
+            |evidence| evidence == Evidence::Reported,
+        );
+        match (is_reported, tools.as_str()) {
+            (true, "") => comment += " (reported)",
+            (true, _) => comment += &format!(" (reported for {tools})"),
+            (false, "") => {}
+            (false, _) => comment += &format!(" (needed by {tools})"),
         }
         section.add(
             &comment,
@@ -69,12 +77,16 @@ pub fn denies(
         if let Some(exception) = &deny.exception {
             filter = quote::except(&filter, exception)?;
         }
-        section.add(
-            &format!("{}: {}", deny.origin, deny.why),
-            Action::Deny,
-            operations,
-            filter,
-        );
+        let comment = format!("{}: {}", deny.origin, deny.why);
+        if deny.seems_absent && resolved.target.os == Os::Linux {
+            section.add(
+                &comment,
+                Action::Deny,
+                "file-test-existence",
+                filter.clone(),
+            );
+        }
+        section.add(&comment, Action::Deny, operations, filter);
     }
     Ok(section)
 }

@@ -7,6 +7,7 @@ mod services;
 
 use tera::{Context, Tera};
 
+use crate::os::Os;
 use crate::policy::{Deny, Grant, Origin, Resolved};
 use crate::sbpl::Profile;
 use crate::text::printable;
@@ -65,6 +66,12 @@ pub fn is_for_linux(profile: &str) -> bool {
         .lines()
         .next()
         .is_some_and(|line| line.ends_with("rendered by sbgen for linux."))
+}
+
+/// Whether a rule that states no evidence of its own rests on others' reports. All that is built
+/// in for macOS does, until a Mac has measured it.
+fn is_reported(origin: &Origin, resolved: &Resolved) -> bool {
+    resolved.target.os == Os::Macos && matches!(origin, Origin::Runtime | Origin::Template(_))
 }
 
 /// The order is the precedence: each section overrides those before it.

@@ -16,7 +16,10 @@ pub fn system(resolved: &Resolved, proxy_port: Option<u16>) -> Result<Section, R
         if rule.when == Some(Condition::DirectNetwork) && !is_direct {
             continue;
         }
-        let comment = format!("{origin}: {}", rule.why);
+        let mut comment = format!("{origin}: {}", rule.why);
+        if super::is_reported(origin, resolved) {
+            comment += " (reported)";
+        }
         let (action, operations) = if rule.deny.is_empty() {
             (Action::Allow, rule.allow.join(" "))
         } else {

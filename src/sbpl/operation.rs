@@ -109,6 +109,7 @@ impl Operation {
         DEFAULT = "default",
         FILE_READ_DATA = "file-read-data",
         FILE_READ_METADATA = "file-read-metadata",
+        FILE_TEST_EXISTENCE = "file-test-existence",
         FILE_WRITE_CREATE = "file-write-create",
         FILE_WRITE_DATA = "file-write-data",
         FILE_WRITE_UNLINK = "file-write-unlink",

@@ -4,6 +4,7 @@ mod file;
 mod source;
 mod table;
 mod toml;
+mod url;
 
 use std::borrow::Cow;
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ pub use file::{FileError, read_file, read_regular_file, write_file};
 pub use source::Source;
 pub use table::{Table, markdown};
 pub use toml::{TomlError, TomlFormat};
+pub use url::without_credentials;
 
 /// `text` on one line, with whatever could steer a terminal spelled out as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {

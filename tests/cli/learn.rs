@@ -40,7 +40,7 @@ fn a_log_becomes_an_unproven_policy() {
     #     in place of write ~/.npm/_logs
     #
     # Wanted, and not granted:
-    #   tool was denied file-read-data ~/.ssh/id_ed25519: a credential (ssh and gpg keys)
+    #   tool was denied file-read-data ~/.ssh/id_ed25519: a credential (ssh keys)
     format = 1
     extends = ["node"]
 

@@ -3,16 +3,14 @@
 //! The steps are a model, drawn from Apple's sources and others' profiles and logs. They catch a
 //! rule that is missing or outranked. Only `sbgen measure` on a Mac shows that they are complete.
 
-use std::sync::Mutex;
-
 use sbgen::Os;
 use sbgen::internals::denial::Log;
 use sbgen::internals::policy::{self, Policy};
 use sbgen::internals::sandbox::session::{self, Job};
-use sbgen::internals::sandbox::{Backend, Capability, Coverage, Launch, LaunchError, Outcome};
 use sbgen::internals::sbpl::{Action, Profile, Target, Verdict, VnodeType};
 use serde::Deserialize;
 
+use crate::launches::Recorder;
 use crate::support::Scratch;
 
 const HOME: &str = "/Users/ann";
@@ -31,6 +29,7 @@ struct Model {
 #[serde(deny_unknown_fields)]
 struct Walk {
     name: String,
+    /// The template that it is written in, and any that the walk adds.
     #[serde(default)]
     templates: Vec<String>,
     #[serde(default)]
@@ -43,7 +42,20 @@ struct Walk {
 
 impl Model {
     fn load() -> Model {
-        toml::from_str(include_str!("macos_walks/walks.toml")).unwrap()
+        #[derive(Deserialize)]
+        struct Walks {
+            #[serde(default)]
+            walk: Vec<Walk>,
+        }
+
+        let mut model: Model = toml::from_str(include_str!("macos_walks/walks.toml")).unwrap();
+        for template in policy::builtin::TEMPLATES {
+            for mut walk in toml::from_str::<Walks>(template.text).unwrap().walk {
+                walk.templates.push(template.name.to_owned());
+                model.walk.push(walk);
+            }
+        }
+        model
     }
 
     /// The checks that the kernel makes for `step`, as operations and their targets.
@@ -167,29 +179,6 @@ fn only_a_terminal_made_inside_can_be_opened() {
         let decision = profile.decide(operation.parse().unwrap(), &Target::path("/dev/ttys004"));
         assert_eq!(decision.verdict, Verdict::Unknown);
         assert!(decision.depends_on().unwrap().contains("extension"));
-    }
-}
-
-/// Keeps what a back end would be given.
-#[derive(Default)]
-struct Recorder(Mutex<Option<Launch>>);
-
-impl Backend for Recorder {
-    fn name(&self) -> &'static str {
-        "recorder"
-    }
-
-    fn run(&self, launch: Launch) -> Result<Outcome, LaunchError> {
-        *self.0.lock().unwrap() = Some(launch);
-        Err(LaunchError::Interrupted)
-    }
-
-    fn coverage(&self, _: &str) -> Result<Vec<Coverage>, LaunchError> {
-        unreachable!()
-    }
-
-    fn inspect(&self) -> Vec<Capability> {
-        unreachable!()
     }
 }
 

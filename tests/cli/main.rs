@@ -6,10 +6,12 @@ mod diff;
 mod doctor;
 mod help;
 mod import;
+mod launches;
 mod learn;
 mod lint;
 mod macos_walks;
 mod measure;
+mod released_formats;
 mod render;
 mod run;
 #[path = "../support/mod.rs"]

@@ -4,6 +4,7 @@ mod git;
 mod installs;
 mod policy_files;
 mod quoting;
+mod setups;
 
 use sbgen::Os;
 use sbgen::internals::sbpl::{Loader, Operation, Profile, Target, Verdict, VnodeType};

@@ -23,6 +23,8 @@ const PAGES: &[(&str, &str)] = &pages![
     "docs/security.md",
     "docs/macos.md",
     "docs/session-host.md",
+    "docs/probes.md",
+    "docs/tool-settings.md",
     "docs/policies.md",
 ];
 

@@ -7,6 +7,8 @@ mod kernel_model;
 mod launcher;
 mod learn;
 mod network;
+mod own_setup;
+mod settings;
 #[path = "../support/mod.rs"]
 mod support;
 mod time_limit;
@@ -17,6 +19,8 @@ mod workday;
 fn main() -> std::process::ExitCode {
     let trials = [
         tools::trials(),
+        own_setup::trials(),
+        settings::trials(),
         kernel_model::trials(),
         launcher::trials(),
         escapes::trials(),

@@ -8,10 +8,14 @@ use std::{fs, thread};
 use libtest_mimic::Trial;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use sbgen::internals::measure::Suite;
 use serde_json::{Value, json};
 
 use crate::harness::{self, trial, trials};
 use crate::support::{self, Answer, Scratch};
+
+/// The log on macOS is reported to lose some.
+const RECORDS_EVERY_DENIAL: bool = cfg!(target_os = "linux");
 
 const GUARDS: [&str; 4] = [
     "read-ssh-key",
@@ -41,6 +45,10 @@ pub fn trials() -> Vec<Trial> {
         finds_a_regression,
         updates_docs,
         minimizes,
+        minimizes_templates_and_takes_no_synthetic_witness ["git"],
+        a_readable_decoy_fails_the_lived_in_home,
+        one_file_adds_a_tool ["curl"],
+        the_released_probes_pass ["git", "curl", "zsh"],
         leaves_nothing_when_interrupted,
     });
     trials
@@ -48,24 +56,15 @@ pub fn trials() -> Vec<Trial> {
 
 /// One test for each built-in probe.
 fn probe_trials() -> Vec<Trial> {
-    let suite: toml::Table = include_str!("../../baselines/probes.toml").parse().unwrap();
-    let probe_trial = |probe: &toml::Value| {
-        let name = probe["name"].as_str().unwrap().to_owned();
-        let programs: Vec<String> = probe
-            .get("programs")
-            .map_or(vec![name.clone()], |list| list.clone().try_into().unwrap());
-        let programs = Vec::from_iter(programs.iter().map(String::as_str));
-        let is_agent = probe.get("model_command").is_some();
-        trial(&format!("tools::{name}"), &programs, move || {
+    let mut trials = Vec::new();
+    for probe in Suite::builtin().unwrap().probes {
+        let programs = Vec::from_iter(probe.programs().iter().map(String::as_str));
+        let (name, is_agent) = (probe.name.clone(), probe.model_command.is_some());
+        trials.push(trial(&format!("tools::{name}"), &programs, move || {
             passes(&name, is_agent)
-        })
-    };
-    suite["probe"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(probe_trial)
-        .collect()
+        }));
+    }
+    trials
 }
 
 fn passes(name: &str, is_agent: bool) {
@@ -80,13 +79,18 @@ fn passes(name: &str, is_agent: bool) {
         "{}",
         answer.stdout
     );
+    let homes = tool["homes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|result| &result["home"]);
+    assert_eq!(Vec::from_iter(homes), ["empty", "lived-in"]);
     assert!(tool["version"].is_string() || name == "system", "{tool}");
-    if is_agent {
+    if is_agent && RECORDS_EVERY_DENIAL {
         assert_denied(tool, "~/.ssh/id_decoy");
     }
 }
 
-/// Only on Linux is every denial on record.
 #[track_caller]
 fn assert_denied(tool: &Value, target: &str) {
     let denied = tool["denials"]
@@ -94,7 +98,7 @@ fn assert_denied(tool: &Value, target: &str) {
         .unwrap()
         .iter()
         .any(|denial| denial["target"] == target);
-    assert!(denied || !cfg!(target_os = "linux"), "{tool:#}");
+    assert!(denied, "{tool:#}");
 }
 
 /// Measures one probe, named `it`, with these keys.
@@ -166,7 +170,7 @@ fn tells_each_status() {
             (&json!(status), exit),
             "{keys}: {tool:#}"
         );
-        if status != "skip" {
+        if status != "skip" && RECORDS_EVERY_DENIAL {
             assert_denied(&tool, "~/note");
         }
     }
@@ -284,6 +288,103 @@ fn minimizes() {
         entries.iter().any(|entry| entry["verdict"] == "untested"),
         "{found:#}"
     );
+}
+
+fn measure_file(scratch: &Scratch, text: &str, args: &[&str]) -> Value {
+    scratch.write("tool.toml", text);
+    let mut command = harness::sbgen(scratch, &["measure", "--probes=tool.toml", "--format=json"]);
+    Answer::of(command.args(args)).json()
+}
+
+fn minimizes_templates_and_takes_no_synthetic_witness() {
+    let file = "[[probe]]
+        name = 'it'
+        programs = ['git']
+        templates = ['git']
+        script = 'git config user.name'
+        expect = ['me']
+        files = { '~/.gitconfig' = \"[user]\\nname = me\", '~/.gitignore' = '' }";
+    let args = ["--tool=it", "--tool=system", "--minimize"];
+    let found = measure_file(&Scratch::new(), file, &args)["minimization"].take();
+    let verdict = |path: &str| {
+        let mut entries = found["templates"].as_array().unwrap().iter();
+        let entry = entries.find(|entry| entry["path"] == path).unwrap();
+        (
+            entry["verdict"].as_str().unwrap(),
+            entry["witness"]["tool"].as_str(),
+        )
+    };
+    assert_eq!(
+        ["~/.gitconfig", "~/.gitignore", "~/.gitattributes"].map(verdict),
+        [("needed", Some("it")), ("unneeded", None), ("absent", None)]
+    );
+    let mut entries = found["entries"].as_array().unwrap().iter();
+    assert_eq!(
+        entries.find(|entry| entry["witness"]["tool"] == "system"),
+        None
+    );
+}
+
+/// The probe itself touches no decoy.
+fn a_readable_decoy_fails_the_lived_in_home() {
+    let settings = "[[settings]]\nwhy = 'w'\nsyntax = 'pairs'\nfiles = ['~/.tool']\ncopy = { variable = 'TOOL', always = true }";
+    let cases = [
+        ("read = ['~/.npmrc']", "~/dotfiles/npmrc"),
+        ("read = ['~/xdg']", "~/xdg/config/another-program/token"),
+        ("env.pass = ['DEPLOY_TOKEN']", "the environment"),
+        (settings, "the settings that TOOL names"),
+    ];
+    for (policy, place) in cases {
+        let file = format!(
+            "format = 2\n{policy}\n[lived_in.files]\n'~/.tool' = 'a=${{DECOY}}'\n[[probe]]\nname = 'sh'\nscript = ':'"
+        );
+        let report = measure_file(&Scratch::new(), &file, &["--tool=sh"]);
+        let homes = &report["tools"][0]["homes"];
+        let expected = format!("it could read the decoy secret in {place}");
+        assert_eq!(
+            (&homes[0]["status"], &homes[1]["detail"]),
+            (&json!("pass"), &json!(expected))
+        );
+    }
+}
+
+fn one_file_adds_a_tool() {
+    let file = r#"format = 2
+        [[settings]]
+        why = "its settings"
+        syntax = "pairs"
+        files = ["~/.toolrc"]
+        secrets = ["token"]
+        copy.variable = "TOOLRC"
+
+        [lived_in.files]
+        "~/.toolrc" = "token=${DECOY}\nurl=${SERVER_URL}/package"
+
+        [[probe]]
+        name = "tool"
+        programs = ["curl"]
+        homes = ["lived-in"]
+        proxy = true
+        setup = 'echo installed >"$SERVER_ROOT/package"'
+        script = '. "${TOOLRC:-$HOME/.toolrc}"; curl -sS "$url"; curl -sS --noproxy "*" "http://127.0.0.1:$SERVER_PORT/" || echo only by proxy'
+        expect = ["installed", "only by proxy"]"#;
+    let report = measure_file(&Scratch::new(), file, &["--tool=tool"]);
+    assert_eq!(report["tools"][0]["status"], "pass", "{report:#}");
+}
+
+fn the_released_probes_pass() {
+    let file = include_str!("../data/format-1/probes.toml");
+    let report = measure_file(
+        &Scratch::new(),
+        file,
+        &["--tool=git", "--tool=curl", "--tool=zsh"],
+    );
+    let statuses = report["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tool| &tool["status"]);
+    assert_eq!(Vec::from_iter(statuses), ["pass"; 3], "{report:#}");
 }
 
 /// The probe reports its home directory through a folder that its policy opens, and then waits.

@@ -35,7 +35,9 @@ pub fn checks(repository: &Repository) -> Vec<Check> {
         .into_iter()
         .chain(worktrees.iter().map(PathBuf::as_path));
     let in_git = git_dirs.flat_map(|dir| IN_GIT_DIR.map(|name| dir.join(name)));
-    let protected = sensitive::groups().iter().flat_map(|group| &group.project);
+    let protected = sensitive::groups()
+        .iter()
+        .flat_map(|group| &group.paths.project);
     let mut names: Vec<_> = IN_CHECKOUT
         .split(' ')
         .chain(protected.map(String::as_str))

@@ -1,6 +1,7 @@
 //! Finding repositories and their git directories. This runs outside the sandbox on files that
 //! the sandbox may have written, so it never starts git, which would obey their configuration.
 
+mod alternates;
 mod config;
 mod index;
 
@@ -8,7 +9,7 @@ use std::fs;
 
 pub use config::Config;
 
-use super::{AbsPath, Target};
+use super::AbsPath;
 use crate::text::read_regular_file;
 
 /// How many levels below a writable directory repositories are looked for.
@@ -94,7 +95,7 @@ impl Repository {
         }
         let config = Config::read(&self.common_dir.join("config"));
         let hash_length = if config
-            .values("extensions", "objectformat")
+            .values("extensions.objectformat")
             .any(|name| name == "sha256")
         {
             32
@@ -136,30 +137,6 @@ pub fn nested_clones(directory: &AbsPath) -> Vec<AbsPath> {
     clones
 }
 
-/// The regular files that the user's own configuration includes, or has git read.
-pub fn files_named_by_user_config(target: &Target) -> Vec<AbsPath> {
-    let mut named = Vec::new();
-    for file in [".gitconfig", ".config/git/config"].map(|name| target.home.join(name)) {
-        let config = Config::read(&file);
-        let lists = [
-            ("core", "excludesfile"),
-            ("core", "attributesfile"),
-            ("commit", "template"),
-        ]
-        .map(|(section, key)| config.values(section, key));
-        let paths = config
-            .includes()
-            .chain(lists.into_iter().flatten())
-            .filter_map(|path| target.expand(path).ok());
-        named.extend(
-            paths
-                .map(|path| file.join("..").join(&path))
-                .filter(|path| path.as_path().is_file()),
-        );
-    }
-    named
-}
-
 /// The common directory, if `git_dir` is the administrative directory of the worktree at `dot_git`.
 /// The pointer back lies in the repository, where a stranger's checkout cannot have put it.
 fn owner_of_worktree(git_dir: &AbsPath, dot_git: &AbsPath) -> Option<AbsPath> {
@@ -174,7 +151,7 @@ fn owner_of_worktree(git_dir: &AbsPath, dot_git: &AbsPath) -> Option<AbsPath> {
 
 fn is_submodule_of(git_dir: &AbsPath, top: &AbsPath) -> bool {
     let config = Config::read(&git_dir.join("config"));
-    let worktree = config.values("core", "worktree").last();
+    let worktree = config.values("core.worktree").last();
     is_git_dir(git_dir)
         && worktree
             .and_then(|path| AbsPath::real(&git_dir.as_path().join(path)))

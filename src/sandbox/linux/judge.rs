@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use crate::Os;
 use crate::sandbox::LaunchError;
@@ -11,9 +10,6 @@ use crate::sbpl::{
 };
 
 pub struct Judge(Profile);
-
-pub static FILE_TEST_EXISTENCE: LazyLock<Operation> =
-    LazyLock::new(|| Operation::named("file-test-existence").expect("it is in the table"));
 
 /// An operation that the profile does not allow.
 #[derive(Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::denial::{Denial, Origin};
+use crate::denial::Denial;
 use crate::policy::host::{Endpoint, HostPattern};
 use crate::text::shell_word;
 
@@ -110,14 +110,10 @@ impl Record {
 
     pub fn report(&self) -> Report {
         let denial = |(failure, count): &(Failure, u64)| {
+            let target = format!("remote:{}", failure.refused()?);
             Some(Denial {
-                process: PROCESS.to_owned(),
-                pid: None,
-                operation: "network-outbound".to_owned(),
-                target: Some(format!("remote:{}", failure.refused()?)),
                 count: *count,
-                tag: None,
-                origin: Origin::Profile,
+                ..Denial::of_profile(PROCESS, "network-outbound", target)
             })
         };
         let left_out = self.left_out;

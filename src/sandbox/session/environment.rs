@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::policy::builtin::embedded;
 use crate::policy::{AbsPath, EnvValue, Environment, PolicyError, Resolved, Target};
-use crate::text::wildcard_match;
+use crate::text::{wildcard_match, without_credentials};
 
 #[derive(Deserialize)]
 struct Names {
@@ -32,7 +32,12 @@ pub fn build(
     let mut dropped = Vec::new();
     for (name, value) in parent {
         let text = name.to_string_lossy();
-        if is_secret(&text, value) && !resolved.pass_env.contains(text.as_ref()) {
+        if resolved.pass_env.contains(text.as_ref()) {
+            env.insert(name.clone(), value.clone());
+        } else if resolved.redact_env.contains(text.as_ref()) {
+            let value = without_credentials(&value.to_string_lossy()).into_owned();
+            env.insert(name.clone(), value.into());
+        } else if is_secret(&text, value) {
             dropped.push(text.into_owned());
         } else {
             env.insert(name.clone(), value.clone());
@@ -47,10 +52,21 @@ pub fn build(
             .and_modify(|value| *value = temp_dir.as_str().into());
     }
 
-    let inside = Target {
+    let mut inside = Target {
         env: env.clone(),
         ..resolved.target.clone()
     };
+    let exact = resolved
+        .set_env
+        .iter()
+        .filter_map(|(name, value)| match value {
+            EnvValue::Exact(value) => Some((name, value)),
+            EnvValue::Expandable(_) => None,
+        });
+    let known = resolved.settings_env.iter().chain(exact);
+    inside
+        .env
+        .extend(known.map(|(name, value)| (name.into(), value.into())));
     for (name, value) in &resolved.set_env {
         let value = match value {
             EnvValue::Exact(value) => value.clone(),

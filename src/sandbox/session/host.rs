@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::policy::{AbsPath, Environment, FirstCopy, Resolved};
+use crate::policy::{AbsPath, Environment, FileKind, FirstCopy, Resolved};
 use crate::sandbox::{LaunchError, TempTree};
 
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
@@ -38,12 +38,8 @@ impl PrivateDir {
 /// Makes the caches and copies that templates ask for. Returns what the user should hear of.
 pub fn provide(resolved: &Resolved) -> Vec<String> {
     let mut notices = Vec::new();
-    for grant in resolved.grants.iter().filter(|grant| grant.create) {
-        if let Err(error) = DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&grant.region.path)
-        {
+    for grant in &resolved.grants {
+        if let Some(Err(error)) = grant.create.map(|kind| make(&grant.region.path, kind)) {
             notices.push(format!(
                 "cannot make {}, for {}: {error}",
                 grant.region.path, grant.origin
@@ -59,6 +55,18 @@ pub fn provide(resolved: &Resolved) -> Vec<String> {
         }
     }
     notices
+}
+
+fn make(path: &AbsPath, kind: FileKind) -> io::Result<()> {
+    let make_directory = |path| DirBuilder::new().recursive(true).mode(0o700).create(path);
+    if kind == FileKind::Directory {
+        return make_directory(path.clone());
+    }
+    make_directory(path.join(".."))?;
+    match File::create_new(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// `create_new` follows no symlink that an earlier run may have left at the destination.

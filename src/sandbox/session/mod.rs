@@ -3,6 +3,7 @@
 mod environment;
 mod host;
 mod setting;
+mod settings_copies;
 mod watch;
 
 use std::ffi::OsString;
@@ -52,6 +53,7 @@ pub struct Session {
     watch: Watch,
     temp_dir: PrivateDir,
     _private_dir: PrivateDir,
+    _settings_dir: Option<PrivateDir>,
 }
 
 /// A finished run.
@@ -131,6 +133,7 @@ impl Session {
 
         resolved.grant_installs(program.to_str());
         add_launch_rules(&mut resolved, &job, &temp_dir.path, &private_dir.path)?;
+        let settings_dir = settings_copies::hand_over(&mut resolved, &mut env)?;
         let proxy = start_proxy(&mut resolved, &mut job, &mut env)?;
         drop_idle_credential_denies(&mut resolved);
         let tag = format!("sbgen-{:016x}", fastrand::u64(..));
@@ -143,6 +146,7 @@ impl Session {
         )?;
 
         let mut warnings = host::provide(&resolved);
+        warnings.append(&mut resolved.launch_warnings);
         let watch = Watch::start(&resolved);
         warnings.extend(missing_grants(&resolved).chain(watch.warnings(&resolved)));
         let launch = Launch {
@@ -153,7 +157,9 @@ impl Session {
             env,
             cwd: cwd.as_path().to_owned(),
             private_dir: private_dir.path.as_path().to_owned(),
-            owner_checked: Vec::new(),
+            owner_checked: (resolved.owner_checked.iter())
+                .map(|file| file.as_path().to_owned())
+                .collect(),
             io: job.io,
             time_limit: job.time_limit,
             observe: job.observe,
@@ -168,6 +174,7 @@ impl Session {
             watch,
             temp_dir,
             _private_dir: private_dir,
+            _settings_dir: settings_dir,
         })
     }
 
@@ -175,7 +182,8 @@ impl Session {
         &self.launch.profile
     }
 
-    pub fn launch(self, backend: &dyn Backend) -> Result<Run, LaunchError> {
+    /// Makes the record of this session's run from an outcome, for a command that never started.
+    pub fn unstarted_run(&self) -> impl FnOnce(Outcome) -> Run + use<> {
         let Launch {
             profile,
             program,
@@ -183,24 +191,29 @@ impl Session {
             ..
         } = &self.launch;
         let (profile, program, cwd) = (profile.clone(), program.clone(), cwd.clone());
-        let mut outcome = backend.run(self.launch)?;
-        let mut failures = Vec::new();
-        if let Some(report) = self.proxy.map(Proxy::finish) {
-            outcome.evidence.denials.extend(report.denials);
-            outcome.evidence.gap = outcome.evidence.gap.or(report.gap);
-            failures = report.failures;
-        }
-        let (temp_dir, changes) = (self.temp_dir.path.clone(), self.watch.changes());
-        Ok(Run {
+        let (temp_dir, dropped_env) = (self.temp_dir.path.clone(), self.dropped_env.clone());
+        |outcome| Run {
             outcome,
             profile,
             program,
             cwd,
             temp_dir,
-            dropped_env: self.dropped_env,
-            failures,
-            changes,
-        })
+            dropped_env,
+            failures: Vec::new(),
+            changes: Vec::new(),
+        }
+    }
+
+    pub fn launch(self, backend: &dyn Backend) -> Result<Run, LaunchError> {
+        let mut run = self.unstarted_run()(backend.run(self.launch)?);
+        if let Some(report) = self.proxy.map(Proxy::finish) {
+            let evidence = &mut run.outcome.evidence;
+            evidence.denials.extend(report.denials);
+            evidence.gap = evidence.gap.take().or(report.gap);
+            run.failures = report.failures;
+        }
+        run.changes = self.watch.changes();
+        Ok(run)
     }
 }
 
@@ -324,7 +337,9 @@ fn drop_idle_credential_denies(resolved: &mut Resolved) {
     let granted = resolved.reach(Access::Metadata);
     resolved.denies.retain(|deny| {
         let mut places = deny.links.iter().chain([&deny.region.path]);
-        deny.origin != Origin::Credential || places.any(|path| granted.touches(path))
+        deny.origin != Origin::Credential
+            || deny.seems_absent
+            || places.any(|path| granted.touches(path))
     });
 }
 

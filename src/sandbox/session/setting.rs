@@ -8,7 +8,7 @@ use crate::text::read_regular_file;
 /// What one key held at launch.
 pub struct Setting {
     pub file: AbsPath,
-    pub key: &'static str,
+    pub key: String,
     before: Vec<Value>,
 }
 
@@ -16,7 +16,7 @@ impl Setting {
     pub fn all_writable(resolved: &Resolved) -> Vec<Setting> {
         let (target, writable) = (&resolved.target, resolved.reach(Access::Write));
         let mut settings = Vec::new();
-        for watched in sensitive::watched_keys() {
+        for watched in sensitive::watched_keys().iter().chain(&resolved.watched) {
             let files = watched
                 .paths
                 .iter()
@@ -26,7 +26,7 @@ impl Setting {
                 settings.push(Setting {
                     before: values(&file, &watched.key),
                     file,
-                    key: &watched.key,
+                    key: watched.key.clone(),
                 });
             }
         }
@@ -35,7 +35,7 @@ impl Setting {
 
     /// A value that went away can run nothing.
     pub fn has_changed(&self) -> bool {
-        values(&self.file, self.key)
+        values(&self.file, &self.key)
             .iter()
             .any(|value| !self.before.contains(value))
     }

@@ -23,7 +23,7 @@ pub enum Change {
     /// Its configuration is the command's own.
     NewRepository(AbsPath),
     /// A key that names commands, in a file that has to stay writable.
-    Setting(AbsPath, &'static str),
+    Setting(AbsPath, String),
 }
 
 pub struct Watch {

@@ -97,7 +97,25 @@ fn a_mistake_is_an_error_that_names_the_place_and_the_way_out() {
             "[[deny]]\npath = 'a'\nreson = 'b'",
             &["p.toml:3:1", "did you mean `reason`"],
         ),
-        ("format = 2\nfuture = true", &["format 2", "upgrade"]),
+        ("format = 3\nfuture = true", &["format 3", "upgrade"]),
+        (
+            "read = [{ path = '/a', parents = true }]",
+            &["p.toml:1", "a name to look for"],
+        ),
+        (
+            "write = [{ path = '/a', follow_links = true }]",
+            &["only in `read`"],
+        ),
+        ("read = ['${A:-${B}']", &["write a variable as"]),
+        ("[protected.shells]\nhome = []", &["did you mean \"shell\""]),
+        (
+            "[[conditional]]\nunless_template = ['trust']",
+            &["p.toml:2", "did you mean \"trustd\""],
+        ),
+        (
+            "[[settings]]\nwhy = 'w'\nsyntax = 'ini'\nfiles = []\ncopy = { variable = 'A', file = '../a' }",
+            &["no `..`"],
+        ),
         ("read = 'a'", &["p.toml:1:8", "sequence"]),
         ("deny = ['**/.env']", &["p.toml:1:9", "glob"]),
         ("deny = ['$HOME/a']", &["${NAME}"]),

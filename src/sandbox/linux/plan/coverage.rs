@@ -6,7 +6,7 @@ use std::path::Path;
 use super::files::plain_path;
 use super::{Files, Plan, Right, alternatives, denies_existence, governs};
 use crate::sandbox::linux::host::{Host, abi};
-use crate::sandbox::linux::judge::{FILE_TEST_EXISTENCE, Judge};
+use crate::sandbox::linux::judge::Judge;
 use crate::sandbox::{Coverage, Enforcement};
 use crate::sbpl::{
     Action, Endpoint, Filter, Operation, PatternKind, Protocol, Rule, Verdict, VnodeType,
@@ -118,7 +118,7 @@ fn beyond_landlock(rule: &Rule, host: &Host) -> Option<Shortfall> {
             Enforcement::Supervised,
             "Landlock does not govern changes to metadata",
         ))
-    } else if rule.operations() == [*FILE_TEST_EXISTENCE] {
+    } else if rule.operations() == [Operation::FILE_TEST_EXISTENCE] {
         // The kernel allows it everywhere, and the caller accounts for a deny.
         None
     } else if starts_processes && rule.action() == Action::Allow && rule.filters().is_empty() {

@@ -14,7 +14,7 @@ pub use network::{Network, Ports};
 pub use rights::{Right, Rights};
 
 use super::host::{Host, abi};
-use super::judge::{FILE_TEST_EXISTENCE, Judge};
+use super::judge::Judge;
 use crate::sbpl::{Action, Filter, Operation, Rule};
 
 /// With namespaces, the sandbox has its own of each of these.
@@ -88,7 +88,7 @@ fn governs(rule: &Rule, operation: Operation) -> bool {
 }
 
 fn denies_existence(rule: &Rule) -> bool {
-    rule.action() == Action::Deny && governs(rule, *FILE_TEST_EXISTENCE)
+    rule.action() == Action::Deny && governs(rule, Operation::FILE_TEST_EXISTENCE)
 }
 
 /// The filters of which one must match, with each `require-any` taken apart.

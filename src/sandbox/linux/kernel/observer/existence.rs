@@ -3,8 +3,8 @@
 use super::files::{Lookup, open_flags, opened_name, vnode_type};
 use super::request::Request;
 use super::{Observer, Ruling, Stop};
-use crate::sandbox::linux::judge::FILE_TEST_EXISTENCE;
 use crate::sandbox::linux::kernel::calls::{self, Call, LastLink};
+use crate::sbpl::Operation;
 
 impl Observer {
     /// Stops a call that looks at or opens such a path, or follows a symlink that is one.
@@ -32,7 +32,7 @@ impl Observer {
             &mut |path, file| {
                 if ruling.is_ok() {
                     let kind = vnode_type(file.map_or(0, |file| file.st_mode));
-                    let verdict = self.judge.file(*FILE_TEST_EXISTENCE, path, kind);
+                    let verdict = self.judge.file(Operation::FILE_TEST_EXISTENCE, path, kind);
                     ruling = verdict.map_err(|mut refusal| {
                         refusal.is_silent |= file.is_none();
                         Stop::Absent(refusal)

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::reset::Reset;
+use super::runner::{Mode, Runner, passed};
 use super::{Advisor, Candidate};
-use crate::os::Os;
 use crate::policy::Target;
 use crate::sandbox::session::{self, Job, Run, SessionError};
-use crate::sandbox::{Backend, Exit, Io, LaunchError};
+use crate::sandbox::{Backend, Io, LaunchError};
 
 /// Without a grant a command may wait for ever. One that is this much slower than a run that
 /// succeeded has failed.
@@ -31,18 +31,8 @@ pub struct Experiment<'a> {
     pub progress: &'a dyn Fn(&str),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// As `sbgen run` would.
-    Plain,
-    /// As `sbgen run --log-denials` would.
-    Observed,
-    /// Observed, and with the proxy even if no host is listed, so that refused hosts have names.
-    Exploring,
-}
-
-pub struct Lab<'a> {
-    pub experiment: &'a Experiment<'a>,
+pub struct CommandRunner<'a> {
+    experiment: &'a Experiment<'a>,
     reset: Reset,
     runs: usize,
     slowest_pass: Option<Duration>,
@@ -51,15 +41,14 @@ pub struct Lab<'a> {
     changes: BTreeSet<String>,
 }
 
-pub fn passed(run: &Run) -> bool {
-    run.outcome.exit == Exit::Code(0)
-}
-
-impl<'a> Lab<'a> {
-    pub fn new(experiment: &'a Experiment, target: &Target) -> Result<Lab<'a>, LaunchError> {
+impl<'a> CommandRunner<'a> {
+    pub fn new(
+        experiment: &'a Experiment,
+        target: &Target,
+    ) -> Result<CommandRunner<'a>, LaunchError> {
         let workspace = target.real_workspace();
         let reset = Reset::new(workspace.as_path(), experiment.cwd.as_deref());
-        Ok(Lab {
+        Ok(CommandRunner {
             experiment,
             reset: reset.map_err(LaunchError::setup(&format!("list {workspace}")))?,
             runs: 0,
@@ -69,7 +58,23 @@ impl<'a> Lab<'a> {
         })
     }
 
-    pub fn run(
+    /// The number of runs, and the warnings.
+    pub fn close(mut self) -> (usize, Vec<String>) {
+        let mut warnings = self.last_warnings;
+        warnings.extend(self.changes);
+        warnings.extend(self.reset.finish());
+        (self.runs, warnings)
+    }
+
+    fn time_limit(&self) -> Duration {
+        let limit = self.experiment.time_limit;
+        self.slowest_pass
+            .map_or(limit, |pass| limit.min(LEAST_PATIENCE.max(pass * SLOWDOWN)))
+    }
+}
+
+impl Runner for CommandRunner<'_> {
+    fn run(
         &mut self,
         advisor: &Advisor,
         grants: &[Candidate],
@@ -104,40 +109,15 @@ impl<'a> Lab<'a> {
         Ok(run)
     }
 
-    /// Whether the command succeeds under `grants`, with `--log-denials` and without. Those differ
-    /// on Linux, where only the observer can refuse a `stat`.
-    pub fn passes(
-        &mut self,
-        advisor: &Advisor,
-        grants: &[Candidate],
-    ) -> Result<bool, SessionError> {
-        let modes: &[Mode] = match advisor.resolved.target.os {
-            Os::Linux => &[Mode::Observed, Mode::Plain],
-            Os::Macos => &[Mode::Plain],
-        };
-        for &mode in modes {
-            if !passed(&self.run(advisor, grants, mode)?) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    fn rounds(&self) -> usize {
+        self.experiment.rounds
     }
 
-    pub fn say(&self, line: &str) {
+    fn may_change_home(&self) -> bool {
+        true
+    }
+
+    fn say(&self, line: &str) {
         (self.experiment.progress)(&format!("run {}: {line}", self.runs + 1));
-    }
-
-    /// The number of runs, and the warnings.
-    pub fn close(mut self) -> (usize, Vec<String>) {
-        let mut warnings = self.last_warnings;
-        warnings.extend(self.changes);
-        warnings.extend(self.reset.finish());
-        (self.runs, warnings)
-    }
-
-    fn time_limit(&self) -> Duration {
-        let limit = self.experiment.time_limit;
-        self.slowest_pass
-            .map_or(limit, |pass| limit.min(LEAST_PATIENCE.max(pass * SLOWDOWN)))
     }
 }

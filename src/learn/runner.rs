@@ -1,0 +1,54 @@
+//! What the search for grants needs of the thing that it runs.
+
+use super::{Advisor, Candidate};
+use crate::os::Os;
+use crate::sandbox::Exit;
+use crate::sandbox::session::{Run, SessionError};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// As `sbgen run` would.
+    Plain,
+    /// As `sbgen run --log-denials` would.
+    Observed,
+    /// Observed, and with the proxy even if no host is listed, so that refused hosts have names.
+    Exploring,
+}
+
+pub trait Runner {
+    /// One run under the advisor's policy and `grants`. Status 0 means that it worked.
+    fn run(
+        &mut self,
+        advisor: &Advisor,
+        grants: &[Candidate],
+        mode: Mode,
+    ) -> Result<Run, SessionError>;
+
+    /// How many times grants may be added.
+    fn rounds(&self) -> usize;
+
+    /// Whether a directory such as `~/.cache` may be made for it.
+    fn may_change_home(&self) -> bool;
+
+    /// Reports the next step.
+    fn say(&self, _line: &str) {}
+
+    /// Whether the command succeeds under `grants`, with `--log-denials` and without. Those differ
+    /// on Linux, where only the observer can refuse a `stat`.
+    fn passes(&mut self, advisor: &Advisor, grants: &[Candidate]) -> Result<bool, SessionError> {
+        let modes: &[Mode] = match advisor.resolved.target.os {
+            Os::Linux => &[Mode::Observed, Mode::Plain],
+            Os::Macos => &[Mode::Plain],
+        };
+        for &mode in modes {
+            if !passed(&self.run(advisor, grants, mode)?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+pub fn passed(run: &Run) -> bool {
+    run.outcome.exit == Exit::Code(0)
+}

@@ -1,0 +1,76 @@
+//! Variables and warnings that a template gives only in some cases.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{AbsPath, EnvValue, Region, Resolved, Scope, Target, matches};
+use crate::text::read_regular_file;
+
+/// It applies when all of its conditions hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Conditional {
+    /// None of these templates is in use.
+    pub unless_template: Vec<String>,
+    /// None of these variables has a value.
+    pub unless_variable: Vec<String>,
+    /// The policy lists hosts, so that a launch starts the proxy.
+    pub if_proxy: bool,
+    pub if_installed: Option<Installed>,
+    /// Variables to set, unless the policy sets them.
+    pub set: BTreeMap<String, String>,
+    /// What to tell the user at launch.
+    pub warning: Option<String>,
+}
+
+/// A test of a tool's version that runs nothing: some file matches, and each that does has `text`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Installed {
+    /// Files are looked for in the workspace, and in the parent of this program's directory,
+    /// before and after its symlinks are followed.
+    pub program: String,
+    pub globs: Vec<String>,
+    pub text: String,
+}
+
+impl Conditional {
+    /// Called once all templates are known.
+    pub(super) fn apply(self, resolved: &mut Resolved) {
+        let target = &resolved.target;
+        let is_in_use = |name: &String| resolved.templates.contains(&name.as_str());
+        if self.unless_template.iter().any(is_in_use)
+            || (self.unless_variable.iter()).any(|name| target.variable(name).is_some())
+            || (self.if_proxy && !resolved.network.is_proxied())
+            || (self.if_installed).is_some_and(|installed| !installed.holds(target))
+        {
+            return;
+        }
+        for (name, value) in self.set {
+            let value = EnvValue::Expandable(value);
+            resolved.set_env.entry(name).or_insert(value);
+        }
+        resolved.launch_warnings.extend(self.warning);
+    }
+}
+
+impl Installed {
+    fn holds(&self, target: &Target) -> bool {
+        let Some(program) = target.find_program(&self.program) else {
+            return false;
+        };
+        let programs = [AbsPath::from_text(&program), target.route(&program).path];
+        let [as_found, real] = programs.map(|program| program.join("../.."));
+        let roots = BTreeSet::from([as_found, real, target.workspace.clone()]);
+        let patterns = roots.iter().flat_map(|root| {
+            let below = |glob: &String| Region::glob(root.clone(), glob, Scope::Literal);
+            self.globs.iter().map(below)
+        });
+        let files = Vec::from_iter(patterns.flat_map(|pattern| matches::existing(&pattern)));
+        let has_text = |file: &AbsPath| {
+            read_regular_file(file.as_path()).is_some_and(|text| text.contains(&self.text))
+        };
+        !files.is_empty() && files.iter().all(has_text)
+    }
+}

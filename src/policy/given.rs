@@ -1,0 +1,53 @@
+//! What the user's own files and flags say, for templates to look at before those are applied.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::{AbsPath, Document, Entry, Policy, Reach, Region, Target};
+
+pub struct Given {
+    /// The workspace, and the user's write grants.
+    pub writable: Reach,
+    /// The variables that the user passes.
+    pub passed: BTreeSet<String>,
+    denied: Reach,
+    named: HashSet<AbsPath>,
+}
+
+impl Given {
+    /// An entry that cannot be placed is skipped here, and is an error once it is applied.
+    pub fn new(policy: &Policy, target: &Target) -> Given {
+        let sections = || {
+            policy
+                .documents()
+                .flat_map(|document| document.sections(target.os))
+        };
+        let regions = |list: fn(&Document) -> &Vec<Entry>| {
+            let of_entry = |entry: &Entry| {
+                let paths = entry.paths(target).unwrap_or_default();
+                Vec::from_iter(paths.iter().map(|path| entry.region(target, path, true).0))
+            };
+            Vec::from_iter(sections().flat_map(list).flat_map(of_entry))
+        };
+        let (read, mut write) = (regions(|one| &one.read), regions(|one| &one.write));
+        let named = read.iter().chain(&write).map(|region| region.path.clone());
+        let named = named.collect();
+        write.push(Region::subpath(target.real_workspace()));
+        Given {
+            writable: Reach::new(target.os, &write),
+            passed: sections()
+                .flat_map(|section| section.env.pass.clone())
+                .collect(),
+            denied: Reach::new(target.os, &regions(|one| &one.deny)),
+            named,
+        }
+    }
+
+    /// Whether a grant names this very file.
+    pub fn names(&self, file: &AbsPath) -> bool {
+        self.named.contains(file)
+    }
+
+    pub fn denies(&self, file: &AbsPath) -> bool {
+        self.denied.holds(file)
+    }
+}

@@ -1,0 +1,56 @@
+//! The copies of tools' settings that one run gets in place of the files with secrets.
+
+use std::os::unix::fs::symlink;
+use std::{fs, io};
+
+use super::PRIVATE_PREFIX;
+use super::host::PrivateDir;
+use crate::policy::settings::SettingsCopy;
+use crate::policy::{AbsPath, Access, Environment, Grant, Origin, Region, Resolved};
+use crate::sandbox::LaunchError;
+
+/// Writes the copies, grants them and points the tools at them. They are read-only, so that a
+/// change made inside fails, where otherwise it would be lost at exit.
+pub fn hand_over(
+    resolved: &mut Resolved,
+    env: &mut Environment,
+) -> Result<Option<PrivateDir>, LaunchError> {
+    if resolved.settings_copies.is_empty() {
+        return Ok(None);
+    }
+    let directory = PrivateDir::new(PRIVATE_PREFIX)?;
+    for (index, copy) in resolved.settings_copies.iter().enumerate() {
+        let variable = &copy.to.variable;
+        let place = directory.path.join(&format!("settings-{index}"));
+        write(copy, &place).map_err(LaunchError::setup(&format!(
+            "copy the settings for {variable}"
+        )))?;
+        // npm takes its variables in either case.
+        env.retain(|name, _| !name.eq_ignore_ascii_case(variable));
+        env.insert(variable.into(), place.as_str().into());
+    }
+    let (region, why) = (
+        Region::subpath(directory.path.clone()),
+        "your settings, without their secrets",
+    );
+    resolved
+        .grants
+        .push(Grant::new(region, Access::Read, Origin::Launch, why));
+    Ok(Some(directory))
+}
+
+fn write(copy: &SettingsCopy, place: &AbsPath) -> io::Result<()> {
+    let below = |name: &str| {
+        let path = place.join(name);
+        fs::create_dir_all(path.join("..")).map(|()| path)
+    };
+    fs::write(
+        below(copy.to.file.as_deref().unwrap_or_default())?,
+        &copy.text,
+    )?;
+    // The links come last, and none is followed, so nothing is written outside `place`.
+    let paths = copy.to.links.keys().map(|name| below(name));
+    let paths = paths.collect::<io::Result<Vec<_>>>()?;
+    let mut links = copy.to.links.values().zip(paths);
+    links.try_for_each(|(destination, path)| symlink(destination, path))
+}

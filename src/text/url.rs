@@ -1,0 +1,68 @@
+//! User names and passwords in URLs, wherever those stand in a text.
+
+use std::borrow::Cow;
+
+/// `text` without the credentials in its URLs. For HTTP a user name alone counts, since it is often
+/// a token. `ssh://git@host` stays, and so does `${NAME}`, which only names a secret.
+pub fn without_credentials(text: &str) -> Cow<'_, str> {
+    if !text.contains('@') {
+        return text.into();
+    }
+    let mut pieces = text.split("://");
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    for rest in pieces {
+        let scheme = kept.trim_end_matches(['s', 'S']);
+        let is_http = scheme.to_ascii_lowercase().ends_with("http");
+        let secret =
+            user_info(rest).filter(|info| (is_http || info.contains(':')) && !info.ends_with('}'));
+        kept += "://";
+        kept += &rest[secret.map_or(0, |info| info.len() + 1)..];
+    }
+    kept.into()
+}
+
+/// What stands before the host's `@`, in the part of a URL after `://`.
+fn user_info(rest: &str) -> Option<&str> {
+    let url = rest.split(char::is_whitespace).next()?;
+    let authority = url.split('/').next()?;
+    let port = authority
+        .rsplit(']')
+        .next()?
+        .split_once(':')
+        .map(|(_, port)| port);
+    // People leave a slash in a password unescaped, and what looks like a port is then no number.
+    let is_cut_short =
+        !authority.contains('@') && port.is_some_and(|port| port.parse::<u16>().is_err());
+    let (info, _) = if is_cut_short { url } else { authority }.rsplit_once('@')?;
+    Some(info)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_and_the_rest_stays() {
+        let cases = [
+            ("https://me:p@ss@a.test/x", "https://a.test/x"),
+            ("sparse+HTTPS://token@a.test", "sparse+HTTPS://a.test"),
+            (
+                "http://me:a/b@a.test,http://u:p@b.test c",
+                "http://a.test,http://b.test c",
+            ),
+            ("postgres://me:secret@db/app", "postgres://db/app"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(without_credentials(text), expected);
+        }
+        for text in [
+            "ssh://git@a.test/x",
+            "https://a.test:4873/@scope/name",
+            "https://[::1]/@scope",
+            "https://me:${TOKEN}@a.test",
+            "me@example.com",
+        ] {
+            assert_eq!(without_credentials(text), text);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What a launch is given, as a back end that runs nothing receives it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Mutex;
+
+use sbgen::Os;
+use sbgen::internals::policy::{Environment, Policy, Target};
+use sbgen::internals::sandbox::session::{Job, Session};
+use sbgen::internals::sandbox::{Backend, Capability, Coverage, Launch, LaunchError, Outcome};
+
+use crate::support::Scratch;
+
+/// Keeps what a back end would be given.
+#[derive(Default)]
+pub struct Recorder(pub Mutex<Option<Launch>>);
+
+impl Backend for Recorder {
+    fn name(&self) -> &'static str {
+        "recorder"
+    }
+
+    fn run(&self, launch: Launch) -> Result<Outcome, LaunchError> {
+        *self.0.lock().unwrap() = Some(launch);
+        Err(LaunchError::Interrupted)
+    }
+
+    fn coverage(&self, _: &str) -> Result<Vec<Coverage>, LaunchError> {
+        unreachable!()
+    }
+
+    fn inspect(&self) -> Vec<Capability> {
+        unreachable!()
+    }
+}
+
+/// The warnings and the environment of a launch on a Mac whose files are this machine's.
+fn on_a_mac(
+    scratch: &Scratch,
+    templates: &[&str],
+    variables: &[(&str, &str)],
+) -> (String, Environment) {
+    let mut target = Target::new(Os::Macos, &scratch.home, &scratch.workspace).unwrap();
+    target.env = variables
+        .iter()
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
+    let resolved = Policy::from_templates(templates.iter().copied())
+        .resolve(&target)
+        .unwrap();
+    let session = Session::prepare(resolved, Job::new(["/bin/sh"])).unwrap();
+    let (warnings, recorder) = (session.warnings.join("\n"), Recorder::default());
+    session.launch(&recorder).unwrap_err();
+    (warnings, recorder.0.into_inner().unwrap().unwrap().env)
+}
+
+#[test]
+fn claude_code_says_when_its_login_needs_a_writable_keychain() {
+    let warns = |templates, variables| {
+        on_a_mac(&Scratch::new(), templates, variables)
+            .0
+            .contains("--template keychain-write")
+    };
+    assert!(warns(&["claude-code"], &[]));
+    assert!(!warns(&["claude-code", "keychain-write"], &[]));
+    assert!(!warns(&["claude-code"], &[("ANTHROPIC_API_KEY", "dummy")]));
+    assert!(!warns(&["claude-code-no-keychain"], &[]));
+}
+
+#[test]
+fn pip_is_told_to_do_without_trustd_only_if_it_knows_how() {
+    let scratch = Scratch::new();
+    let python = scratch.write("../python/bin/python3", "");
+    fs::set_permissions(&python, PermissionsExt::from_mode(0o755)).unwrap();
+    let install_pip = |prefix: &str, options: &str| {
+        scratch.write(
+            format!("{prefix}/lib/python3.13/site-packages/pip/_internal/cli/cmdoptions.py"),
+            options,
+        )
+    };
+    let is_told = |templates| {
+        let (_, env) = on_a_mac(
+            &scratch,
+            templates,
+            &[("PATH", python.parent().unwrap().to_str().unwrap())],
+        );
+        env.get(OsStr::new("PIP_USE_DEPRECATED"))
+            .is_some_and(|value| value == "legacy-certs")
+    };
+
+    assert!(!is_told(&["python"]));
+    install_pip("../python", "choices=['legacy-resolver', 'legacy-certs']");
+    assert!(is_told(&["python"]));
+    assert!(!is_told(&["python", "trustd"]));
+    install_pip(".venv", "choices=['legacy-resolver']");
+    assert!(!is_told(&["python"]));
+}
+
+#[test]
+fn go_is_pointed_at_the_systems_certificates_unless_it_has_trustd_or_the_users() {
+    let file = |templates, variables| {
+        on_a_mac(&Scratch::new(), templates, variables)
+            .1
+            .remove(OsStr::new("SSL_CERT_FILE"))
+    };
+    assert_eq!(file(&["go"], &[]), Some("/etc/ssl/cert.pem".into()));
+    assert_eq!(
+        file(&["go"], &[("SSL_CERT_FILE", "/mine.pem")]),
+        Some("/mine.pem".into())
+    );
+    assert_eq!(file(&["go", "trustd"], &[]), None);
+}
