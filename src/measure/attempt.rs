@@ -103,13 +103,13 @@ fn complaint<'a>(stderr: &'a str, stdout: &'a str) -> &'a str {
         ]
         .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
     });
-    // The agents' probes are meant to be refused the decoy.
+    // Probes are meant to be refused the files with this in their names.
     let lines = || {
         stderr
             .lines()
             .rev()
             .chain(stdout.lines().rev())
-            .filter(|line| !line.contains(super::scratch::DECOY))
+            .filter(|line| !line.contains("decoy"))
     };
     SIGNS
         .iter()

@@ -123,7 +123,9 @@ fn objection(entry: &Entry, private: &[AbsPath]) -> Option<String> {
                 _ => path.contains(private) || path.as_str() == "/private",
             }
     };
-    let unsourced = entry.evidence == Some(Evidence::Reported) && entry.sources.is_empty();
+    let unsourced = entry.evidence == Some(Evidence::Reported)
+        && entry.sources.is_empty()
+        && entry.kept.is_none();
     if !entry.path.starts_with('/') {
         Some("it takes absolute paths only, and nothing in the home directory".to_owned())
     } else if let Some(private) = private.iter().find(reaches) {
@@ -133,7 +135,7 @@ fn objection(entry: &Entry, private: &[AbsPath]) -> Option<String> {
     } else if entry.why.is_none() || entry.tools.is_empty() || entry.evidence.is_none() || unsourced
     {
         Some(
-            "each entry needs `why`, `tools` and `evidence`, and `sources` if it is reported"
+            "each entry needs `why`, `tools` and `evidence`, and `sources` or `kept` if it is reported"
                 .to_owned(),
         )
     } else {

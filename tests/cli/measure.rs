@@ -4,6 +4,7 @@
 use std::fs;
 use std::path::Path;
 
+use sbgen::internals::measure::{Suite, grants};
 use serde_json::Value;
 
 use crate::support::Scratch;
@@ -21,7 +22,7 @@ fn an_unknown_tool_gets_a_suggestion() {
 #[test]
 fn a_faulty_probes_file_is_refused_with_the_cause() {
     let probe = "[[probe]]\nname = 'a'\nscript = 'true'\n";
-    let cases: [(String, &[&str]); 9] = [
+    let cases: [(String, &[&str]); 12] = [
         (
             format!("{probe}expects = ['x']"),
             &["probes.toml:4:1", "did you mean `expect`"],
@@ -48,8 +49,17 @@ fn a_faulty_probes_file_is_refused_with_the_cause() {
         ),
         (format!("{probe}{probe}"), &["two probes are named \"a\""]),
         (
-            format!("format = 2\n{probe}new = 1"),
-            &["format 2", "upgrade sbgen"],
+            format!("format = 3\n{probe}new = 1"),
+            &["format 3", "upgrade sbgen"],
+        ),
+        (format!("{probe}base = 'b'"), &["no probe has that name"]),
+        (
+            format!("{probe}[[probe.in]]\nscript = 'true'"),
+            &["has no `homes`"],
+        ),
+        (
+            format!("raed = []\n{probe}"),
+            &["probes.toml:1:1", "did you mean `read`"],
         ),
         (String::new(), &["no [[probe]]"]),
     ];
@@ -88,43 +98,121 @@ fn a_page_without_markers_is_left_alone() {
 }
 
 #[test]
-fn an_entry_is_marked_measured_exactly_if_it_has_a_recorded_witness() {
-    for os in ["linux", "macos"] {
-        let baseline: toml::Table = project_file(&format!("baselines/{os}.toml"))
-            .parse()
-            .unwrap();
-        let entries = baseline["read"].as_array().unwrap().iter();
-        let measured = entries.filter(|entry| entry["evidence"].as_str() == Some("measured"));
-        let measured = Vec::from_iter(measured.map(|entry| entry["path"].as_str().unwrap()));
+fn policy_flags_need_mine_and_mine_changes_no_file() {
+    let scratch = Scratch::new();
+    scratch
+        .sbgen(&["measure", "--template", "git"])
+        .assert_error(2, &["add --mine"]);
+    for flag in ["--minimize", "--update-docs=a.md", "--workspace=."] {
+        scratch
+            .sbgen(&["measure", "--mine", flag])
+            .assert_error(2, &["cannot be used with"]);
+    }
+}
 
-        let results = format!("{}/baselines/results/{os}.json", env!("CARGO_MANIFEST_DIR"));
-        let report: Value =
-            fs::read_to_string(results).map_or(Value::Null, |json| json.parse().unwrap());
-        let results = report["minimization"]["entries"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let witnessed = results.filter(|entry| entry["witness"]["error"].is_string());
+fn baseline_entries(os: &str) -> Vec<toml::Value> {
+    let mut baseline: toml::Table = project_file(&format!("baselines/{os}.toml"))
+        .parse()
+        .unwrap();
+    baseline.remove("read").unwrap().try_into().unwrap()
+}
+
+fn recorded(list: &str) -> Vec<Value> {
+    let mut report: Value = project_file("baselines/results/linux.json")
+        .parse()
+        .unwrap();
+    assert_eq!(report["minimization"]["flaky"], serde_json::json!([]));
+    serde_json::from_value(report["minimization"][list].take()).unwrap()
+}
+
+#[test]
+fn a_baseline_entry_is_marked_measured_exactly_if_a_real_tool_is_its_witness() {
+    let (entries, results) = (baseline_entries("linux"), recorded("entries"));
+    assert_eq!(entries.len(), results.len());
+    let suite = Suite::builtin().unwrap();
+    for (entry, result) in entries.iter().zip(&results) {
+        assert_eq!(entry["path"].as_str(), result["path"].as_str());
+        let witness = result["witness"]["tool"]
+            .as_str()
+            .map(|tool| suite.named(tool).unwrap());
         assert_eq!(
-            measured,
-            Vec::from_iter(witnessed.map(|entry| entry["path"].as_str().unwrap())),
-            "{os}"
+            entry["evidence"].as_str() == Some("measured"),
+            witness.is_some(),
+            "{result}"
+        );
+        assert!(
+            witness.map_or(entry.get("kept").is_some(), |probe| !probe.synthetic),
+            "{result}"
         );
     }
 }
 
+/// This has to change when a Mac's results are recorded.
 #[test]
-fn the_manual_has_a_row_for_each_probe_on_each_system() {
-    let probes: toml::Table = project_file("baselines/probes.toml").parse().unwrap();
-    let page = project_file("docs/session-host.md");
-    for os in ["linux", "macos"] {
-        let (_, table) = page
-            .split_once(&format!("\n<!-- begin tools {os} -->"))
-            .unwrap();
-        let (table, _) = table.split_once("<!-- end").unwrap();
-        for probe in probes["probe"].as_array().unwrap() {
-            let name = probe["name"].as_str().unwrap();
-            assert!(table.contains(&format!("\n| {name} |")), "{name} on {os}");
+fn no_entry_for_macos_is_marked_measured() {
+    for entry in baseline_entries("macos") {
+        assert_eq!(entry["evidence"].as_str(), Some("reported"), "{entry}");
+    }
+}
+
+#[test]
+fn each_entry_of_a_probed_template_has_a_recorded_witness_or_a_reason_to_stay() {
+    let results = recorded("templates");
+    for template in sbgen::internals::policy::builtin::TEMPLATES {
+        let own = Vec::from_iter(
+            results
+                .iter()
+                .filter(|result| result["template"] == template.name),
+        );
+        let document = template.document();
+        let entries = document
+            .sections(sbgen::Os::Linux)
+            .flat_map(|section| section.granted());
+        // Homebrew is not installed where the results are recorded.
+        for (_, entry) in entries.filter(|_| template.name != "homebrew") {
+            let result = own.iter().find(|result| result["path"] == entry.label());
+            let result =
+                result.unwrap_or_else(|| panic!("{}: record {} too", template.name, entry.path));
+            assert!(
+                result["witness"].is_object() || entry.kept.is_some(),
+                "{result}"
+            );
         }
     }
+}
+
+fn section<'a>(page: &'a str, name: &str) -> &'a str {
+    let (_, rest) = page
+        .split_once(&format!("\n<!-- begin {name} -->"))
+        .unwrap();
+    rest.split_once("<!-- end").unwrap().0
+}
+
+#[test]
+fn the_manual_has_a_row_for_each_probe() {
+    let page = project_file("docs/session-host.md");
+    for probe in Suite::builtin().unwrap().probes {
+        let row = format!("\n| {} |", probe.name);
+        assert!(
+            section(&page, "tools linux").contains(&row),
+            "{}",
+            probe.name
+        );
+    }
+}
+
+/// With `INSTA_UPDATE=always`, as for the snapshots, this rewrites the page.
+#[test]
+fn the_manual_shows_what_each_template_grants() {
+    let page = project_file("docs/session-host.md");
+    let (shown, expected) = (
+        section(&page, "grants"),
+        format!("\n\n{}\n", grants::page(|_| true)),
+    );
+    if std::env::var_os("INSTA_UPDATE").is_some_and(|mode| mode == "always") {
+        let marked = |text| format!("<!-- begin grants -->{text}<!-- end");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/session-host.md");
+        return fs::write(path, page.replace(&marked(shown), &marked(&expected))).unwrap();
+    }
+    assert_eq!(shown, expected);
 }

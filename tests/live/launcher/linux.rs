@@ -303,7 +303,8 @@ fn without_namespaces_it_says_so(scratch: &Scratch) {
         answer(command)
     };
     run("-- touch made").assert_error(0, &["user namespaces are unavailable", "supervised"]);
-    run("--strict -- touch refused").assert_error(125, &["--strict", "user namespaces"]);
+    // An older Landlock is refused first, and is then the reason given.
+    run("--strict -- touch refused").assert_error(125, &["--strict was given"]);
     let exists = ["made", "refused"].map(|name| scratch.workspace.join(name).exists());
     assert_eq!(exists, [true, false]);
 }
