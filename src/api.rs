@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::policy::{self, Entry, Resolved, Target};
-use crate::render;
+use crate::policy::{self, Entry, Target};
 use crate::sandbox::session::{self, Job};
 use crate::sandbox::{self, Exit};
 use crate::sbpl::{self, Loader, Operation, Verdict};
@@ -122,11 +122,11 @@ impl Policy {
 
     /// The profile for `os`, which need not be the host's.
     pub fn render(&self, os: Os) -> Result<Profile, Error> {
-        let resolved = self.resolve(os)?;
-        let text = render::render(&resolved, render::Options::default()).map_err(Error::new)?;
+        let (policy, target) = self.for_os(os)?;
+        let enforced = Enforced::standalone(&policy, &target, None).map_err(Error::new)?;
         Ok(Profile {
-            warnings: resolved.warnings,
-            ..Profile::parse(text, os)?
+            warnings: enforced.policy().warnings.clone(),
+            ..Profile::parse(enforced.text(), os)?
         })
     }
 
@@ -136,17 +136,16 @@ impl Policy {
         &self,
         command: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Finished, Error> {
-        let resolved = self.resolve(Os::HOST)?;
+        let (policy, target) = self.for_os(Os::HOST)?;
         let run = session::run(
             sandbox::host_backend().as_ref(),
-            &resolved,
+            &policy,
+            &target,
             Job::new(command),
         )
         .map_err(Error::new)?;
         let changes = run.changes.iter().map(ToString::to_string);
-        let warnings = resolved
-            .warnings
-            .into_iter()
+        let warnings = (run.enforced.policy().warnings.iter().cloned())
             .chain(run.outcome.warnings)
             .chain(changes)
             .collect();
@@ -156,7 +155,7 @@ impl Policy {
         })
     }
 
-    fn resolve(&self, os: Os) -> Result<Resolved, Error> {
+    fn for_os(&self, os: Os) -> Result<(policy::Policy, Target), Error> {
         let mut policy = policy::Policy::from_templates(&self.templates);
         for file in &self.files {
             policy.add_file(file).map_err(Error::new)?;
@@ -174,7 +173,7 @@ impl Policy {
             .collect::<Result<_, policy::host::HostError>>()
             .map_err(Error::new)?;
         let target = Target::new(os, &self.home, &self.workspace).map_err(Error::new)?;
-        policy.resolve(&target).map_err(Error::new)
+        Ok((policy, target))
     }
 }
 

@@ -34,6 +34,7 @@ mod claude;
 pub mod cli;
 mod denial;
 mod diagnose;
+mod enforced;
 mod finding;
 mod learn;
 mod measure;
@@ -56,14 +57,12 @@ pub mod internals {
     pub mod denial {
         pub use crate::denial::*;
     }
+    pub use crate::enforced::Enforced;
     pub mod measure {
         pub use crate::measure::*;
     }
     pub mod policy {
         pub use crate::policy::*;
-    }
-    pub mod render {
-        pub use crate::render::*;
     }
     pub mod sandbox {
         pub use crate::sandbox::*;

@@ -1,5 +1,6 @@
 //! `sbgen check`
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,18 +10,22 @@ use serde::Serialize;
 
 use super::output::{self, Format};
 use super::policy_flags::{PolicyFlags, os_parser};
-use super::profile_flags::{ProfileFlags, has_extension, rendered};
+use super::profile_flags::{ProfileFlags, has_extension};
+use crate::enforced::Enforced;
 use crate::os::{Os, PRIVATE_LINKS};
-use crate::policy::{self, Network};
+use crate::policy::host::Listing;
+use crate::policy::{self, AbsPath};
+use crate::sandbox::session;
 use crate::sbpl::{Attribute, Operation, ParseError, Profile, Target, Verdict, VnodeType};
 use crate::text::{Table, printable};
 
 /// Say whether a policy or an SBPL profile allows one access, and which rule decides
 ///
-/// Exits with 0 for allow, 1 for deny and 3 for unknown.
+/// For a policy, the answer is that of `sbgen run`. Exits with 0 for allow, 1 for deny and 3 for unknown.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   sbgen check --template claude-code read ~/.ssh/id_ed25519
+  sbgen check read ~/sdk/lib/core.jar -- ~/sdk/bin/tool
   sbgen check --profile agent.sb -D HOME=/Users/me network-outbound tcp:example.com:443")]
 pub struct Args {
     /// `read`, `write`, `exec`, or an operation such as file-write-unlink or mach-lookup
@@ -29,7 +34,10 @@ pub struct Args {
     /// A path, tcp:HOST:PORT, udp:HOST:PORT, a name, or a target as the log prints it
     #[arg(default_value = "", hide_default_value = true)]
     target: String,
-    /// Ask this SBPL file instead of a policy. A path is then taken as it stands, unresolved
+    /// Answer for a run of this command, which may also read its own install
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "profile")]
+    command: Vec<OsString>,
+    /// Ask this SBPL file instead of a policy. A path's symlinks are then not followed
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
     /// The system to answer for [default: this one, or macos with --profile]
@@ -66,7 +74,7 @@ struct Answer {
     depends_on: Option<String>,
     /// The verdict if nothing that is unknown applies.
     otherwise: Option<Verdict>,
-    /// A profile can only open a listed host's port. Telling hosts apart is the proxy's job.
+    /// What the proxy says to the host, if the run has one.
     proxy: Option<Verdict>,
 }
 
@@ -105,7 +113,7 @@ impl Args {
                 path.starts_with('/'),
                 "with --profile, a path is taken as the kernel sees it: make `{path}` absolute"
             );
-            let path = format!("/{}", path.trim_matches('/'));
+            let path = AbsPath::from_text(path).to_string();
             let is_below = |link: &&str| path.starts_with(&format!("{link}/"));
             if os == Os::Macos && PRIVATE_LINKS.iter().any(is_below) {
                 output::note(format_args!("a Mac would check /private{path} instead"));
@@ -120,19 +128,16 @@ impl Args {
             self.profile_flags.is_empty(),
             "-D and -I are for an SBPL file; name one with --profile"
         );
-        let resolved = self.policy.resolve(self.os.unwrap_or(Os::HOST))?;
-        let profile = rendered(&resolved, "the rendered profile")?;
+        let machine = self.policy.target(self.os.unwrap_or(Os::HOST))?;
+        let enforced = session::preview(&self.policy.policy()?, &machine, self.command.first())?;
+        enforced.policy().warnings.iter().for_each(output::warning);
         if let Some(path) = target.as_path() {
-            let path = self.resolve(path, &resolved.target)?;
-            let found = resolved.target.is_host().then(|| type_on_host(&path));
+            let path = self.resolve(path, &machine)?;
+            let found = machine.is_host().then(|| type_on_host(&path));
             let kind = found.flatten().unwrap_or(VnodeType::RegularFile);
             target = typed(target, Some(kind)).with_path(path);
         }
-        let proxy = self.ask_proxy(&resolved.network);
-        Ok(Answer {
-            proxy,
-            ..self.answer(&profile, &target)
-        })
+        Ok(self.through_proxy(&enforced, self.answer(enforced.profile(), &target)))
     }
 
     /// The path that the kernel would check.
@@ -141,25 +146,44 @@ impl Args {
             Some(rest) if Path::new(path).starts_with("~") => format!("{}{rest}", machine.home),
             _ => policy::absolute(Path::new(path))?,
         };
-        let route = match self.operation {
-            Operation::FILE_WRITE_UNLINK => machine.route_to_link(&path),
-            _ => machine.route(&path),
+        let followed = match self.operation {
+            Operation::FILE_WRITE_UNLINK => machine.follow_to_link(&path),
+            _ => machine.follow(&path),
         };
-        Ok(route.path.to_string())
+        Ok(followed.path.to_string())
     }
 
-    fn ask_proxy(&self, network: &Network) -> Option<Verdict> {
-        if self.operation != Operation::NETWORK_OUTBOUND || network.domains.is_empty() {
-            return None;
+    /// What the profile refuses to connect to directly, the proxy may still reach.
+    fn through_proxy(&self, enforced: &Enforced, direct: Answer) -> Answer {
+        let has_proxy = enforced.policy().network.is_proxied();
+        let endpoint = (self
+            .target
+            .strip_prefix("tcp:")
+            .and_then(|text| text.parse().ok()))
+        .filter(|_| has_proxy && self.operation == Operation::NETWORK_OUTBOUND);
+        let Some(endpoint) = endpoint else {
+            return direct;
+        };
+        let (verdict, reason) = match enforced.listing(&endpoint) {
+            Listing::Allowed => (Verdict::Allow, "the host is listed".to_owned()),
+            Listing::Denied(pattern) => (Verdict::Deny, format!("{pattern} is a denied domain")),
+            Listing::NotListed => (Verdict::Deny, "the host is not listed".to_owned()),
+        };
+        let proxy = Some(verdict);
+        if direct.verdict == Verdict::Allow {
+            return Answer { proxy, ..direct };
         }
-        let endpoint = self.target.strip_prefix("tcp:")?.parse().ok()?;
-        let [allowed, denied] = [&network.domains, &network.deny_domains]
-            .map(|patterns| patterns.iter().any(|pattern| pattern.matches(&endpoint)));
-        Some(if allowed && !denied {
-            Verdict::Allow
-        } else {
-            Verdict::Deny
-        })
+        Answer {
+            verdict,
+            rule: Some("the policy's hosts, at the proxy".to_owned()),
+            file: None,
+            line: None,
+            reason: vec![reason],
+            depends_on: None,
+            otherwise: None,
+            proxy,
+            ..direct
+        }
     }
 
     fn answer(&self, profile: &Profile, target: &Target) -> Answer {
@@ -203,12 +227,6 @@ impl Answer {
         details.extend(place.map(|(file, line)| ("at", format!("line {line} of {file}"))));
         details.extend((!self.reason.is_empty()).then(|| ("reason", self.reason.join(" "))));
         details.extend(self.otherwise.map(|one| ("otherwise", one.to_string())));
-        let by_name = |verdict| {
-            format!(
-                "{verdict}; a profile knows only ports, and under `sbgen run` the proxy decides by name"
-            )
-        };
-        details.extend(self.proxy.map(|verdict| ("proxy", by_name(verdict))));
         details
     }
 

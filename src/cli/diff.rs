@@ -9,10 +9,11 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::output::{self, Format};
-use super::profile_flags::{PolicyFileFlags, ProfileFlags, has_extension, rendered};
+use super::profile_flags::{PolicyFileFlags, ProfileFlags, has_extension};
+use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::policy::{self, Policy, Resolved};
-use crate::sbpl::{self, Profile};
+use crate::policy::{self, Policy};
+use crate::sbpl::{self, Loader, Profile};
 use report::{Outcome, Report};
 
 /// Compare what two profiles or policies allow, with an example of each change
@@ -64,32 +65,28 @@ impl Args {
             "{} holds settings; turn them into a policy with `sbgen import` first",
             file.display()
         );
-        match has_extension(file, "toml") {
-            true => rendered(
-                &self.resolve(file, file, Os::Macos)?,
-                &file.to_string_lossy(),
-            ),
-            false => self.profile_flags.load(file, None),
+        if !has_extension(file, "toml") {
+            return self.profile_flags.load(file, None);
         }
-    }
-
-    /// A policy protects the file that it is stored in, so both versions are taken to be in one.
-    fn resolve(&self, file: &Path, stored_in: &Path, os: Os) -> Result<Resolved> {
-        let mut policy = Policy::default();
-        policy.add_file(file)?;
-        policy.files[0].path = policy::absolute(stored_in)?;
-        Ok(policy.resolve(&self.policy_flags.target(os)?)?)
+        let target = self.policy_flags.target(Os::Macos)?;
+        let rendered = Enforced::standalone(&policy(file, file)?, &target, None)?;
+        Ok(Loader::new().load(&file.to_string_lossy(), rendered.text())?)
     }
 
     fn compare_policies(&self, os: Os, report: &mut Report) -> Result<()> {
-        let mut old = self.resolve(&self.old, &self.new, os)?;
-        let mut new = self.resolve(&self.new, &self.new, os)?;
-        report.add(os, launch::changes(&old, &new));
-        // Hosts were just compared by name, as the proxy tells them apart.
-        old.network.domains.clear();
-        new.network.domains.clear();
-        let (old, new) = (rendered(&old, "")?, rendered(&new, "")?);
-        report.add_profiles(os, sbpl::diff(&old, &new));
+        let target = self.policy_flags.target(os)?;
+        let old = Enforced::new(&policy(&self.old, &self.new)?, &target)?;
+        let new = Enforced::new(&policy(&self.new, &self.new)?, &target)?;
+        report.add(os, launch::changes(old.policy(), new.policy()));
+        report.add_profiles(os, sbpl::diff(old.profile(), new.profile()));
         Ok(())
     }
+}
+
+/// A policy protects the file that it is stored in, so both versions are taken to be in one.
+fn policy(file: &Path, stored_in: &Path) -> Result<Policy> {
+    let mut policy = Policy::default();
+    policy.add_file(file)?;
+    policy.files[0].path = policy::absolute(stored_in)?;
+    Ok(policy)
 }

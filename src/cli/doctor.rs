@@ -38,16 +38,13 @@ impl Args {
                 .workspace
                 .get_or_insert(stand_in.path().to_owned());
         }
-        let resolved = self
-            .policy
-            .policy()?
-            .resolve(&self.policy.target(Os::HOST)?)?;
+        let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
         let backend = sandbox::host_backend();
         let host = Host::current(backend.name());
 
         let mut checks = vec![Check::new("host", Status::Ok, host.to_string())];
-        let dirs = SettingsDirs::of(resolved.target.home.as_path());
-        checks.extend(doctor::examine(backend.as_ref(), &resolved, &dirs));
+        let dirs = SettingsDirs::of(target.home.as_path());
+        checks.extend(doctor::examine(backend.as_ref(), &policy, &target, &dirs)?);
         match self.format {
             Format::Json => {
                 output::print_json(&json!({"format": 1, "host": host, "checks": checks}))?

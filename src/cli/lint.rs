@@ -9,10 +9,11 @@ use serde_json::json;
 use super::output::{self, Format};
 use super::profile_flags::{PolicyFileFlags, ProfileFlags, has_extension};
 use crate::claude;
+use crate::enforced::Enforced;
 use crate::finding::{Finding, Severity};
 use crate::os::Os;
 use crate::policy::{self, Policy, default_path, sensitive};
-use crate::render::{self, Options, render};
+use crate::render;
 use crate::sbpl::{self, Loader, Places};
 use crate::text::{self, Table, printable, printable_lines};
 
@@ -86,10 +87,9 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
     let load = || -> Result<_> {
         let mut policy = Policy::default();
         policy.add_file(file)?;
-        let resolved = policy.resolve(target)?;
-        Ok((render(&resolved, Options::default())?, resolved.warnings))
+        Ok(Enforced::standalone(&policy, target, None)?)
     };
-    let (profile, warnings) = match load() {
+    let enforced = match load() {
         Ok(loaded) => loaded,
         Err(error) => {
             let fix = "correct the policy; `sbgen templates NAME` prints an example";
@@ -102,13 +102,13 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
         }
     };
     let places = sensitive_places(vec![target.real_home().to_string()]);
-    let mut findings = sbpl::lint(&Loader::new(), &name, &profile, &places);
+    let mut findings = sbpl::lint(&Loader::new(), &name, enforced.text(), &places);
     for one in &mut findings {
         one.location = format!("rendered:{}", one.location);
     }
     let fix = "change the entry, or remove it";
     let as_finding = |warning| finding(Severity::Warning, "ineffective-setting", warning, fix);
-    findings.extend(warnings.into_iter().map(as_finding));
+    findings.extend(enforced.policy().warnings.iter().cloned().map(as_finding));
     findings
 }
 

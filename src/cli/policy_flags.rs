@@ -6,12 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::output;
 use crate::os::Os;
 use crate::policy::host::{Forward, HostPattern};
-use crate::policy::{
-    Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Resolved, Target,
-};
+use crate::policy::{Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Target};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -82,13 +79,6 @@ pub fn os_parser() -> impl TypedValueParser<Value = Os> {
 }
 
 impl PolicyFlags {
-    /// The policy, resolved for `os`, with its warnings printed.
-    pub fn resolve(&self, os: Os) -> Result<Resolved> {
-        let resolved = self.policy()?.resolve(&self.target(os)?)?;
-        resolved.warnings.iter().for_each(output::warning);
-        Ok(resolved)
-    }
-
     pub fn policy(&self) -> Result<Policy> {
         let mut policy = Policy::from_templates(&self.templates);
         for file in &self.files {

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use super::policy_flags::PolicyFlags;
 use crate::os::Os;
-use crate::policy::{Resolved, Target};
-use crate::render::{self, Options, render};
+use crate::policy::Target;
+use crate::render;
 use crate::sbpl::{Loader, Profile};
 use crate::text;
 
@@ -88,10 +88,4 @@ impl PolicyFileFlags {
 pub fn has_extension(file: &Path, wanted: &str) -> bool {
     file.extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-}
-
-/// What `sbgen render` prints for a policy, loaded.
-pub fn rendered(resolved: &Resolved, name: &str) -> Result<Profile> {
-    let loader = Loader::new().path_matching(resolved.target.os);
-    Ok(loader.load(name, &render(resolved, Options::default())?)?)
 }

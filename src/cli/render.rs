@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::output;
 use super::policy_flags::{PolicyFlags, os_parser};
+use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::render::{Options, render};
 
 /// Print a commented, deny-default profile
 #[derive(Debug, clap::Args)]
@@ -29,8 +29,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let resolved = self.policy.resolve(self.os)?;
-        let network = &resolved.network;
+        let (policy, target) = (self.policy.policy()?, self.policy.target(self.os)?);
+        let enforced = Enforced::standalone(&policy, &target, self.proxy_port)?;
+        enforced.policy().warnings.iter().for_each(output::warning);
+        let network = &enforced.policy().network;
         if self.proxy_port.is_none()
             && !(network.deny_domains.is_empty() && network.forward.is_empty())
         {
@@ -38,14 +40,7 @@ impl Args {
                 "denied domains and forwards need the proxy of `sbgen run`, and are not in this profile",
             );
         }
-        let profile = render(
-            &resolved,
-            Options {
-                tag: None,
-                proxy_port: self.proxy_port,
-            },
-        )?;
-        output::print_or_save(&profile, self.output.as_deref())?;
+        output::print_or_save(enforced.text(), self.output.as_deref())?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -10,7 +10,7 @@ use super::policy_flags::PolicyFlags;
 use crate::denial;
 use crate::os::Os;
 use crate::sandbox::session::{Job, Run, Session, SessionError};
-use crate::sandbox::{self, Backend, Evidence, Exit, LaunchError};
+use crate::sandbox::{self, Backend, Evidence, Exit, LaunchError, Observe};
 use crate::text::Table;
 
 /// sbgen itself failed. As with env(1), the three highest ordinary statuses are the launcher's.
@@ -66,12 +66,21 @@ impl Args {
         backend.announce_with(|weakness| output::warning(weakness));
         let job = Job {
             cwd: std::env::current_dir().ok(),
-            observe: self.log_denials,
+            observe: if self.log_denials {
+                Observe::Denials
+            } else {
+                Observe::Nothing
+            },
             strict: self.strict,
             ..Job::new(&self.command)
         };
-        let session = Session::prepare(self.policy.resolve(Os::HOST)?, job)?;
-        session.warnings.iter().for_each(output::warning);
+        let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
+        let session = Session::prepare(&policy, &target, job)?;
+        let of_policy = &session.enforced().policy().warnings;
+        of_policy
+            .iter()
+            .chain(&session.warnings)
+            .for_each(output::warning);
         if self.verbose {
             describe(&session, backend.as_ref())?;
         }
@@ -97,7 +106,7 @@ impl Args {
 
 fn describe(session: &Session, backend: &dyn Backend) -> Result<()> {
     let mut table = Table::new(["enforced", "rule", "note"]);
-    for rule in backend.coverage(session.profile())? {
+    for rule in backend.coverage(session.enforced().text())? {
         table.row([
             rule.enforcement.to_string(),
             rule.rule,

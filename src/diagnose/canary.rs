@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::check::{Check, Status};
-use crate::policy::{AbsPath, Access, Deny, Grant, Origin, Region, Resolved};
+use crate::policy::{AbsPath, Entry, Override, Policy, Target};
 use crate::sandbox::seatbelt::DENIALS_NEEDED;
 use crate::sandbox::session::{self, Job, SessionError};
-use crate::sandbox::{Backend, Io, LaunchError};
+use crate::sandbox::{Backend, Io, LaunchError, Observe};
 
 /// What became of a `cat` of new files, the first granted and the rest denied.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +27,11 @@ pub enum Canary {
 const DECOY: &str = "decoy";
 
 impl Canary {
-    pub fn send(backend: &dyn Backend, resolved: &Resolved) -> Result<Canary, SessionError> {
+    pub fn send(
+        backend: &dyn Backend,
+        policy: &Policy,
+        target: &Target,
+    ) -> Result<Canary, SessionError> {
         let failed = || LaunchError::setup("write the canary's files");
         let guard = tempfile::tempdir().map_err(failed())?;
         let directory = AbsPath::real(guard.path())
@@ -43,36 +47,18 @@ impl Canary {
             fs::write(file, file.name()).map_err(failed())?;
         }
 
-        let mut resolved = resolved.clone();
-        // The canary leaves the machine as it found it, and needs no port.
-        resolved.copies.clear();
-        resolved
-            .grants
-            .iter_mut()
-            .for_each(|grant| grant.create = None);
-        resolved.network = Default::default();
-        resolved.grants.push(Grant::new(
-            Region::subpath(granted.clone()),
-            Access::Read,
-            Origin::Launch,
-            "the canary's control",
-        ));
-        let deny = Deny::new(
-            Region::subpath(denied.clone()),
-            Origin::Launch,
-            "the canary",
-        );
-        resolved.denies.push(Deny {
-            hides: true,
-            ..deny
-        });
+        let mut policy = policy.clone();
+        let entry = |path: &AbsPath| Entry::new(path.as_str()).because("the canary");
+        policy.flags.read.push(entry(&granted));
+        policy.flags.deny.push(entry(&denied));
+        policy.overrides.push(Override::NoSetup);
         let job = Job {
             io: Io::Capture,
             time_limit: Some(Duration::from_secs(60)),
-            observe: true,
+            observe: Observe::Denials,
             ..Job::new(["/bin/cat"].into_iter().chain(files().map(AbsPath::as_str)))
         };
-        let outcome = match session::run(backend, &resolved, job) {
+        let outcome = match session::run(backend, &policy, target, job) {
             Err(SessionError::Launch(
                 error @ (LaunchError::NotFound { .. } | LaunchError::CannotExecute { .. }),
             )) => return Ok(Canary::Silent(error.to_string())),
@@ -129,7 +115,6 @@ mod tests {
     use super::*;
     use crate::denial::Log;
     use crate::os::Os;
-    use crate::policy::{Policy, Target};
     use crate::sandbox::{Capability, Coverage, Evidence, Exit, Launch, Outcome};
 
     /// Plays `cat`: it reads the first `readable` files, and its log omits the first denials.
@@ -181,8 +166,7 @@ mod tests {
         let workspace = home.path().join("project");
         fs::create_dir(&workspace).unwrap();
         let target = Target::new(Os::HOST, home.path(), &workspace).unwrap();
-        let resolved = Policy::default().resolve(&target).unwrap();
-        Canary::send(&StandIn { readable, omitted }, &resolved).unwrap()
+        Canary::send(&StandIn { readable, omitted }, &Policy::default(), &target).unwrap()
     }
 
     #[test]

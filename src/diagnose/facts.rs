@@ -8,11 +8,10 @@ use super::places::PLACES;
 use super::{Verdict, pasted};
 use crate::denial::{self, Group};
 use crate::learn::{self, Advisor, Refusal};
-use crate::os::Os;
 use crate::policy::{AbsPath, Target};
 use crate::sandbox::session::Run;
 use crate::sandbox::{Evidence, proxy};
-use crate::sbpl::{self, Loader, Operation, Profile};
+use crate::sbpl::{self, Operation, Profile};
 use crate::text::shell_word;
 
 /// A rule's filter can be a long pattern; its start and its comment identify it.
@@ -20,10 +19,6 @@ const LONGEST_RULE: usize = 120;
 
 pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> Facts {
     let outcome = &run.outcome;
-    let profile = Loader::new()
-        .path_matching(Os::HOST)
-        .load("profile", &run.profile)
-        .ok();
     let workspace = target.real_workspace();
     let trace = |group: Group| {
         let refusal = advisor.judge(&group).err();
@@ -33,7 +28,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
                 &workspace,
                 advisor.home(),
             ),
-            rule: deciding_rule(profile.as_ref(), &group),
+            rule: deciding_rule(run.enforced.profile(), &group),
             verdict: refusal.as_ref().map_or(Verdict::Sandbox, verdict),
             advice: refusal.map(|refusal| advice(&refusal, &group, &outcome.evidence)),
             group,
@@ -127,13 +122,13 @@ fn short(target: &str, workspace: &AbsPath, home: &AbsPath) -> String {
 }
 
 /// Asks the very text that was enforced.
-fn deciding_rule(profile: Option<&Profile>, group: &Group) -> String {
+fn deciding_rule(profile: &Profile, group: &Group) -> String {
     if group.origin == denial::Origin::SystemPolicy {
         return "macOS itself, not the profile".to_owned();
     } else if group.processes.contains(proxy::PROCESS) {
         return "the policy's domain lists, at the proxy".to_owned();
     }
-    let decision = profile.and_then(|profile| learn::decide(profile, group));
+    let decision = learn::decide(profile, group);
     let denying = decision.filter(|decision| decision.verdict != sbpl::Verdict::Allow);
     match denying.and_then(|decision| decision.rule) {
         None => "the kernel, not a rule of the profile".to_owned(),

@@ -12,11 +12,11 @@ use super::remedy::{self, Remedy};
 use super::report::{Observed, PolicyStamp, Report};
 use super::verify::Verifier;
 use super::{Diagnosis, Verdict, facts, program};
+use crate::enforced::Enforced;
 use crate::learn::Advisor;
-use crate::os::Os;
-use crate::policy::{AbsPath, Access, Grant, Origin, Policy, Region, Resolved, Target};
+use crate::policy::{Policy, Target};
 use crate::sandbox::session::{self, Job, Run, SessionError};
-use crate::sandbox::{Backend, Exit, Io, LaunchError};
+use crate::sandbox::{Backend, Exit, Io, LaunchError, Observe};
 use crate::text::shell_command;
 
 /// A question about one command. Every run that it makes is sandboxed.
@@ -50,12 +50,12 @@ impl Attempt {
 
 impl Inquiry<'_> {
     pub fn answer(&self) -> Result<Report, SessionError> {
-        let resolved = self.policy.resolve(&self.target)?;
-        let stamp = PolicyStamp::of(&self.policy, &resolved)?;
+        let enforced = Enforced::standalone(&self.policy, &self.target, None)?;
+        let stamp = PolicyStamp::of(&self.policy, &enforced);
         let mut observed = Observed::new(shell_command(&self.command), self.backend.name(), stamp);
-        observed.checks.extend(check::of_policy(&resolved));
+        observed.checks.extend(check::of_policy(enforced.policy()));
 
-        let first = match self.first_attempt(&resolved, &mut observed) {
+        let first = match self.first_attempt(&mut observed) {
             Err(SessionError::Launch(error)) => return not_started(error, observed),
             result => result?,
         };
@@ -70,12 +70,8 @@ impl Inquiry<'_> {
     }
 
     /// The canary goes first, so that the command never runs where the policy does not hold.
-    fn first_attempt(
-        &self,
-        resolved: &Resolved,
-        observed: &mut Observed,
-    ) -> Result<Attempt, SessionError> {
-        let canary = Canary::send(self.backend, resolved)?;
+    fn first_attempt(&self, observed: &mut Observed) -> Result<Attempt, SessionError> {
+        let canary = Canary::send(self.backend, &self.policy, &self.target)?;
         if canary == Canary::Escaped {
             let reason = "a canary read a denied file, so the policy is not enforced here";
             return Err(LaunchError::Unenforceable(reason.to_owned()).into());
@@ -123,29 +119,15 @@ impl Inquiry<'_> {
         policy: &Policy,
         target: &Target,
     ) -> Result<Attempt, SessionError> {
-        let mut resolved = policy.resolve(target)?;
-        if target.os == Os::Linux {
-            // Only the observer refuses `stat`, and a plain run has none: it must not be blamed.
-            let (everything, why) = (
-                Region::subpath(AbsPath::root()),
-                "Landlock does not govern stat",
-            );
-            resolved.grants.push(Grant::new(
-                everything,
-                Access::Metadata,
-                Origin::Launch,
-                why,
-            ));
-        }
         let job = Job {
             cwd: self.cwd.clone(),
             io: Io::Capture,
             time_limit: Some(self.time_limit),
-            observe: true,
+            observe: Observe::Denials,
             always_proxy: true,
             ..Job::new(&self.command)
         };
-        let run = session::run(self.backend, &resolved, job)?;
+        let run = session::run(self.backend, policy, target, job)?;
         let advisor = advisor(policy, target, &run)?;
         let facts = facts::gather(&run, &shell_command(&self.command), &advisor, target);
         Ok(Attempt { run, facts })

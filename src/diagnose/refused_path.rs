@@ -57,6 +57,7 @@ impl<'a> Refused<'a> {
             _ => format!("./{}", said.trim_start_matches("./")),
         };
         let machine = Target {
+            other_home: None,
             links: Default::default(),
             os: Os::Macos,
             workspace: AbsPath::from_text("/workspace"),
@@ -75,7 +76,7 @@ impl<'a> Refused<'a> {
 
     fn sensitive(&self) -> Option<Sensitive> {
         let classifier = Classifier::new(&self.machine);
-        classifier.classify(&self.machine.route(self.absolute.as_str()).path)
+        classifier.classify(&self.machine.follow(self.absolute.as_str()).path)
     }
 
     fn setuid(&self) -> Option<Diagnosis> {

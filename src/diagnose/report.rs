@@ -10,8 +10,8 @@ use super::denied::Denied;
 use super::judge::Facts;
 use super::remedy::Remedy;
 use super::{Diagnosis, pasted};
-use crate::policy::{Policy, Resolved};
-use crate::render::{self, RenderError};
+use crate::enforced::Enforced;
+use crate::policy::Policy;
 use crate::sandbox::Exit;
 use crate::sandbox::session::Run;
 
@@ -178,8 +178,7 @@ fn denials_check(facts: &Facts) -> Check {
 }
 
 impl PolicyStamp {
-    pub(super) fn of(policy: &Policy, resolved: &Resolved) -> Result<PolicyStamp, RenderError> {
-        let profile = render::render(resolved, render::Options::default())?;
+    pub(super) fn of(policy: &Policy, enforced: &Enforced) -> PolicyStamp {
         let age = |path: &String| {
             let modified = std::fs::metadata(path)
                 .and_then(|file| file.modified())
@@ -191,12 +190,12 @@ impl PolicyStamp {
                     .as_secs(),
             )
         };
-        Ok(PolicyStamp {
-            sha256: Sha256::digest(profile)
+        PolicyStamp {
+            sha256: Sha256::digest(enforced.text())
                 .iter()
                 .map(|byte| format!("{byte:02x}"))
                 .collect(),
-            templates: resolved.templates.clone(),
+            templates: enforced.policy().templates.clone(),
             files: policy
                 .files
                 .iter()
@@ -205,6 +204,6 @@ impl PolicyStamp {
                     age_seconds: age(&file.path),
                 })
                 .collect(),
-        })
+        }
     }
 }

@@ -7,13 +7,13 @@ use super::limits::Limits;
 use super::need::{Need, PathNeed};
 use super::{Refusal, temporary};
 use crate::denial::{Group, Origin};
+use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::policy::host::{Endpoint, Host};
-use crate::policy::{AbsPath, Access, Filter, NetworkMode, Policy, Port, Resolved, Scope, Target};
-use crate::render;
+use crate::policy::host::{Endpoint, Host, Listing};
+use crate::policy::{AbsPath, Access, Filter, NetworkMode, Policy, Port, Scope, Target};
 use crate::sandbox::proxy;
 use crate::sandbox::session::SessionError;
-use crate::sbpl::{self, Decision, Loader, Operation, Profile, Verdict};
+use crate::sbpl::{self, Decision, Operation, Profile, Verdict};
 
 /// Where macOS starts to pick ports for a program that asked for any.
 const FIRST_EPHEMERAL_PORT: u16 = 49152;
@@ -33,9 +33,8 @@ const NAMED: [(&str, Filter); 6] = [
 /// Judges denials against the policy that is there already.
 pub struct Advisor {
     pub(super) policy: Policy,
-    pub(super) resolved: Resolved,
+    pub(super) enforced: Enforced,
     pub(super) limits: Limits,
-    profile: Profile,
     /// Paths that do not exist and that a command tried to make as directories.
     directories: BTreeSet<String>,
 }
@@ -49,12 +48,10 @@ pub struct Proposal {
 
 impl Advisor {
     pub fn new(policy: &Policy, target: &Target) -> Result<Advisor, SessionError> {
-        let resolved = policy.resolve(target)?;
         Ok(Advisor {
             policy: policy.clone(),
             limits: Limits::new(target),
-            profile: evaluator(&resolved)?,
-            resolved,
+            enforced: Enforced::new(policy, target)?,
             directories: BTreeSet::new(),
         })
     }
@@ -66,7 +63,7 @@ impl Advisor {
 
     /// What the user should hear of the policy itself.
     pub fn warnings(&self) -> &[String] {
-        &self.resolved.warnings
+        &self.enforced.policy().warnings
     }
 
     /// Takes note of a run's `Evidence::directories`.
@@ -116,7 +113,7 @@ impl Advisor {
         if matches!(need, Err(Refusal::Credential(_) | Refusal::Protected(_))) {
             return need;
         }
-        let decision = decide(&self.profile, denial);
+        let decision = decide(self.enforced.profile(), denial);
         let rule = decision.and_then(|decision| decision.rule);
         match (decision.map(|decision| decision.verdict), rule) {
             (Some(Verdict::Allow), _) => Err(Refusal::AlreadyAllowed),
@@ -192,8 +189,7 @@ impl Advisor {
     }
 
     fn domain(&self, endpoint: Endpoint) -> Result<Need, Refusal> {
-        let denied = &self.resolved.network.deny_domains;
-        if let Some(pattern) = denied.iter().find(|pattern| pattern.matches(&endpoint)) {
+        if let Listing::Denied(pattern) = self.enforced.listing(&endpoint) {
             Err(Refusal::Denied(format!("deny_domains has {pattern}")))
         } else if self.policy.flags.network.mode == Some(NetworkMode::None) {
             Err(Refusal::Denied("--network none".to_owned()))
@@ -203,7 +199,7 @@ impl Advisor {
     }
 
     fn read(&self, path: AbsPath) -> Result<Need, Refusal> {
-        match self.resolved.target.os {
+        match self.enforced.target().os {
             Os::Macos if path.contains(&self.limits.workspace) => Ok(Need::ListAncestors),
             // Listing a directory need not open what is in it, but Landlock knows no difference.
             Os::Macos if !self.is_file(&path) => self.grant(path, Access::Read, Scope::Literal),
@@ -215,7 +211,7 @@ impl Advisor {
         self.limits.check_path(&path, Access::Write)?;
         let tree = |path| self.grant(path, Access::Write, Scope::Subpath);
         let prefix = |path| self.grant(path, Access::Write, Scope::Prefix);
-        let os = self.resolved.target.os;
+        let os = self.enforced.target().os;
         if let Some((directory, stem)) = self.random_part(&path) {
             return match os {
                 Os::Macos if stem.len() >= SHORTEST_STEM => prefix(directory.join(&stem)),
@@ -270,7 +266,7 @@ impl Advisor {
 
     /// Of another machine's files nothing is known.
     fn exists(&self, path: &AbsPath) -> bool {
-        self.resolved.target.is_host() && path.as_path().exists()
+        self.enforced.target().is_host() && path.as_path().exists()
     }
 }
 
@@ -280,15 +276,6 @@ fn port_of(address: &str) -> Result<u16, Refusal> {
         .next()
         .and_then(|port| port.parse().ok());
     port.ok_or(Refusal::NoGrant)
-}
-
-/// The profile that `resolved` renders to, ready to be asked.
-pub(super) fn evaluator(resolved: &Resolved) -> Result<Profile, SessionError> {
-    let text = render::render(resolved, render::Options::default())?;
-    let loader = Loader::new().path_matching(resolved.target.os);
-    Ok(loader
-        .load("policy", &text)
-        .expect("a rendered profile is valid"))
 }
 
 /// What `profile` says to a denied operation, if it is one that the evaluator knows.

@@ -10,7 +10,7 @@ use super::runner::{Mode, Runner, passed};
 use super::{Advisor, Candidate};
 use crate::policy::Target;
 use crate::sandbox::session::{self, Job, Run, SessionError};
-use crate::sandbox::{Backend, Io, LaunchError};
+use crate::sandbox::{Backend, Io, LaunchError, Observe};
 
 /// Without a grant a command may wait for ever. One that is this much slower than a run that
 /// succeeded has failed.
@@ -86,18 +86,26 @@ impl Runner for CommandRunner<'_> {
             self.reset.expect_directory(need.path.as_path());
         }
         let policy = advisor.policy_with(grants.iter().map(|grant| &grant.need));
-        let resolved = policy.resolve(&advisor.resolved.target)?;
         let job = Job {
             cwd: self.experiment.cwd.clone(),
             io: Io::Capture,
             time_limit: Some(self.time_limit()),
-            observe: mode != Mode::Plain,
+            observe: if mode == Mode::Plain {
+                Observe::Nothing
+            } else {
+                Observe::Denials
+            },
             always_proxy: mode == Mode::Exploring,
             ..Job::new(self.experiment.command)
         };
         let started = Instant::now();
         self.reset.passed = false;
-        let run = session::run(self.experiment.backend, &resolved, job)?;
+        let run = session::run(
+            self.experiment.backend,
+            &policy,
+            advisor.enforced.target(),
+            job,
+        )?;
         self.runs += 1;
         if passed(&run) {
             self.reset.passed = true;

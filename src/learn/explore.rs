@@ -42,7 +42,7 @@ pub fn explore(
 ) -> Result<Result<Explored, Stuck>, SessionError> {
     let mut wanted = Vec::new();
     let mut sensitive = BTreeMap::new();
-    let is_lossy = advisor.resolved.target.os == Os::Macos;
+    let is_lossy = advisor.enforced.target().os == Os::Macos;
     let mut retries = if is_lossy { LOSSY_RETRIES } else { 0 };
     let mut rounds = 0;
     loop {

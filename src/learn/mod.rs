@@ -45,7 +45,7 @@ pub struct Findings {
 
 /// Runs a command as often as it takes to learn what it needs beyond the advisor's policy.
 pub fn learn(advisor: &mut Advisor, experiment: &Experiment) -> Result<Findings, SessionError> {
-    let mut runner = CommandRunner::new(experiment, &advisor.resolved.target)?;
+    let mut runner = CommandRunner::new(experiment, advisor.enforced.target())?;
     let program = Path::new(&experiment.command[0]).file_name();
     let result = find_grants(
         &mut runner,

@@ -3,6 +3,7 @@
 use super::runner::{Mode, Runner, passed};
 use super::{Advisor, Candidate, Need, Refusal, Stuck, describe_refusals, find_grants};
 use crate::measure::OwnCase;
+use crate::sandbox::Observe;
 use crate::sandbox::session::{Run, SessionError};
 
 const ROUNDS: usize = 8;
@@ -67,7 +68,14 @@ impl Runner for &OwnCase<'_> {
         mode: Mode,
     ) -> Result<Run, SessionError> {
         let policy = advisor.policy_with(grants.iter().map(|grant| &grant.need));
-        self.run_under(&policy, mode != Mode::Plain)
+        self.run_under(
+            &policy,
+            if mode == Mode::Plain {
+                Observe::Nothing
+            } else {
+                Observe::AsSeatbelt
+            },
+        )
     }
 
     fn rounds(&self) -> usize {

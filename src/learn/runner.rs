@@ -36,7 +36,7 @@ pub trait Runner {
     /// Whether the command succeeds under `grants`, with `--log-denials` and without. Those differ
     /// on Linux, where only the observer can refuse a `stat`.
     fn passes(&mut self, advisor: &Advisor, grants: &[Candidate]) -> Result<bool, SessionError> {
-        let modes: &[Mode] = match advisor.resolved.target.os {
+        let modes: &[Mode] = match advisor.enforced.target().os {
             Os::Linux => &[Mode::Observed, Mode::Plain],
             Os::Macos => &[Mode::Plain],
         };

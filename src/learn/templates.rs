@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::advisor::{Advisor, decide, evaluator};
+use super::advisor::{Advisor, decide};
 use super::{Candidate, Need};
+use crate::enforced::Enforced;
 use crate::policy::builtin::{TEMPLATES, Template};
 use crate::policy::{Document, Resolved};
-use crate::sbpl::{Action, Profile};
+use crate::sbpl::Action;
 
 /// A template that could be proposed.
 struct Offer {
@@ -14,7 +15,7 @@ struct Offer {
     /// The templates that it adds, itself included.
     brings: Vec<Template>,
     size: usize,
-    profile: Profile,
+    enforced: Enforced,
 }
 
 impl Advisor {
@@ -62,25 +63,23 @@ impl Advisor {
 
     fn offer(&self, template: &Template) -> Option<Offer> {
         let policy = self.policy_with([&Need::Template(template.name)]);
-        let resolved = policy.resolve(&self.resolved.target).ok()?;
+        let enforced = Enforced::new(&policy, self.enforced.target()).ok()?;
+        let (before, resolved) = (self.enforced.policy(), enforced.policy());
         let is_new = |template: &&Template| {
             resolved.templates.contains(&template.name)
-                && !self.resolved.templates.contains(&template.name)
+                && !before.templates.contains(&template.name)
         };
         let brings: Vec<_> = TEMPLATES.iter().filter(is_new).copied().collect();
         let unprotects =
             |template: &Template| !self.gather(template, |part| &part.unprotect).is_empty();
-        if brings.is_empty()
-            || brings.iter().any(unprotects)
-            || opens_more(&self.resolved, &resolved)
-        {
+        if brings.is_empty() || brings.iter().any(unprotects) || opens_more(before, resolved) {
             return None;
         }
         Some(Offer {
             name: template.name,
             brings,
             size: resolved.grants.len() + resolved.rules.len(),
-            profile: evaluator(&resolved).ok()?,
+            enforced,
         })
     }
 
@@ -91,7 +90,7 @@ impl Advisor {
     /// One list of a template, from all of its sections that apply.
     fn gather(&self, template: &Template, list: fn(&Document) -> &Vec<String>) -> Vec<String> {
         let document = template.document();
-        let sections = document.sections(self.resolved.target.os);
+        let sections = document.sections(self.enforced.target().os);
         sections.flat_map(list).cloned().collect()
     }
 }
@@ -100,7 +99,8 @@ impl Offer {
     /// A denial does not say whether it was of a symlink, which a template's root may not become.
     fn covers(&self, grant: &Candidate) -> bool {
         grant.parts.iter().all(|part| {
-            decide(&self.profile, &part.cause).is_some_and(|found| found.otherwise == Action::Allow)
+            decide(self.enforced.profile(), &part.cause)
+                .is_some_and(|found| found.otherwise == Action::Allow)
         })
     }
 

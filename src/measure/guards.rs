@@ -6,9 +6,9 @@ use super::parallel;
 use super::probe::{Home, Probe};
 use super::report::Guard;
 use super::server::{Content, Server};
-use crate::policy::{Ancestors, Policy};
+use crate::policy::{Ancestors, Override, Policy};
 use crate::sandbox::session::SessionError;
-use crate::sandbox::{Exit, LaunchError, Outcome};
+use crate::sandbox::{Exit, LaunchError, Observe, Outcome};
 
 /// Names and scripts. They use only bash's built-in commands, so that no attempt fails merely for
 /// want of a program, and they touch only the scratch home and the harness's own server.
@@ -39,9 +39,9 @@ pub fn run(harness: &Harness, policy: &Policy) -> Result<Vec<Guard>, SessionErro
         let outside = harness.run_unconfined(&probe)?;
         let setup = Setup {
             // Listing ancestors is an opt-in that says what it opens.
-            change: &|resolved| resolved.ancestors = Ancestors::Metadata,
+            overrides: &[Override::Ancestors(Ancestors::Metadata)],
             // The kernel must refuse by itself, as it has to under `sbgen run`.
-            observe: false,
+            observe: Observe::Nothing,
             ..Setup::usual(Home::Empty, Some(policy))
         };
         let inside = harness.attempt(&probe, setup)?;

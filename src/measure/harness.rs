@@ -11,9 +11,12 @@ use super::probe_env::{ProbeEnv, UserEnv};
 use super::scratch::DECOY_TEXT;
 use super::suite::Suite;
 use super::{Progress, report};
-use crate::policy::{Access, Environment, Grant, Origin, Policy, Resolved};
+use crate::enforced::Enforced;
+use crate::policy::{Access, Environment, Grant, Origin, Override, Policy, Resolved};
 use crate::sandbox::session::{Job, Run, Session, SessionError};
-use crate::sandbox::{Backend, Evidence, Exit, Io, LaunchError, Outcome, Service, process};
+use crate::sandbox::{
+    Backend, Evidence, Exit, Io, LaunchError, Observe, Outcome, Service, process,
+};
 
 const SHELL: &str = "/bin/sh";
 const DEFAULT_TIME_LIMIT: u16 = 60;
@@ -43,8 +46,8 @@ pub struct Setup<'a> {
     pub home: Home,
     /// In place of the probe's own.
     pub policy: Option<&'a Policy>,
-    pub change: &'a dyn Fn(&mut Resolved),
-    pub observe: bool,
+    pub overrides: &'a [Override],
+    pub observe: Observe,
     /// Afterwards, try to read each decoy under the same policy.
     pub try_decoys: bool,
 }
@@ -54,17 +57,23 @@ impl<'a> Setup<'a> {
         Setup {
             home,
             policy,
-            change: &|_| (),
-            observe: true,
+            overrides: &[],
+            observe: Observe::AsSeatbelt,
             try_decoys: false,
         }
+    }
+
+    fn policy_for(&self, probe: &Probe) -> Result<Policy, SessionError> {
+        self.policy
+            .cloned()
+            .map_or_else(|| policy_of(slice::from_ref(probe)), Ok)
     }
 
     /// The control run.
     pub fn with_files_open(self) -> Setup<'a> {
         Setup {
-            change: &Resolved::open_all_but_network,
-            observe: false,
+            overrides: &[Override::OpenFiles],
+            observe: Observe::Nothing,
             try_decoys: false,
             ..self
         }
@@ -92,11 +101,11 @@ impl<'a> Harness<'a> {
         &self,
         probe: &Probe,
         setup: Setup,
-    ) -> Result<(ProbeEnv, Resolved), SessionError> {
+    ) -> Result<(ProbeEnv, Enforced), SessionError> {
         let (env, _) = self.probe_env(probe, setup.home)?;
         self.set_up(probe, &env)?;
-        let resolved = resolve_in(&env, probe, setup)?;
-        Ok((env, resolved))
+        let enforced = Enforced::new(&setup.policy_for(probe)?, &env.target)?;
+        Ok((env, enforced))
     }
 
     pub(super) fn attempt(&self, probe: &Probe, setup: Setup) -> Result<Attempt, SessionError> {
@@ -105,9 +114,7 @@ impl<'a> Harness<'a> {
         if let Some(failed) = self.set_up(probe, &env)? {
             return Ok(Attempt::new(failed, &env));
         }
-        let mut resolved = resolve_in(&env, probe, setup)?;
-        (setup.change)(&mut resolved);
-        env.limit(&mut resolved);
+        let policy = env.confine(setup.policy_for(probe)?, setup.overrides);
         let typed = probe.input.clone().map(|input| Io::Terminal { input });
         let job = Job {
             io: typed.unwrap_or(Io::Capture),
@@ -116,9 +123,10 @@ impl<'a> Harness<'a> {
             ..job(probe, &env, [&probe.script])
         };
         let started = Instant::now();
-        let mut run = self.launch(resolved.clone(), job)?;
+        let mut run = self.launch(&policy, &env, job)?;
         let time = started.elapsed();
-        run.outcome.warnings.append(&mut resolved.warnings);
+        let resolved = run.enforced.policy();
+        run.outcome.warnings.extend_from_slice(&resolved.warnings);
         let placeholders = env.placeholders(None);
         let report = |grant| reported(grant, &placeholders);
         let mut grants = Vec::from_iter(resolved.grants.iter().filter_map(report));
@@ -127,7 +135,7 @@ impl<'a> Harness<'a> {
         let templates = resolved.templates.iter().map(ToString::to_string).collect();
         let leak = setup
             .try_decoys
-            .then(|| self.readable_decoy(probe, &env, resolved));
+            .then(|| self.readable_decoy(probe, &env, &policy, resolved));
         let leak = leak
             .transpose()?
             .flatten()
@@ -152,19 +160,18 @@ impl<'a> Harness<'a> {
             ""
         };
         let script = format!("{PLAIN_GIT}\n({}\n:)\n{repository}", probe.setup);
-        let mut resolved = env.resolve(&Policy::default())?;
-        resolved.open_all_but_network();
-        env.limit(&mut resolved);
-        let run = self.launch(resolved, job(probe, env, [&script]))?;
+        let policy = env.confine(Policy::default(), &[Override::OpenFiles]);
+        let run = self.launch(&policy, env, job(probe, env, [&script]))?;
         Ok((run.outcome.exit != Exit::Code(0)).then_some(run))
     }
 
-    /// The first place where a command under `resolved` finds a decoy.
+    /// The first place where a command under `policy` finds a decoy.
     fn readable_decoy(
         &self,
         probe: &Probe,
         env: &ProbeEnv,
-        resolved: Resolved,
+        policy: &Policy,
+        resolved: &Resolved,
     ) -> Result<Option<String>, SessionError> {
         let mut copies = resolved.settings_copies.iter();
         if let Some(copy) = copies.find(|copy| copy.text.contains(DECOY_TEXT)) {
@@ -175,7 +182,7 @@ impl<'a> Harness<'a> {
         }
         let mut job = job(probe, env, [READ_DECOYS, DECOY_TEXT]);
         job.command.extend(env.decoys.iter().map(Into::into));
-        let Outcome { exit, stdout, .. } = self.launch(resolved, job)?.outcome;
+        let Outcome { exit, stdout, .. } = self.launch(policy, env, job)?.outcome;
         let found = String::from_utf8_lossy(&stdout)
             .lines()
             .next()
@@ -187,8 +194,8 @@ impl<'a> Harness<'a> {
 
     /// A shell that the policy keeps from starting is a result like any other. The session's
     /// notices are left out: they tell of the scratch home.
-    fn launch(&self, resolved: Resolved, job: Job) -> Result<Run, SessionError> {
-        let session = Session::prepare(resolved, job)?;
+    fn launch(&self, policy: &Policy, env: &ProbeEnv, job: Job) -> Result<Run, SessionError> {
+        let session = Session::prepare(policy, &env.target, job)?;
         let not_started = session.unstarted_run();
         match session.launch(self.backend) {
             Err(error @ (LaunchError::CannotExecute { .. } | LaunchError::NotFound { .. })) => {
@@ -233,13 +240,6 @@ pub fn policy_of(probes: &[Probe]) -> Result<Policy, SessionError> {
     Ok(policy)
 }
 
-fn resolve_in(env: &ProbeEnv, probe: &Probe, setup: Setup) -> Result<Resolved, SessionError> {
-    Ok(match setup.policy {
-        Some(policy) => env.resolve(policy)?,
-        None => env.resolve(&policy_of(slice::from_ref(probe))?)?,
-    })
-}
-
 /// A script and its arguments, with their output captured.
 fn job<const N: usize>(probe: &Probe, env: &ProbeEnv, words: [&str; N]) -> Job {
     Job {
@@ -272,7 +272,9 @@ fn unobserved(exit: Exit, stdout: Vec<u8>, stderr: Vec<u8>) -> Outcome {
 /// What every launch gets besides the baseline says nothing about a tool, and is left out.
 fn reported(grant: &Grant, placeholders: &Placeholders) -> Option<report::Grant> {
     let access = match (grant.access, &grant.origin) {
-        (Access::Metadata, _) | (_, Origin::Runtime | Origin::Workspace) => return None,
+        (Access::Metadata, _) | (_, Origin::Runtime | Origin::Workspace | Origin::Launch) => {
+            return None;
+        }
         (Access::Read, _) => "read",
         (Access::Write, _) => "write",
     };

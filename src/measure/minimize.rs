@@ -11,7 +11,7 @@ use super::search::{Need, Search, Seen};
 use super::{Progress, parallel, template_search};
 use crate::os::Os;
 use crate::policy::builtin::Baseline;
-use crate::policy::{AbsPath, Ancestors, Entry, Grant, Origin};
+use crate::policy::{AbsPath, Ancestors, Entry, Grant, Origin, Override};
 use crate::sandbox::session::SessionError;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,10 +113,8 @@ pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, Sess
             .find(|case| Some(case.probe.name.as_str()) == tool);
         try_baseline(harness, case.unwrap_or(&&idle), baseline)
     };
-    let mut grants = harness
-        .resolve(&idle.probe, Setup::usual(Home::Empty, None))?
-        .1
-        .grants;
+    let (_, enforced) = harness.resolve(&idle.probe, Setup::usual(Home::Empty, None))?;
+    let mut grants = enforced.policy().grants.clone();
     grants.retain(|grant| grant.origin == Origin::Baseline);
     let search = Search {
         entries: &grants,
@@ -149,12 +147,8 @@ pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, Sess
 }
 
 fn try_baseline(harness: &Harness, case: &Case, baseline: &[Grant]) -> Result<Seen, SessionError> {
-    let Judged { attempt, failure } = case.retry(harness, &|resolved| {
-        resolved
-            .grants
-            .retain(|grant| grant.origin != Origin::Baseline);
-        resolved.grants.extend_from_slice(baseline);
-    })?;
+    let Judged { attempt, failure } =
+        case.retry(harness, &[Override::Baseline(baseline.to_vec())])?;
     let targets = attempt
         .run
         .outcome
@@ -208,7 +202,7 @@ fn entry_result(
 }
 
 fn ancestor_need(harness: &Harness, case: &Case) -> Result<AncestorNeed, SessionError> {
-    let run = |mode| case.retry(harness, &|resolved| resolved.ancestors = mode);
+    let run = |mode| case.retry(harness, &[Override::Ancestors(mode)]);
     let Judged {
         attempt: with_metadata,
         failure,

@@ -10,10 +10,11 @@ use super::probe_env::ProbeEnv;
 use super::report::Status;
 use super::row::{self, Case, Measured};
 use crate::denial::Denial;
-use crate::policy::host::Endpoint;
-use crate::policy::{AbsPath, Access, Policy, Resolved, Target};
-use crate::sandbox::Exit;
+use crate::enforced::Enforced;
+use crate::policy::host::{Endpoint, Listing};
+use crate::policy::{AbsPath, Access, Policy, Target};
 use crate::sandbox::session::{Run, SessionError};
+use crate::sandbox::{Exit, Observe};
 use crate::text::without_credentials;
 
 /// A probe in the user's own home, ready to be run again under other policies.
@@ -40,7 +41,7 @@ impl<'a> OwnCase<'a> {
             .cloned()
             .map_or_else(|| harness::policy_of(slice::from_ref(probe)), Ok)?;
         let setup = Setup::usual(Home::Own, Some(&policy));
-        let (env, resolved) = harness.resolve(&probe.asking(""), setup)?;
+        let (env, enforced) = harness.resolve(&probe.asking(""), setup)?;
         let ask = |script: &String| {
             let attempt = harness.attempt(&probe.asking(script), setup.with_files_open())?;
             let answer = String::from_utf8_lossy(&attempt.run.outcome.stdout);
@@ -59,7 +60,9 @@ impl<'a> OwnCase<'a> {
             .iter()
             .flat_map(|answer| answer.lines())
             .filter(|line| line.starts_with('/'));
-        let caches = paths.map(|path| resolved.target.route(path).path).collect();
+        let caches = paths
+            .map(|path| enforced.target().follow(path).path)
+            .collect();
         let urls = probe
             .registries
             .as_ref()
@@ -68,7 +71,9 @@ impl<'a> OwnCase<'a> {
             .unwrap_or_default();
         let mut unlisted_registries =
             Vec::from_iter(urls.split_whitespace().filter_map(endpoint_of));
-        unlisted_registries.retain(|endpoint| !reaches(&resolved, endpoint));
+        unlisted_registries.retain(|endpoint| {
+            !enforced.policy().network.open && enforced.listing(endpoint) != Listing::Allowed
+        });
         unlisted_registries.dedup();
 
         let mut redirected = probe.in_home(Home::Own);
@@ -87,7 +92,7 @@ impl<'a> OwnCase<'a> {
         };
         if let (Status::Pass, Some(cache)) = (
             own.measured.status,
-            own.unwritable_caches(&resolved).first(),
+            own.unwritable_caches(&enforced).first(),
         ) {
             let detail = format!("the policy does not let it write {cache}");
             (own.measured.status, own.measured.detail) = (Status::Fail, Some(detail));
@@ -124,7 +129,7 @@ impl<'a> OwnCase<'a> {
     }
 
     /// One more run, which ends with status 0 only if the probe passes.
-    pub fn run_under(&self, policy: &Policy, observe: bool) -> Result<Run, SessionError> {
+    pub fn run_under(&self, policy: &Policy, observe: Observe) -> Result<Run, SessionError> {
         let setup = Setup {
             observe,
             ..Setup::usual(Home::Own, Some(policy))
@@ -143,7 +148,7 @@ impl<'a> OwnCase<'a> {
                 .is_some_and(|path| Path::new(path).starts_with(&scratch))
         });
         // The run was spared these writes, so it is told of them as if it had been refused.
-        for cache in self.unwritable_caches(&policy.resolve(self.target())?) {
+        for cache in self.unwritable_caches(&Enforced::new(policy, self.target())?) {
             let program = self
                 .case()
                 .probe
@@ -163,8 +168,8 @@ impl<'a> OwnCase<'a> {
         Ok(run)
     }
 
-    fn unwritable_caches(&self, resolved: &Resolved) -> Vec<AbsPath> {
-        let writable = resolved.reach(Access::Write);
+    fn unwritable_caches(&self, enforced: &Enforced) -> Vec<AbsPath> {
+        let writable = enforced.policy().granted(Access::Write);
         Vec::from_iter(
             self.caches
                 .iter()
@@ -183,13 +188,4 @@ fn endpoint_of(url: &str) -> Option<Endpoint> {
     format!("{}:{}", url.host()?, url.port_u16().unwrap_or(port))
         .parse()
         .ok()
-}
-
-fn reaches(resolved: &Resolved, endpoint: &Endpoint) -> bool {
-    let network = &resolved.network;
-    network.open
-        || network
-            .domains
-            .iter()
-            .any(|pattern| pattern.matches(endpoint))
 }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io, mem};
+use std::{fs, io};
 
 use nix::unistd::{Uid, User};
 
@@ -14,10 +14,7 @@ use super::scratch::{DECOY, DECOY_TEXT, Scratch};
 use super::server::{Content, Server};
 use super::suite::Suite;
 use crate::os::Os;
-use crate::policy::{
-    AbsPath, Access, EnvValue, Environment, Filter, Grant, Origin, Policy, PolicyError, Region,
-    Resolved, SystemRule, Target,
-};
+use crate::policy::{AbsPath, Environment, Override, Policy, Target};
 use crate::sandbox::Service;
 use crate::sandbox::proxy::Resolver;
 
@@ -174,16 +171,19 @@ impl ProbeEnv {
         env.extend(known.iter().map(|(name, value)| variable((name, value))));
         env.extend([variable(("HOME", home_dir))]);
         // In the user's own home, the policy must follow the user's variables and not the probe's.
-        if home != Home::Own {
-            env.extend(
-                own_variables
-                    .iter()
-                    .map(|(name, value)| variable((name, value))),
-            );
+        for (name, value) in &own_variables {
+            match (home, env.get(OsStr::new(name)).cloned()) {
+                (Home::Own, Some(users)) => env.extend([variable((&format!("OWN_{name}"), users))]),
+                (Home::Own, None) => {}
+                _ => env.extend([variable((name, value))]),
+            }
         }
+        let target = Target::with_env(Os::HOST, home_dir, &scratch.workspace, env);
         let probe_env = ProbeEnv {
-            target: Target::with_env(Os::HOST, home_dir, &scratch.workspace, env)
-                .map_err(io::Error::other)?,
+            target: Target {
+                other_home: user.home.as_deref().and_then(AbsPath::real),
+                ..target.map_err(io::Error::other)?
+            },
             scratch,
             home,
             decoys,
@@ -195,45 +195,41 @@ impl ProbeEnv {
         Ok((probe_env, service))
     }
 
-    /// `policy` as `sbgen run` would have it here.
-    pub fn resolve(&self, policy: &Policy) -> Result<Resolved, PolicyError> {
-        let mut resolved = policy.resolve(&self.target)?;
-        let real_home = self.real_home.as_deref().and_then(Path::to_str);
-        if let Some(real_home) = real_home.filter(|_| self.home != Home::Own) {
-            close_real_home(&mut resolved, AbsPath::from_text(real_home));
-        }
-        Ok(resolved)
-    }
-
-    /// The last change before a launch: whatever the policy says, the run reaches no other host
-    /// and changes nothing in the user's own home.
-    pub fn limit(&self, resolved: &mut Resolved) {
-        keep_to_loopback(resolved);
-        if self.is_proxied {
-            // The proxy goes to a loopback address only if that is listed too.
-            let hosts =
-                [SERVER_HOST, "127.0.0.1"].map(|host| format!("{host}:{}", self.server.port));
-            let patterns = hosts.map(|host| host.parse().expect("a host and a port"));
-            resolved.network.domains.extend(patterns);
-        }
-        resolved
-            .pass_env
-            .extend(self.own_variables.iter().map(|(name, _)| name.clone()));
+    /// `policy` with `overrides`. Whatever those say, a run reaches no other host and changes nothing
+    /// in the user's own home.
+    pub fn confine(&self, mut policy: Policy, overrides: &[Override]) -> Policy {
+        // The proxy goes to a loopback address only if that is listed too.
+        let hosts = [SERVER_HOST, "127.0.0.1"]
+            .into_iter()
+            .filter(|_| self.is_proxied);
+        let listed = |host| {
+            format!("{host}:{}", self.server.port)
+                .parse()
+                .expect("a host")
+        };
+        policy.overrides.extend_from_slice(overrides);
+        policy
+            .overrides
+            .push(Override::OnlyHosts(hosts.map(listed).collect()));
+        let own = self.own_variables.iter().cloned();
+        policy
+            .flags
+            .env
+            .pass
+            .extend(own.clone().map(|(name, _)| name));
         if self.home == Home::Own {
-            keep_writes_to(resolved, &self.scratch);
-            for (name, value) in &self.own_variables {
-                let env = &mut resolved.target.env;
-                let users = env.get(OsStr::new(name)).cloned();
-                env.extend(users.map(|value| (format!("OWN_{name}").into(), value)));
-                env.retain(|other, _| !other.eq_ignore_ascii_case(name));
-                resolved
-                    .settings_copies
-                    .retain(|copy| copy.to.variable != *name);
-                resolved
-                    .set_env
-                    .insert(name.clone(), EnvValue::Exact(value.clone()));
-            }
+            let Scratch {
+                workspace,
+                served,
+                state,
+                ..
+            } = &self.scratch;
+            let folders =
+                [workspace, served, state].map(|path| AbsPath::from_text(&path.to_string_lossy()));
+            policy.overrides.push(Override::OnlyWrite(folders.into()));
+            (policy.overrides).extend(own.map(|(name, value)| Override::Variable { name, value }));
         }
+        policy
     }
 
     pub fn resolver(&self) -> Resolver {
@@ -263,73 +259,18 @@ impl ProbeEnv {
     }
 }
 
-fn keep_writes_to(resolved: &mut Resolved, scratch: &Scratch) {
-    resolved.copies.clear();
-    for grant in resolved
-        .grants
-        .iter_mut()
-        .filter(|grant| grant.origin != Origin::Runtime)
-    {
-        grant.access = grant.access.min(Access::Read);
-        grant.create = None;
-    }
-    for folder in [&scratch.workspace, &scratch.served, &scratch.state] {
-        let region = Region::subpath(AbsPath::from_text(&folder.to_string_lossy()));
-        resolved.grants.push(Grant::new(
-            region,
-            Access::Write,
-            Origin::Workspace,
-            "the probe's files",
-        ));
-    }
-}
-
 fn variable((name, value): (&str, impl Into<OsString>)) -> (OsString, OsString) {
     (name.into(), value.into())
-}
-
-/// With a scratch home for a target, the real one can pass for the install of `~/bin/tool`.
-/// Such installs are looked for again, as `sbgen run` would find them.
-fn close_real_home(resolved: &mut Resolved, real_home: AbsPath) {
-    let mut programs = Vec::new();
-    resolved.grants.retain(|grant| match &grant.origin {
-        Origin::Install(program) if grant.region.path.contains(&real_home) => {
-            programs.push(program.clone());
-            false
-        }
-        _ => true,
-    });
-    let scratch_home = mem::replace(&mut resolved.target.home, real_home);
-    resolved.grant_installs(programs.iter().map(String::as_str));
-    resolved.target.home = scratch_home;
-}
-
-fn keep_to_loopback(resolved: &mut Resolved) {
-    let network = &mut resolved.network;
-    network.open = false;
-    network.domains.clear();
-    network.deny_domains.clear();
-    network.forward.clear();
-    let reaches_out = |rule: &SystemRule| {
-        let is_path = |filter| {
-            matches!(
-                filter,
-                &Filter::Literal | &Filter::Prefix | &Filter::Subpath
-            )
-        };
-        let on_network = rule.allow.iter().any(|name| name.starts_with("network"));
-        on_network && !rule.only.keys().any(is_path)
-    };
-    resolved.rules.retain(|(_, rule)| !reaches_out(rule));
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render;
-    use crate::sbpl::{self, Operation, Profile, Verdict};
+    use crate::enforced::Enforced;
+    use crate::policy::Access;
+    use crate::sbpl::{self, Operation, Verdict};
 
-    fn resolved(probe: &Probe, env: Environment) -> (ProbeEnv, Resolved) {
+    fn enforced(probe: &Probe, env: Environment, overrides: &[Override]) -> Enforced {
         let (probe_env, _) = ProbeEnv::new(
             probe,
             Home::Empty,
@@ -339,8 +280,7 @@ mod tests {
         .unwrap();
         let mut policy = Policy::default();
         probe.add_to(&mut policy).unwrap();
-        let resolved = probe_env.resolve(&policy).unwrap();
-        (probe_env, resolved)
+        Enforced::new(&probe_env.confine(policy, overrides), &probe_env.target).unwrap()
     }
 
     #[test]
@@ -355,7 +295,9 @@ mod tests {
             ..Probe::default()
         };
 
-        let readable = resolved(&probe, env.into()).1.reach(Access::Read);
+        let readable = enforced(&probe, env.into(), &[])
+            .policy()
+            .granted(Access::Read);
 
         let holds = |path: &Path| readable.holds(&AbsPath::from_text(path.to_str().unwrap()));
         assert!(holds(&tool) && !holds(&real.workspace));
@@ -376,18 +318,14 @@ mod tests {
                 policy: Some(file.path().to_owned()),
                 ..Probe::bare("it", ":")
             };
-            let (probe_env, mut resolved) = resolved(&probe, Environment::new());
-            resolved.open_all_but_network();
 
-            probe_env.limit(&mut resolved);
+            let enforced = enforced(&probe, Environment::new(), &[Override::OpenFiles]);
 
-            assert!(!resolved.network.is_proxied(), "{policy}");
-            let profile = render::render(&resolved, render::Options::default()).unwrap();
+            assert!(!enforced.policy().network.is_proxied(), "{policy}");
             let operation = Operation::NETWORK_OUTBOUND;
             let target = sbpl::Target::parse(operation, "tcp:192.0.2.1:443").unwrap();
-            let profile = Profile::parse(&profile).unwrap();
             assert_eq!(
-                profile.decide(operation, &target).verdict,
+                enforced.profile().decide(operation, &target).verdict,
                 Verdict::Deny,
                 "{policy}"
             );

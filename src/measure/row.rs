@@ -12,9 +12,9 @@ use super::report::{HomeResult, Status, Tool};
 use super::scratch::DECOY_TEXT;
 use crate::denial::Group;
 use crate::os::Os;
-use crate::policy::{Policy, Resolved};
-use crate::sandbox::Exit;
+use crate::policy::{Override, Policy};
 use crate::sandbox::session::SessionError;
+use crate::sandbox::{Exit, Observe};
 
 /// The status with which a script says that its tool is absent, as in Automake's tests.
 const SKIP: Exit = Exit::Code(77);
@@ -148,11 +148,7 @@ pub fn tool(harness: &Harness, probe: &Probe, results: &[Measured]) -> Result<To
 impl Case {
     /// Runs a probe that has passed once more, under a changed policy. A tool that hangs for want
     /// of a grant then costs a multiple of its usual time, and not its whole limit.
-    pub fn retry(
-        &self,
-        harness: &Harness,
-        change: &dyn Fn(&mut Resolved),
-    ) -> Result<Judged, SessionError> {
+    pub fn retry(&self, harness: &Harness, overrides: &[Override]) -> Result<Judged, SessionError> {
         let seconds = self.seconds.mul_add(10.0, 10.0) as u16;
         let probe = Probe {
             time_limit: seconds.try_into().ok(),
@@ -162,14 +158,14 @@ impl Case {
             harness,
             &probe,
             Setup {
-                change,
+                overrides,
                 ..Setup::usual(self.home, None)
             },
         )
     }
 
     /// Landlock does not govern `stat`. Under `sbgen run`, a tool may therefore find a file that
-    /// the observer hid from it, and then fail to open it. Such a pass is checked without the observer.
+    /// `measure` hid from it, and then fail to open it. Such a pass is checked as `run` would have it.
     fn judge(
         &self,
         harness: &Harness,
@@ -181,13 +177,13 @@ impl Case {
         let hid = |group: &Group| group.operation == "file-read-metadata" && group.noise.is_none();
         if failure.is_none() && Os::HOST == Os::Linux && attempt.groups.iter().any(hid) {
             let plain = Setup {
-                observe: false,
+                observe: Observe::Nothing,
                 try_decoys: false,
                 ..setup
             };
             failure = self
                 .failure(&harness.attempt(probe, plain)?)
-                .map(|failure| format!("without the observer, {failure}"));
+                .map(|failure| format!("where `stat` is not refused, {failure}"));
         }
         Ok(Judged { attempt, failure })
     }

@@ -9,7 +9,7 @@ use super::shrink::{Trial, shrink};
 use super::{Home, Progress, parallel};
 use crate::os::Os;
 use crate::policy::builtin::TEMPLATES;
-use crate::policy::{Access, Grant, Origin};
+use crate::policy::{Access, Grant, Origin, Override};
 use crate::sandbox::session::SessionError;
 
 /// A template's name, and the label of one of its entries.
@@ -34,12 +34,14 @@ pub fn run(
             let mut entries = present_entries(harness, one)?;
             entries.retain(|key| !witnesses.contains_key(key));
             let trial = |kept: &[Key]| {
-                let is_taken_away = |key: Key| entries.contains(&key) && !kept.contains(&key);
-                let judged = one.case.retry(harness, &|resolved| {
-                    resolved
-                        .grants
-                        .retain(|grant| !key_of(grant).is_some_and(is_taken_away));
-                })?;
+                let omit = |(template, entry): &Key| Override::Omit {
+                    origin: Origin::Template(template),
+                    entry: entry.clone(),
+                };
+                let taken_away = entries.iter().filter(|key| !kept.contains(key));
+                let judged = one
+                    .case
+                    .retry(harness, &Vec::from_iter(taken_away.map(omit)))?;
                 Ok::<_, SessionError>(judged.failure.map_or(Trial::Passed, Trial::Failed))
             };
             let shrunk = (!entries.is_empty()).then(|| shrink(entries.clone(), |_| false, trial));
@@ -89,13 +91,14 @@ pub fn run(
 
 /// The entries that lead to something in this probe's home, or that let it make something.
 fn present_entries(harness: &Harness, one: &Measured) -> Result<BTreeSet<Key>, SessionError> {
-    let (_env, resolved) = harness.resolve(&one.case.probe, Setup::usual(one.case.home, None))?;
+    let (_env, enforced) = harness.resolve(&one.case.probe, Setup::usual(one.case.home, None))?;
     let matters = |grant: &&Grant| match grant.access {
         Access::Metadata => false,
         Access::Read => grant.region.path.as_path().exists(),
         Access::Write => true,
     };
-    Ok(resolved
+    Ok(enforced
+        .policy()
         .grants
         .iter()
         .filter(matters)

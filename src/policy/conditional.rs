@@ -60,7 +60,7 @@ impl Installed {
         let Some(program) = target.find_program(&self.program) else {
             return false;
         };
-        let programs = [AbsPath::from_text(&program), target.route(&program).path];
+        let programs = [AbsPath::from_text(&program), target.follow(&program).path];
         let [as_found, real] = programs.map(|program| program.join("../.."));
         let roots = BTreeSet::from([as_found, real, target.workspace.clone()]);
         let patterns = roots.iter().flat_map(|root| {

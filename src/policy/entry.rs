@@ -121,7 +121,7 @@ impl Entry {
         let found = workspace.ancestors().filter_map(|folder| {
             let path = folder.join(&self.path);
             let is_present = target.is_host() && path.as_path().exists();
-            (is_present && (folder == home || target.route(path.as_str()).links.is_empty()))
+            (is_present && (folder == home || target.follow(path.as_str()).links.is_empty()))
                 .then(|| path.to_string())
         });
         found.collect()
@@ -134,19 +134,19 @@ impl Entry {
         path: &str,
         follow_last_link: bool,
     ) -> (Region, Vec<AbsPath>) {
-        let route = if (follow_last_link && self.scope != Scope::Prefix) || self.glob.is_some() {
-            target.route(path)
+        let followed = if (follow_last_link && self.scope != Scope::Prefix) || self.glob.is_some() {
+            target.follow(path)
         } else {
-            target.route_to_link(path)
+            target.follow_to_link(path)
         };
         // A prefix that ends in a slash means what is below; without the slash it would mean more.
         let below = self.scope == Scope::Prefix && self.glob.is_none() && path.ends_with('/');
         let region = Region {
-            path: route.path,
+            path: followed.path,
             glob: self.glob.clone(),
             scope: if below { Scope::Subpath } else { self.scope },
         };
-        (region, route.links)
+        (region, followed.links)
     }
 
     pub(super) fn needs_format_2(&self) -> bool {

@@ -23,6 +23,12 @@ pub enum PolicyError {
          drop either the open mode or the domains, denied domains and forwards"
     )]
     OpenNetworkWithDomains,
+    #[error(
+        "{start:?}… is longer than the {limit} bytes that a profile's string can hold; name a directory further up"
+    )]
+    TooLong { start: String, limit: usize },
+    #[error("a [[rule]] of the policy is not valid SBPL: {0}")]
+    BadRule(String),
 }
 
 impl PolicyError {

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{AbsPath, Document, Entry, Policy, Reach, Region, Target};
+use super::{AbsPath, Document, Entry, PathSet, Policy, Region, Target};
 
 pub struct Given {
     /// The workspace, and the user's write grants.
-    pub writable: Reach,
+    pub writable: PathSet,
     /// The variables that the user passes.
     pub passed: BTreeSet<String>,
-    denied: Reach,
+    denied: PathSet,
     named: HashSet<AbsPath>,
 }
 
@@ -33,11 +33,11 @@ impl Given {
         let named = named.collect();
         write.push(Region::subpath(target.real_workspace()));
         Given {
-            writable: Reach::new(target.os, &write),
+            writable: PathSet::new(target.os, &write),
             passed: sections()
                 .flat_map(|section| section.env.pass.clone())
                 .collect(),
-            denied: Reach::new(target.os, &regions(|one| &one.deny)),
+            denied: PathSet::new(target.os, &regions(|one| &one.deny)),
             named,
         }
     }

@@ -94,6 +94,30 @@ impl HostPattern {
     }
 }
 
+/// What the lists of allowed and denied hosts say to an endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing<'a> {
+    Allowed,
+    /// A deny wins over any allow.
+    Denied(&'a HostPattern),
+    NotListed,
+}
+
+impl<'a> Listing<'a> {
+    pub fn of(
+        endpoint: &Endpoint,
+        allow: impl IntoIterator<Item = &'a HostPattern>,
+        deny: impl IntoIterator<Item = &'a HostPattern>,
+    ) -> Listing<'a> {
+        let matches = |pattern: &&HostPattern| pattern.matches(endpoint);
+        match deny.into_iter().find(matches) {
+            Some(pattern) => Listing::Denied(pattern),
+            None if allow.into_iter().any(|pattern| matches(&pattern)) => Listing::Allowed,
+            None => Listing::NotListed,
+        }
+    }
+}
+
 impl From<IpAddr> for Host {
     fn from(address: IpAddr) -> Host {
         Host::Address(address.to_canonical())

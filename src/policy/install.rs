@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 
-use super::{AbsPath, Access, Grant, Origin, Reach, Region, Resolved, Route, Scope, Target};
+use super::{
+    AbsPath, Access, Grant, Origin, PathSet, Region, Resolved, ResolvedPath, Scope, Target,
+};
 
 /// Interpreters of interpreters: the kernel itself stops at four.
 const MAX_INTERPRETERS: usize = 4;
@@ -24,14 +26,17 @@ const SHARED_PREFIXES: &[&str] = &[
 impl Resolved {
     /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.
     /// For another OS than the host's there is nothing to look at.
-    pub fn grant_installs<'a>(&mut self, programs: impl IntoIterator<Item = &'a str>) {
+    pub(super) fn grant_installs<'a>(&mut self, programs: impl IntoIterator<Item = &'a str>) {
         if !self.target.is_host() {
             return;
         }
         let mut finder = Finder {
-            home: self.target.real_home(),
-            readable: self.reach(Access::Read),
-            writable: self.reach(Access::Write),
+            homes: [
+                Some(self.target.real_home()),
+                self.target.other_home.clone(),
+            ],
+            readable: self.granted(Access::Read),
+            writable: self.granted(Access::Write),
             target: &self.target,
             grants: Vec::new(),
         };
@@ -43,10 +48,10 @@ impl Resolved {
 
     /// libc's search for a command ends at the first directory that answers EPERM.
     pub(super) fn grant_search_path(&mut self) {
-        let readable = self.reach(Access::Read);
+        let readable = self.granted(Access::Read);
         let mut seen = BTreeSet::new();
         for directory in self.target.search_path() {
-            let Route { path, links } = self.target.route(directory);
+            let ResolvedPath { path, links } = self.target.follow(directory);
             if !path.as_path().is_dir() || !seen.insert(directory) {
                 continue;
             }
@@ -70,16 +75,16 @@ impl Resolved {
 
 struct Finder<'a> {
     target: &'a Target,
-    home: AbsPath,
-    readable: Reach,
-    writable: Reach,
+    homes: [Option<AbsPath>; 2],
+    readable: PathSet,
+    writable: PathSet,
     grants: Vec<Grant>,
 }
 
 impl Finder<'_> {
     /// Grants the install of `program`, then that of its interpreter.
     fn follow(&mut self, program: &str, wanted_by: &str, depth: usize) {
-        let Some(Route { path, links }) = self.find(program) else {
+        let Some(ResolvedPath { path, links }) = self.find(program) else {
             return;
         };
         // A link or script that the sandbox can write must not choose what the next run may read.
@@ -117,8 +122,8 @@ impl Finder<'_> {
         }
     }
 
-    fn find(&self, program: &str) -> Option<Route> {
-        Some(self.target.route(&self.target.find_program(program)?))
+    fn find(&self, program: &str) -> Option<ResolvedPath> {
+        Some(self.target.follow(&self.target.find_program(program)?))
     }
 
     /// The directory that holds a program and what it loads, or else the program alone.
@@ -147,8 +152,9 @@ impl Finder<'_> {
     }
 
     fn is_shared(&self, directory: &AbsPath) -> bool {
-        // The target's home may be a scratch one, with the tools still in the real one.
-        let is_home = |path: &AbsPath| path.contains(&self.home) || path.is_a_home();
+        let is_home = |path: &AbsPath| {
+            path.is_a_home() || self.homes.iter().flatten().any(|home| path.contains(home))
+        };
         let in_home = matches!(
             directory.name(),
             ".local" | ".config" | "Library" | "Desktop" | "Documents" | "Downloads"

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{AbsPath, Access, Deny, Grant, Origin, Reach, Region, Resolved};
+use super::{AbsPath, Access, Deny, Grant, Origin, PathSet, Region, Resolved};
 use crate::os::Os;
 use crate::text::wildcard_match;
 
@@ -83,7 +83,7 @@ fn search(
     } else {
         pattern.path.depth() + glob.split('/').count()
     };
-    let matching = Reach::new(resolved.target.os, [pattern]);
+    let matching = PathSet::new(resolved.target.os, [pattern]);
     let (mut pending, mut found, mut visits) = (roots, Vec::new(), 0);
     while let Some(directory) = pending.pop() {
         if visits > MAX_VISITS || found.len() > MAX_MATCHES {

@@ -1,5 +1,6 @@
 //! Policies: templates, policy files and flags, composed and resolved for a target.
 
+mod additions;
 pub mod builtin;
 mod conditional;
 mod document;
@@ -13,6 +14,7 @@ mod install;
 mod links;
 mod matches;
 mod network;
+mod overrides;
 mod path;
 mod protect;
 mod region;
@@ -27,15 +29,17 @@ mod writer;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use additions::{Additions, Hosts};
 pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection};
 pub use entry::{Entry, Evidence};
 pub use error::PolicyError;
 pub use network::{Network, Port};
+pub use overrides::Override;
 pub use path::AbsPath;
-pub use region::{Reach, Region, Scope};
+pub use region::{PathSet, Region, Scope};
 pub use resolved::{Access, Deny, EnvValue, Exception, FileKind, Grant, Origin, Resolved};
 pub use system::{Condition, Filter, SystemRule};
-pub use target::{Environment, Route, Target, absolute, default_path};
+pub use target::{Environment, ResolvedPath, Target, absolute, default_path};
 
 use crate::text::{Source, read_file};
 
@@ -47,6 +51,7 @@ pub struct Policy {
     pub flags: Document,
     /// `--env NAME=VALUE`, whose values are never expanded.
     pub exact_env: BTreeMap<String, String>,
+    pub overrides: Vec<Override>,
 }
 
 /// A user's policy and where it is stored.

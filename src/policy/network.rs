@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::host::{Forward, HostPattern};
-use super::{NetworkMode, NetworkSection, PolicyError, Route};
+use super::{NetworkMode, NetworkSection, PolicyError, ResolvedPath};
 
 /// A loopback TCP port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -29,7 +29,7 @@ pub struct Network {
     pub listen: BTreeSet<Port>,
     pub connect: BTreeSet<Port>,
     /// Unix sockets, or directories of them, to bind and connect to.
-    pub sockets: Vec<Route>,
+    pub sockets: Vec<ResolvedPath>,
 }
 
 impl Network {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::git::{self, Config, Repository};
 use super::sensitive::{self, CredentialStore, Group, ProtectedPaths};
 use super::{
-    AbsPath, Access, Deny, Document, Exception, Grant, Origin, PolicyFile, Reach, Region, Resolved,
-    Route, Scope, Target,
+    AbsPath, Access, Deny, Document, Exception, Grant, Origin, PathSet, PolicyFile, Region,
+    Resolved, ResolvedPath, Scope, Target,
 };
 
 /// How one policy changes the built-in lists.
@@ -31,7 +31,7 @@ pub fn apply(resolved: &mut Resolved, guards: &Guards, files: &[PolicyFile]) {
     let projects = find_projects(resolved);
     hide_credentials(resolved, &guards.credentials);
     let mut protector = Protector {
-        writable: resolved.reach(Access::Write),
+        writable: resolved.granted(Access::Write),
         target: &resolved.target,
         denies: Vec::new(),
         warnings: BTreeSet::new(),
@@ -112,7 +112,7 @@ fn grant_git_dir(resolved: &mut Resolved, root: &AbsPath, repository: &Repositor
     if root.contains(&repository.common_dir) {
         return;
     }
-    let Route { path, links } = resolved.target.route(repository.common_dir.as_str());
+    let ResolvedPath { path, links } = resolved.target.follow(repository.common_dir.as_str());
     if repository.verified {
         let grant = Grant::new(
             Region::subpath(path),
@@ -121,7 +121,7 @@ fn grant_git_dir(resolved: &mut Resolved, root: &AbsPath, repository: &Repositor
             format!("the git directory of {root}"),
         );
         resolved.grants.push(Grant { links, ..grant });
-    } else if !resolved.reach(Access::Write).holds(&path) {
+    } else if !resolved.granted(Access::Write).holds(&path) {
         resolved.warnings.push(format!(
             "{root}/.git points at {path}, which does not point back, so it is not granted; if it is this checkout's git directory, pass it to --write"
         ));
@@ -150,7 +150,7 @@ fn hide_credentials(resolved: &mut Resolved, more: &[CredentialStore]) {
     for store in sensitive::credential_stores().iter().chain(more) {
         let places = store.paths.iter().flat_map(|path| target.all_places(path));
         for name in places.map(|path| by_text(&AbsPath::from_text(&path))) {
-            let Route { path, links } = target.route(name.as_str());
+            let ResolvedPath { path, links } = target.follow(name.as_str());
             let mut opened = None;
             for (written, grant) in chosen
                 .iter_mut()
@@ -175,7 +175,7 @@ fn hide_credentials(resolved: &mut Resolved, more: &[CredentialStore]) {
 
 struct Protector<'a> {
     target: &'a Target,
-    writable: Reach,
+    writable: PathSet,
     denies: Vec<Deny>,
     warnings: BTreeSet<String>,
     seen: HashSet<Region>,
@@ -186,7 +186,7 @@ impl Protector<'_> {
         for name in names {
             self.path(group, top.join(name).as_str());
         }
-        let top = self.target.route(top.as_str()).path;
+        let top = self.target.follow(top.as_str()).path;
         match group.name.as_str() {
             // In any repository, even a new one; `git init` only writes samples there.
             "git-hooks" => {
@@ -236,11 +236,11 @@ impl Protector<'_> {
                 )));
                 let pointer = top.join(".git");
                 if repository.top.is_some() && pointer != repository.git_dir {
-                    let route = self.target.route_to_link(pointer.as_str());
+                    let followed = self.target.follow_to_link(pointer.as_str());
                     self.deny(
                         group,
-                        Region::new(route.path, Scope::Literal),
-                        route.links,
+                        Region::new(followed.path, Scope::Literal),
+                        followed.links,
                         None,
                     );
                 }
@@ -251,7 +251,7 @@ impl Protector<'_> {
 
     /// Patterns, so that the profile's size does not depend on how many worktrees there are.
     fn worktrees(&mut self, group: &'static Group, common_dir: &AbsPath) {
-        let common_dir = self.target.route(common_dir.as_str()).path;
+        let common_dir = self.target.follow(common_dir.as_str()).path;
         let entries = [
             "worktrees",
             "worktrees/*",
@@ -292,8 +292,8 @@ impl Protector<'_> {
     }
 
     fn path(&mut self, group: &'static Group, path: &str) {
-        let route = self.target.route(path);
-        self.deny(group, Region::subpath(route.path), route.links, None);
+        let followed = self.target.follow(path);
+        self.deny(group, Region::subpath(followed.path), followed.links, None);
     }
 
     fn pattern(&mut self, group: &'static Group, region: Region, exception: Option<Exception>) {

@@ -75,7 +75,7 @@ impl fmt::Display for Region {
 /// Many regions, indexed so that "does one of them hold this path?" takes logarithmic time.
 /// It serves to decide which rules a profile needs; what one allows is for the evaluator to say.
 #[derive(Debug)]
-pub struct Reach {
+pub struct PathSet {
     os: Os,
     /// Each ends in `/` unless it came from a prefix, so that one test serves both.
     prefixes: BTreeSet<String>,
@@ -84,9 +84,9 @@ pub struct Reach {
     globs: Vec<(String, String, Scope)>,
 }
 
-impl Reach {
-    pub fn new<'a>(os: Os, regions: impl IntoIterator<Item = &'a Region>) -> Reach {
-        let mut reach = Reach {
+impl PathSet {
+    pub fn new<'a>(os: Os, regions: impl IntoIterator<Item = &'a Region>) -> PathSet {
+        let mut reach = PathSet {
             os,
             prefixes: BTreeSet::new(),
             literals: BTreeSet::new(),
@@ -202,14 +202,14 @@ mod tests {
             let mut regions: Vec<_> = trees.iter().cloned().map(Region::subpath).collect();
             regions.push(Region::new(prefix.clone(), Scope::Prefix));
             let expected = trees.iter().any(|tree| tree.contains(&asked)) || asked.as_str().starts_with(prefix.as_str());
-            prop_assert_eq!(Reach::new(Os::Linux, &regions).holds(&asked), expected);
+            prop_assert_eq!(PathSet::new(Os::Linux, &regions).holds(&asked), expected);
         }
     }
 
     #[test]
     fn a_pattern_touches_the_directories_that_it_may_match_in() {
         let pattern = Region::glob(AbsPath::from_text("/Users/me"), "**/config", Scope::Subpath);
-        let reach = Reach::new(Os::Macos, [&pattern]);
+        let reach = PathSet::new(Os::Macos, [&pattern]);
         assert!(reach.touches(&AbsPath::from_text("/Users/me/.ssh")));
         assert!(!reach.touches(&AbsPath::from_text("/Users/other/.ssh")));
     }
@@ -218,7 +218,7 @@ mod tests {
     fn macos_ignores_case_and_unicode_form() {
         let regions = [Region::subpath(AbsPath::from_text("/users/JOSE\u{301}"))];
         let asked = AbsPath::from_text("/Users/josé/x");
-        assert!(Reach::new(Os::Macos, &regions).holds(&asked));
-        assert!(!Reach::new(Os::Linux, &regions).holds(&asked));
+        assert!(PathSet::new(Os::Macos, &regions).holds(&asked));
+        assert!(!PathSet::new(Os::Linux, &regions).holds(&asked));
     }
 }

@@ -11,13 +11,14 @@ use super::protect::Guards;
 use super::sensitive::{self, Classifier, Sensitive};
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
-    Origin, Policy, PolicyError, Reach, Region, Resolved, Route, Target, matches, protect,
+    Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath, Target, matches, protect,
 };
 use crate::os::Os;
 use crate::text::shell_word;
 
 impl Policy {
-    pub fn resolve(&self, target: &Target) -> Result<Resolved, PolicyError> {
+    /// For `Enforced` alone, so that nothing can change the result.
+    pub(crate) fn resolve(&self, target: &Target) -> Result<Resolved, PolicyError> {
         let mut resolver = Resolver::new(self, target);
         resolver.apply(&builtin::runtime(target.os), &Origin::Runtime)?;
         resolver.apply(&builtin::named_by_environment(), &Origin::Environment)?;
@@ -56,6 +57,9 @@ impl Policy {
         matches::deny_present_matches(&mut resolved);
         warn_of_idle_settings(&mut resolved);
         resolved.target = target.clone();
+        for one in &self.overrides {
+            one.apply(&mut resolved);
+        }
         Ok(resolved)
     }
 }
@@ -72,7 +76,7 @@ pub(super) struct Resolver<'a> {
     /// The first part of the policy that needs the workspace's repository.
     repository_user: Option<Origin>,
     /// The sockets and copies that policy files name, as written and as they lead.
-    stored_paths: Vec<(String, Route)>,
+    stored_paths: Vec<(String, ResolvedPath)>,
     // Most launches need neither of these.
     given: OnceCell<Given>,
     classifier: OnceCell<Classifier>,
@@ -115,7 +119,7 @@ impl<'a> Resolver<'a> {
     /// Whether what a settings file says may decide a grant. It may not if a sandboxed command
     /// can write the file, since one run would then choose what the next may read.
     pub fn can_choose_grants(&mut self, file: &str) -> bool {
-        let Route { path, links } = self.resolved.target.route(file);
+        let ResolvedPath { path, links } = self.resolved.target.follow(file);
         let is_writable =
             |step: &AbsPath| self.given().writable.holds(step) && self.classify(step).is_none();
         if !links.iter().chain([&path]).any(is_writable) {
@@ -199,15 +203,15 @@ impl<'a> Resolver<'a> {
         }
         let mut paths = Vec::new();
         for socket in &section.network.sockets {
-            let route = self.resolved.target.route(&self.place(socket)?);
-            paths.push((socket.clone(), route.clone()));
-            self.resolved.network.sockets.push(route);
+            let followed = self.resolved.target.follow(&self.place(socket)?);
+            paths.push((socket.clone(), followed.clone()));
+            self.resolved.network.sockets.push(followed);
         }
         for copy in &section.copy {
             let (from, to) = (self.place(&copy.from)?, self.place(&copy.to)?);
             let target = &self.resolved.target;
-            paths.push((copy.from.clone(), target.route(&from)));
-            paths.push((copy.to.clone(), target.route_to_link(&to)));
+            paths.push((copy.from.clone(), target.follow(&from)));
+            paths.push((copy.to.clone(), target.follow_to_link(&to)));
             self.resolved.copies.push(FirstCopy {
                 from,
                 to,
@@ -311,7 +315,7 @@ impl<'a> Resolver<'a> {
             && !first.region.path.contains(&target.real_home())
         {
             for link in matches::symlinks_in(&first.region.path) {
-                let Route { path, links } = target.route(link.as_str());
+                let ResolvedPath { path, links } = target.follow(link.as_str());
                 if !first.region.path.contains(&path) && path.as_path().exists() {
                     let (region, links) =
                         (Region::subpath(path), [&first.links, &links[..]].concat());
@@ -345,7 +349,7 @@ impl<'a> Resolver<'a> {
 
     fn grant_workspace(&mut self) {
         let target = &self.resolved.target;
-        let Route { path, links } = target.route(target.workspace.as_str());
+        let ResolvedPath { path, links } = target.follow(target.workspace.as_str());
         let grant = Grant::new(
             Region::subpath(path),
             Access::Write,
@@ -363,13 +367,13 @@ impl<'a> Resolver<'a> {
     /// A stored path that crosses a symlink which the sandbox can replace would let one run choose
     /// what the next is granted. Flags are exempt: whoever types one means the link as it is now.
     fn distrust_writable_links(&mut self) -> Result<(), PolicyError> {
-        let writable = self.resolved.reach(Access::Write);
+        let writable = self.resolved.granted(Access::Write);
         let replaceable = |link: &AbsPath| {
             writable.holds(link) && !matches!(self.classify(link), Some(Sensitive::Protected(_)))
         };
-        for (written, route) in &self.stored_paths {
-            if route.links.iter().any(replaceable) {
-                return Err(crosses_writable_link(written, &route.path));
+        for (written, followed) in &self.stored_paths {
+            if followed.links.iter().any(replaceable) {
+                return Err(crosses_writable_link(written, &followed.path));
             }
         }
         let is_stored = |grant: &Grant| {
@@ -420,7 +424,7 @@ fn provide_repository(resolved: &mut Resolved, origin: &Origin) {
             shell_word(top.as_str())
         ));
     }
-    let readable = std::cell::LazyCell::new(|| resolved.reach(Access::Read));
+    let readable = std::cell::LazyCell::new(|| resolved.granted(Access::Read));
     let mut alternates = Vec::from_iter(
         resolved
             .repositories
@@ -463,7 +467,7 @@ fn warn_of_idle_settings(resolved: &mut Resolved) {
         .denies
         .iter()
         .filter(|deny| deny.hides && deny.origin.is_user() && deny.region.is_tree());
-    let denied = Reach::new(os, denied.map(|deny| &deny.region));
+    let denied = PathSet::new(os, denied.map(|deny| &deny.region));
     for grant in &resolved.grants {
         if (grant.origin.is_user() || grant.origin == Origin::Workspace)
             && denied.holds(&grant.region.path)

@@ -1,13 +1,15 @@
-//! A policy made concrete for one target: plain data, ready to render.
+//! A policy made concrete for one target: plain data, which only `Enforced` hands out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::sensitive::WatchedKey;
 use super::settings::SettingsCopy;
-use super::{AbsPath, Ancestors, Evidence, FirstCopy, Network, Reach, Region, SystemRule, Target};
+use super::{
+    AbsPath, Ancestors, Evidence, FirstCopy, Hosts, Network, PathSet, Region, SystemRule, Target,
+};
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Resolved {
     pub target: Target,
     /// The templates in use, each after those that it extends.
@@ -18,6 +20,9 @@ pub struct Resolved {
     pub rules: Vec<(Origin, SystemRule)>,
     pub ancestors: Ancestors,
     pub network: Network,
+    pub hosts: Hosts,
+    /// The text of `(with message …)` on each deny.
+    pub tag: Option<String>,
     /// Variables to keep although they look like credentials.
     pub pass_env: BTreeSet<String>,
     pub set_env: BTreeMap<String, EnvValue>,
@@ -195,6 +200,8 @@ impl Resolved {
             rules: Vec::new(),
             ancestors: Ancestors::default(),
             network: Network::default(),
+            hosts: Hosts::default(),
+            tag: None,
             pass_env: BTreeSet::new(),
             set_env: BTreeMap::new(),
             redact_env: BTreeSet::new(),
@@ -209,43 +216,9 @@ impl Resolved {
         }
     }
 
-    /// Lifts every limit but those on the network, for a control run.
-    pub fn open_all_but_network(&mut self) {
-        let why = "a control run";
-        let operations = [
-            "file-ioctl",
-            "iokit*",
-            "ipc*",
-            "mach*",
-            "process*",
-            "pseudo-tty",
-            "sysctl*",
-            "system*",
-            "user-preference*",
-        ];
-        let allow = operations.map(str::to_owned).into();
-        self.rules.push((
-            Origin::Launch,
-            SystemRule {
-                allow,
-                why: why.to_owned(),
-                ..SystemRule::default()
-            },
-        ));
-        self.grants.push(Grant::new(
-            Region::subpath(AbsPath::root()),
-            Access::Write,
-            Origin::Launch,
-            why,
-        ));
-        self.denies.clear();
-        // The tools then read their own settings, so that one lost on the way in shows.
-        self.settings_copies.clear();
-    }
-
     /// Where the grants give at least `access`, before any deny.
-    pub fn reach(&self, access: Access) -> Reach {
+    pub fn granted(&self, access: Access) -> PathSet {
         let grants = self.grants.iter().filter(|grant| grant.access >= access);
-        Reach::new(self.target.os, grants.map(|grant| &grant.region))
+        PathSet::new(self.target.os, grants.map(|grant| &grant.region))
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::builtin::embedded;
 use super::settings::Settings;
-use super::{AbsPath, PolicyError, Reach, Region, Target};
+use super::{AbsPath, PathSet, PolicyError, Region, Target};
 
 /// What one file lists.
 #[derive(Debug, Default, Deserialize)]
@@ -124,7 +124,7 @@ pub fn group(name: &str) -> Result<&'static Group, PolicyError> {
 /// The lists, laid out for one target.
 #[derive(Debug)]
 pub struct Classifier {
-    places: Vec<(Reach, Sensitive)>,
+    places: Vec<(PathSet, Sensitive)>,
 }
 
 impl Classifier {
@@ -135,9 +135,12 @@ impl Classifier {
                 .copied()
                 .flatten()
                 .flat_map(|path| target.all_places(path));
-            let routes = placed.flat_map(|path| [target.route(&path), target.route_to_link(&path)]);
-            let regions: Vec<_> = routes.map(|route| Region::subpath(route.path)).collect();
-            Reach::new(target.os, &regions)
+            let followed =
+                placed.flat_map(|path| [target.follow(&path), target.follow_to_link(&path)]);
+            let regions: Vec<_> = followed
+                .map(|followed| Region::subpath(followed.path))
+                .collect();
+            PathSet::new(target.os, &regions)
         };
         let stores = credential_stores()
             .iter()

@@ -25,12 +25,14 @@ pub struct Target {
     pub workspace: AbsPath,
     /// Supplies `PATH` and the variables that paths in policies name. Empty for another OS.
     pub env: Environment,
+    /// Where `home` is a scratch one, the user's own. Tools are installed there, and it is no install.
+    pub other_home: Option<AbsPath>,
     pub links: Links,
 }
 
 /// Where a path leads, and the symlinks that it crosses on the way.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
+pub struct ResolvedPath {
     pub path: AbsPath,
     pub links: Vec<AbsPath>,
 }
@@ -60,6 +62,7 @@ impl Target {
             os,
             home: AbsPath::from_text(&absolute(home)?),
             workspace: AbsPath::from_text(&absolute(workspace)?),
+            other_home: None,
             links: Links::default(),
             env: if os == Os::HOST {
                 env
@@ -153,53 +156,53 @@ impl Target {
     }
 
     /// Follows an absolute path as the target's kernel would. It need not exist.
-    pub fn route(&self, path: &str) -> Route {
-        let mut route = Route {
+    pub fn follow(&self, path: &str) -> ResolvedPath {
+        let mut followed = ResolvedPath {
             path: AbsPath::root(),
             links: Vec::new(),
         };
-        self.walk(path, &mut route);
-        route
+        self.walk(path, &mut followed);
+        followed
     }
 
     /// The home directory as rules and denials spell it.
     pub fn real_home(&self) -> AbsPath {
-        self.route(self.home.as_str()).path
+        self.follow(self.home.as_str()).path
     }
 
     /// The workspace as rules and denials spell it.
     pub fn real_workspace(&self) -> AbsPath {
-        self.route(self.workspace.as_str()).path
+        self.follow(self.workspace.as_str()).path
     }
 
-    /// Like [`Target::route`], but a symlink at the very end is the destination.
-    pub fn route_to_link(&self, path: &str) -> Route {
+    /// Like [`Target::follow`], but a symlink at the very end is the destination.
+    pub fn follow_to_link(&self, path: &str) -> ResolvedPath {
         let (directory, name) = path
             .trim_end_matches('/')
             .rsplit_once('/')
             .unwrap_or_default();
-        let mut route = self.route(directory);
-        route.path.push(name);
-        route
+        let mut followed = self.follow(directory);
+        followed.path.push(name);
+        followed
     }
 
-    fn walk(&self, path: &str, route: &mut Route) {
+    fn walk(&self, path: &str, followed: &mut ResolvedPath) {
         if path.starts_with('/') {
-            route.path = AbsPath::root();
+            followed.path = AbsPath::root();
         }
         for name in path.split('/').filter(|name| !name.is_empty()) {
-            route.path.push(name);
+            followed.path.push(name);
             // The kernel sees firmlinked directories by their short names.
-            if self.os == Os::Macos && route.path.as_str() == "/System/Volumes/Data" {
-                route.path = AbsPath::root();
+            if self.os == Os::Macos && followed.path.as_str() == "/System/Volumes/Data" {
+                followed.path = AbsPath::root();
             }
             if let Some(destination) = self
-                .link_at(&route.path)
-                .filter(|_| route.links.len() < MAX_LINKS)
+                .link_at(&followed.path)
+                .filter(|_| followed.links.len() < MAX_LINKS)
             {
-                route.links.push(route.path.clone());
-                route.path.push("..");
-                self.walk(&destination, route);
+                followed.links.push(followed.path.clone());
+                followed.path.push("..");
+                self.walk(&destination, followed);
             }
         }
     }

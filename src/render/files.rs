@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use super::quote;
 use super::section::{Action, Section};
-use super::{RenderError, quote};
 use crate::os::Os;
-use crate::policy::{AbsPath, Access, Ancestors, Deny, Evidence, Grant, Origin, Reach, Resolved};
+use crate::policy::{
+    AbsPath, Access, Ancestors, Deny, Evidence, Grant, Origin, PathSet, PolicyError, Resolved,
+};
 
-type Rendered = Result<Section, RenderError>;
+type Rendered = Result<Section, PolicyError>;
 
 /// `file-link` and `file-clone` are allowed by default and belong to no wildcard.
 const DENY_WRITING: &str = "file-write* file-link";
@@ -108,12 +110,12 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
     for socket in &resolved.network.sockets {
         steps.add(&socket.path, true, &socket.links);
     }
-    let readable = resolved.reach(Access::Read);
+    let readable = resolved.granted(Access::Read);
     let stores = resolved
         .denies
         .iter()
         .filter(|deny| deny.origin == Origin::Credential);
-    let stores = Reach::new(resolved.target.os, stores.map(|deny| &deny.region));
+    let stores = PathSet::new(resolved.target.os, stores.map(|deny| &deny.region));
     let leads_to_credential = |step: &AbsPath| {
         resolved
             .grants
@@ -166,7 +168,7 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
 /// Rules match paths, so whatever can be moved or replaced can be taken out from under one.
 pub fn pins(resolved: &Resolved) -> Rendered {
     let mut section = Section::new("Paths that stay where they are");
-    let writable = resolved.reach(Access::Write);
+    let writable = resolved.granted(Access::Write);
     let mut steps = Steps::default();
     for deny in &resolved.denies {
         let added = steps.add(&deny.region.path, deny.region.glob.is_some(), &deny.links);

@@ -8,35 +8,14 @@ mod services;
 use tera::{Context, Tera};
 
 use crate::os::Os;
-use crate::policy::{Deny, Grant, Origin, Resolved};
-use crate::sbpl::Profile;
+use crate::policy::{Deny, Grant, Origin, PolicyError, Resolved};
 use crate::text::printable;
 use section::Section;
 
 const LAYOUT: &str = include_str!("../../profiles/profile.sb.tera");
 
-/// What only a launch knows.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options<'a> {
-    /// Marks each deny, so that the log shows whose it was.
-    pub tag: Option<&'a str>,
-    /// The loopback port of a proxy. Without one, listed hosts open their ports to any host.
-    pub proxy_port: Option<u16>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum RenderError {
-    #[error(
-        "{start:?}… is longer than the {} bytes that a profile's string can hold; name a directory further up",
-        quote::MAX_STRING_BYTES
-    )]
-    TooLong { start: String },
-    #[error("a [[rule]] of the policy is not valid SBPL: {0}")]
-    Rule(String),
-}
-
-pub fn render(resolved: &Resolved, options: Options) -> Result<String, RenderError> {
-    let tag = options.tag.map(quote::string).transpose()?;
+pub fn render(resolved: &Resolved) -> Result<String, PolicyError> {
+    let tag = resolved.tag.as_deref().map(quote::string).transpose()?;
     let templates = if resolved.templates.is_empty() {
         "none".to_owned()
     } else {
@@ -51,13 +30,8 @@ pub fn render(resolved: &Resolved, options: Options) -> Result<String, RenderErr
         &tag.map(|tag| format!(" (with message {tag})"))
             .unwrap_or_default(),
     );
-    context.insert("sections", &sections(resolved, options.proxy_port)?);
-    let text = Tera::one_off(LAYOUT, &context, false).expect("the built-in layout renders");
-    // Only a user's own rule can name an operation or filter that does not exist.
-    if resolved.rules.iter().any(|(origin, _)| origin.is_user()) {
-        Profile::parse(&text).map_err(|error| RenderError::Rule(error.to_string()))?;
-    }
-    Ok(text)
+    context.insert("sections", &sections(resolved)?);
+    Ok(Tera::one_off(LAYOUT, &context, false).expect("the built-in layout renders"))
 }
 
 /// Whether `profile` opens as the layout does for Linux.
@@ -75,12 +49,12 @@ fn is_reported(origin: &Origin, resolved: &Resolved) -> bool {
 }
 
 /// The order is the precedence: each section overrides those before it.
-fn sections(resolved: &Resolved, proxy_port: Option<u16>) -> Result<Vec<Section>, RenderError> {
+fn sections(resolved: &Resolved) -> Result<Vec<Section>, PolicyError> {
     let grants = |title, belongs: fn(&Grant) -> bool| files::grants(title, resolved, belongs);
     let denies = |title, belongs: fn(&Deny) -> bool| files::denies(title, resolved, belongs);
     let sections = [
-        services::system(resolved, proxy_port)?,
-        services::network(&resolved.network, proxy_port)?,
+        services::system(resolved)?,
+        services::network(&resolved.network, resolved.hosts)?,
         grants("Devices and temporary files", |grant| {
             grant.origin == Origin::Runtime
         })?,

@@ -2,18 +2,18 @@
 
 use std::fmt::Write;
 
-use super::RenderError;
-use crate::policy::{AbsPath, Exception, Filter, Region, Scope};
+use crate::policy::{AbsPath, Exception, Filter, PolicyError, Region, Scope};
 use crate::text::steers_terminal;
 
 /// Seatbelt's reader is reported to fail on strings of more than about 1,025 bytes.
-pub const MAX_STRING_BYTES: usize = 1000;
+const MAX_STRING_BYTES: usize = 1000;
 
 /// A string literal. Raw `#"…"` strings cannot hold a quote, so regexes use this form too.
-pub fn string(text: &str) -> Result<String, RenderError> {
+pub fn string(text: &str) -> Result<String, PolicyError> {
     if text.len() > MAX_STRING_BYTES {
-        return Err(RenderError::TooLong {
+        return Err(PolicyError::TooLong {
             start: text.chars().take(60).collect(),
+            limit: MAX_STRING_BYTES,
         });
     }
     let mut quoted = String::with_capacity(text.len() + 2);
@@ -33,11 +33,11 @@ pub fn string(text: &str) -> Result<String, RenderError> {
     Ok(quoted)
 }
 
-pub fn literal(path: &AbsPath) -> Result<String, RenderError> {
+pub fn literal(path: &AbsPath) -> Result<String, PolicyError> {
     path_filter(Scope::Literal, path)
 }
 
-fn path_filter(scope: Scope, path: &AbsPath) -> Result<String, RenderError> {
+fn path_filter(scope: Scope, path: &AbsPath) -> Result<String, PolicyError> {
     let name = match scope {
         Scope::Subpath => "subpath",
         Scope::Literal => "literal",
@@ -46,7 +46,7 @@ fn path_filter(scope: Scope, path: &AbsPath) -> Result<String, RenderError> {
     Ok(format!("({name} {})", string(path.as_str())?))
 }
 
-pub fn region(region: &Region) -> Result<String, RenderError> {
+pub fn region(region: &Region) -> Result<String, PolicyError> {
     let Some(glob) = &region.glob else {
         return path_filter(region.scope, &region.path);
     };
@@ -66,7 +66,7 @@ pub fn region(region: &Region) -> Result<String, RenderError> {
 }
 
 /// `filter`, less what `exception` spares.
-pub fn except(filter: &str, exception: &Exception) -> Result<String, RenderError> {
+pub fn except(filter: &str, exception: &Exception) -> Result<String, PolicyError> {
     let rest = match exception {
         Exception::Directories => {
             "(require-any (vnode-type REGULAR-FILE) (vnode-type SYMLINK))".to_owned()
@@ -101,7 +101,7 @@ fn glob_regex(glob: &str) -> String {
 }
 
 /// A filter of a system rule. Words were checked to be single tokens when the policy was resolved.
-pub fn system_filter(filter: Filter, value: &str) -> Result<String, RenderError> {
+pub fn system_filter(filter: Filter, value: &str) -> Result<String, PolicyError> {
     let value = if filter.takes_words() {
         value.to_owned()
     } else {

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use super::quote;
 use super::section::{Action, Section};
-use super::{RenderError, quote};
-use crate::policy::{Condition, Filter, Network, Port, Region, Resolved};
+use crate::policy::{Condition, Filter, Hosts, Network, PolicyError, Port, Region, Resolved};
 
 const HTTPS: u16 = 443;
 
-pub fn system(resolved: &Resolved, proxy_port: Option<u16>) -> Result<Section, RenderError> {
+pub fn system(resolved: &Resolved) -> Result<Section, PolicyError> {
     let mut section = Section::new("Processes and system services");
     let network = &resolved.network;
-    let is_direct = network.open || (proxy_port.is_none() && !network.domains.is_empty());
+    let is_direct =
+        network.open || (resolved.hosts == Hosts::ByPort && !network.domains.is_empty());
     for (origin, rule) in &resolved.rules {
         if rule.when == Some(Condition::DirectNetwork) && !is_direct {
             continue;
@@ -56,7 +57,7 @@ pub fn system(resolved: &Resolved, proxy_port: Option<u16>) -> Result<Section, R
 
 /// Only allows: denies of ports are reported to hold for some ports and not for others. And only
 /// `remote` for connections: a `local` filter there matches every unbound socket.
-pub fn network(network: &Network, proxy_port: Option<u16>) -> Result<Section, RenderError> {
+pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> {
     let mut section = Section::new("Network");
     let mut connect =
         |comment: &str, filter| section.add(comment, Action::Allow, "network-outbound", filter);
@@ -77,11 +78,13 @@ pub fn network(network: &Network, proxy_port: Option<u16>) -> Result<Section, Re
     } else {
         domains.join(", ")
     };
-    if let Some(port) = proxy_port {
-        connect(
-            &format!("the proxy, which filters by host name; listed: {domains}"),
-            loopback(Port::Number(port)),
-        );
+    if let Hosts::ByProxy(port) = hosts {
+        if let Some(port) = port {
+            connect(
+                &format!("the proxy, which filters by host name; listed: {domains}"),
+                loopback(Port::Number(port)),
+            );
+        }
         for forward in &network.forward {
             connect(
                 &format!("--forward {forward}"),

@@ -54,11 +54,21 @@ pub struct Launch {
     pub io: Io,
     /// With a limit, no process of the run outlives it. Without one, daemons stay, confined.
     pub time_limit: Option<Duration>,
-    /// Whether to record denials.
-    pub observe: bool,
+    pub observe: Observe,
     /// Refuse to run where this host would enforce the profile more weakly than usual.
     pub strict: bool,
     pub services: Vec<Service>,
+}
+
+/// What is recorded of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Observe {
+    Nothing,
+    /// Its denials. The command meets the same as when nothing is recorded.
+    Denials,
+    /// Its denials, with `stat` and its kind refused wherever the profile denies them, and every
+    /// refusal an `EPERM`. Seatbelt always does that. Linux imitates it, for `measure` alone.
+    AsSeatbelt,
 }
 
 /// Where the command's standard streams go.

@@ -46,10 +46,8 @@ fn on_a_mac(
         .iter()
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
-    let resolved = Policy::from_templates(templates.iter().copied())
-        .resolve(&target)
-        .unwrap();
-    let session = Session::prepare(resolved, Job::new(["/bin/sh"])).unwrap();
+    let policy = Policy::from_templates(templates.iter().copied());
+    let session = Session::prepare(&policy, &target, Job::new(["/bin/sh"])).unwrap();
     let (warnings, recorder) = (session.warnings.join("\n"), Recorder::default());
     session.launch(&recorder).unwrap_err();
     (warnings, recorder.0.into_inner().unwrap().unwrap().env)

@@ -186,9 +186,14 @@ fn only_a_terminal_made_inside_can_be_opened() {
 fn a_launch_has_temporary_files_and_sockets_and_tags_every_deny() {
     let scratch = Scratch::new();
     let target = policy::Target::new(Os::Macos, &scratch.home, &scratch.workspace).unwrap();
-    let resolved = Policy::default().resolve(&target).unwrap();
     let recorder = Recorder::default();
-    session::run(&recorder, &resolved, Job::new(["/bin/sh"])).unwrap_err();
+    session::run(
+        &recorder,
+        &Policy::default(),
+        &target,
+        Job::new(["/bin/sh"]),
+    )
+    .unwrap_err();
     let launch = recorder.0.into_inner().unwrap().unwrap();
     let profile = Profile::parse(&launch.profile).unwrap();
     let variable = |name: &str| launch.env[std::ffi::OsStr::new(name)].to_str().unwrap();

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-use sbgen::internals::sandbox::{Backend, Exit, Launch, Outcome, Support};
+use sbgen::internals::sandbox::{Backend, Exit, Launch, Observe, Outcome, Support};
 
 use crate::mac::{self, Mac, Quirks, assert_mentions, summary};
 use crate::stand_ins::{CRASH, event};
@@ -70,7 +70,7 @@ fn a_clean_run_has_no_gap() {
 fn an_unobserved_run_starts_no_log_and_claims_nothing() {
     let mac = Mac::new(Quirks::default());
     let launch = Launch {
-        observe: false,
+        observe: Observe::Nothing,
         ..mac.launch(READ_SECRET)
     };
     assert_gap(&mac.driver().run(launch).unwrap(), &[], "not recorded");
@@ -248,15 +248,16 @@ fn a_rendered_profile_is_enforced_and_a_childs_denial_comes_back() {
     scratch.write("note", "granted");
     scratch.write("../secret", "decoy");
     let target = Target::new(sbgen::Os::HOST, &scratch.home, &scratch.workspace).unwrap();
-    let resolved = Policy::default().resolve(&target).unwrap();
     let command = Job::new(["/bin/sh", "-c", "/bin/cat note ../secret; exit"]);
     let job = Job {
         io: Io::Capture,
-        observe: true,
+        observe: Observe::Denials,
         ..command
     };
 
-    let outcome = session::run(&mac.driver(), &resolved, job).unwrap().outcome;
+    let outcome = session::run(&mac.driver(), &Policy::default(), &target, job)
+        .unwrap()
+        .outcome;
 
     assert_eq!(
         (outcome.exit, &*outcome.stdout),

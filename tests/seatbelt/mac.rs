@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use sbgen::internals::sandbox::seatbelt::Seatbelt;
-use sbgen::internals::sandbox::{Backend, Io, Launch, Outcome};
+use sbgen::internals::sandbox::{Backend, Io, Launch, Observe, Outcome};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -117,7 +117,7 @@ pub fn launch(root: &Path, tag: &str, command: &[&str]) -> Launch {
         owner_checked: Vec::new(),
         io: Io::Capture,
         time_limit: Some(AGES),
-        observe: true,
+        observe: Observe::Denials,
         strict: false,
         services: Vec::new(),
     }

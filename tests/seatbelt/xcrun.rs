@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use sbgen::internals::sandbox::{Backend, Exit};
+use sbgen::internals::sandbox::{Backend, Exit, Observe};
 
 use crate::mac::{DeveloperTools, Mac, Quirks};
 
@@ -29,7 +29,7 @@ fn mac_with(developer_tools: DeveloperTools) -> Mac {
 fn cache_inside(mac: &Mac, variables: &[(&str, &str)]) -> String {
     let script = r#"cat "$xcrun_db"; echo 'planted|' >>"$xcrun_db""#;
     let mut launch = mac.launch(&["/bin/sh", "-c", script]);
-    launch.observe = false;
+    launch.observe = Observe::Nothing;
     let own = launch.private_dir.join("own");
     launch.env.insert("xcrun_db".into(), own.into());
     for (name, value) in variables {

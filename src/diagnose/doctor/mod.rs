@@ -10,19 +10,25 @@ use super::canary::Canary;
 use super::check::{self, Check, Status};
 
 use crate::claude::{Settings, SettingsDirs};
+use crate::enforced::Enforced;
 use crate::policy::builtin::TEMPLATES;
 use crate::policy::git::Repository;
-use crate::policy::{AbsPath, Resolved, Target};
-use crate::render;
+use crate::policy::{AbsPath, Policy, PolicyError, Resolved, Target};
 use crate::sandbox::session::SessionError;
 use crate::sandbox::{Backend, Capability, Coverage, Enforcement, LaunchError, Support};
 
 /// Looks, and changes nothing.
-pub fn examine(backend: &dyn Backend, resolved: &Resolved, dirs: &SettingsDirs) -> Vec<Check> {
-    let target = &resolved.target;
+pub fn examine(
+    backend: &dyn Backend,
+    policy: &Policy,
+    target: &Target,
+    dirs: &SettingsDirs,
+) -> Result<Vec<Check>, PolicyError> {
+    let enforced = Enforced::new(policy, target)?;
+    let resolved = enforced.policy();
     let mut checks: Vec<_> = backend.inspect().into_iter().map(capability).collect();
-    checks.extend(canary(backend, resolved));
-    checks.push(enforcement(backend, resolved));
+    checks.extend(canary(backend, policy, target));
+    checks.push(enforcement(backend, &enforced));
     checks.extend(check::of_policy(resolved));
     checks.push(tools(target));
 
@@ -41,7 +47,7 @@ pub fn examine(backend: &dyn Backend, resolved: &Resolved, dirs: &SettingsDirs) 
             .iter()
             .flat_map(leftovers::checks),
     );
-    checks
+    Ok(checks)
 }
 
 fn enclosing_repository(target: &Target) -> Option<Repository> {
@@ -59,8 +65,8 @@ fn capability(found: Capability) -> Check {
     Check::new(found.name, status, found.detail)
 }
 
-fn canary(backend: &dyn Backend, resolved: &Resolved) -> Vec<Check> {
-    match Canary::send(backend, resolved) {
+fn canary(backend: &dyn Backend, policy: &Policy, target: &Target) -> Vec<Check> {
+    match Canary::send(backend, policy, target) {
         Ok(canary) => vec![
             canary.check(),
             Check::new(
@@ -80,9 +86,8 @@ fn canary(backend: &dyn Backend, resolved: &Resolved) -> Vec<Check> {
 }
 
 /// A count of the rules by how they are enforced, and each reason for less than the kernel.
-fn enforcement(backend: &dyn Backend, resolved: &Resolved) -> Check {
-    let profile = render::render(resolved, render::Options::default()).map_err(SessionError::from);
-    let rules = match profile.and_then(|profile| Ok(backend.coverage(&profile)?)) {
+fn enforcement(backend: &dyn Backend, enforced: &Enforced) -> Check {
+    let rules = match backend.coverage(enforced.text()) {
         Ok(rules) => rules,
         Err(error) => return Check::new("rules", Status::Problem, error.to_string()),
     };

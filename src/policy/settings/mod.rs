@@ -189,7 +189,7 @@ impl Resolver<'_> {
     /// template is not in use.
     pub(super) fn hide_other_settings(&mut self) {
         let target = self.resolved.target.clone();
-        let readable = self.resolved.reach(Access::Read);
+        let readable = self.resolved.granted(Access::Read);
         let with_secrets = sensitive::settings()
             .iter()
             .filter(|one| !one.includes_others());
@@ -200,7 +200,7 @@ impl Resolver<'_> {
                 .iter()
                 .filter(|entry| !entry.parents && target.is_host());
             for path in entries.flat_map(|entry| target.all_places(&entry.path)) {
-                let file = target.route(&path).path;
+                let file = target.follow(&path).path;
                 if readable.holds(&file)
                     && file.as_path().is_file()
                     && self.settings_files.insert(file.clone())
@@ -216,12 +216,12 @@ impl Resolver<'_> {
     }
 
     fn hide(&mut self, settings: &Settings, path: &str) {
-        let route = self.resolved.target.route(path);
-        let region = Region::new(route.path, Scope::Literal);
+        let followed = self.resolved.target.follow(path);
+        let region = Region::new(followed.path, Scope::Literal);
         self.resolved.denies.push(Deny {
             hides: true,
             seems_absent: settings.stops_if_unreadable,
-            links: route.links,
+            links: followed.links,
             ..Deny::new(region, Origin::Credential, "settings with a secret in them")
         });
     }
@@ -245,7 +245,7 @@ struct Handover<'a> {
 
 impl Handover<'_> {
     fn add_file(&mut self, resolver: &mut Resolver, entry: &Entry, path: &str) {
-        let file = resolver.resolved.target.route(path).path;
+        let file = resolver.resolved.target.follow(path).path;
         let is_credential = || matches!(resolver.classify(&file), Some(Sensitive::Credential(_)));
         if resolver.settings_files.contains(&file) || entry.parents && is_credential() {
             return;
@@ -300,7 +300,7 @@ impl Handover<'_> {
         let target = resolver.resolved.target.clone();
         let mut pending = vec![first.clone()];
         while let Some(file) = pending.pop() {
-            let real = target.route(file.as_str()).path;
+            let real = target.follow(file.as_str()).path;
             // An include that names a directory fails in the tool, and must not open one here.
             if real.as_path().is_dir()
                 || resolver.settings_files.len() > MAX_FILES

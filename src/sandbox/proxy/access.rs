@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::Cause;
-use crate::policy::host::{Endpoint, HostPattern};
+use crate::policy::host::{Endpoint, HostPattern, Listing};
 
 pub struct Access {
     pub allow: Vec<HostPattern>,
@@ -21,12 +21,10 @@ impl Access {
 
     /// Judges what a client asked for, before any lookup: a query can itself carry data out.
     pub fn admit(&self, endpoint: &Endpoint) -> Result<(), Cause> {
-        if let Some(pattern) = self.deny.iter().find(|pattern| pattern.matches(endpoint)) {
-            Err(Cause::Denied(pattern.clone()))
-        } else if self.allow.iter().any(|pattern| pattern.matches(endpoint)) {
-            Ok(())
-        } else {
-            Err(Cause::NotListed)
+        match Listing::of(endpoint, &self.allow, &self.deny) {
+            Listing::Allowed => Ok(()),
+            Listing::Denied(pattern) => Err(Cause::Denied(pattern.clone())),
+            Listing::NotListed => Err(Cause::NotListed),
         }
     }
 

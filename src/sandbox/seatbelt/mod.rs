@@ -24,8 +24,8 @@ use self::sandbox_exec::SandboxExec;
 use self::xcrun::Xcrun;
 use super::process::{self, Finished};
 use super::{
-    Backend, Capability, Coverage, Enforcement, Evidence, Exit, Launch, LaunchError, Outcome,
-    Support,
+    Backend, Capability, Coverage, Enforcement, Evidence, Exit, Launch, LaunchError, Observe,
+    Outcome, Support,
 };
 use crate::sbpl::Profile;
 
@@ -108,7 +108,7 @@ impl Backend for Seatbelt {
         for service in launch.services.drain(..) {
             (service.start)(service.listener).map_err(LaunchError::setup("start a service"))?;
         }
-        let (finished, evidence) = if launch.observe {
+        let (finished, evidence) = if launch.observe != Observe::Nothing {
             let canary = self.canary(&launch.private_dir)?;
             let (finished, mut evidence) =
                 watch::observe(self, &canary, &launch.tag, || self.execute(&launch))?;

@@ -25,12 +25,11 @@ static NAMES: LazyLock<Names> = LazyLock::new(|| {
 /// The command's environment, and the names that were kept out of it.
 pub fn build(
     resolved: &Resolved,
-    parent: &Environment,
     temp_dir: &AbsPath,
 ) -> Result<(Environment, Vec<String>), PolicyError> {
     let mut env = Environment::new();
     let mut dropped = Vec::new();
-    for (name, value) in parent {
+    for (name, value) in &resolved.target.env {
         let text = name.to_string_lossy();
         if resolved.pass_env.contains(text.as_ref()) {
             env.insert(name.clone(), value.clone());

@@ -11,6 +11,20 @@ use crate::sandbox::{LaunchError, TempTree};
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
 const LONGEST_TEMP_ROOT: usize = 40;
 
+/// How the names of sbgen's own directories start. No sandbox can write to one.
+pub const PRIVATE_PREFIX: &str = "sbgen-run-";
+
+/// Where private directories are made.
+pub fn temp_root() -> AbsPath {
+    let given = Some(std::env::temp_dir())
+        .filter(|root| root.as_os_str().len() <= LONGEST_TEMP_ROOT && root.is_dir());
+    let real = given
+        .into_iter()
+        .chain(["/tmp".into()])
+        .find_map(|root| AbsPath::real(&root));
+    real.unwrap_or_else(|| AbsPath::from_text("/tmp"))
+}
+
 /// A directory that only its owner can enter, removed when this is dropped.
 pub struct PrivateDir {
     pub path: AbsPath,
@@ -19,18 +33,14 @@ pub struct PrivateDir {
 
 impl PrivateDir {
     pub fn new(prefix: &str) -> Result<PrivateDir, LaunchError> {
-        let root = Some(std::env::temp_dir())
-            .filter(|root| root.as_os_str().len() <= LONGEST_TEMP_ROOT && root.is_dir());
-        let root = root.unwrap_or_else(|| "/tmp".into());
-        let action = format!("make a temporary directory in {}", root.display());
+        let root = temp_root();
+        let action = format!("make a temporary directory in {root}");
         let made = tempfile::Builder::new()
             .prefix(prefix)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(&root);
         let tree = TempTree::from(made.map_err(LaunchError::setup(&action))?);
-        let path = AbsPath::real(tree.path())
-            .ok_or(ErrorKind::InvalidFilename)
-            .map_err(LaunchError::setup(&action))?;
+        let path = AbsPath::from_text(&tree.path().to_string_lossy());
         Ok(PrivateDir { path, _tree: tree })
     }
 }

@@ -1,5 +1,6 @@
-//! From a resolved policy to a finished run: the one way that any verb starts a command.
+//! From a policy to a finished run: the one way that any verb starts a command.
 
+mod additions;
 mod environment;
 mod host;
 mod setting;
@@ -7,24 +8,20 @@ mod settings_copies;
 mod watch;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use additions::preview;
 pub use watch::Change;
 
-use super::proxy::{self, Failure, Proxy, ProxyError, Resolver, Upstream};
-use super::{Backend, Environment, Io, Launch, LaunchError, Outcome, Service, seatbelt};
-use crate::policy::{
-    AbsPath, Access, Deny, Grant, Origin, PolicyError, Port, Region, Resolved, Route, Scope,
-};
-use crate::render::{self, RenderError};
+use super::proxy::{self, Failure, Proxy, ProxyError, Resolver};
+use super::{Backend, Io, Launch, LaunchError, Observe, Outcome, Service};
+use crate::enforced::Enforced;
+use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
+use additions::Setup;
 use host::PrivateDir;
 use watch::Watch;
-
-/// How the names of back ends' private directories start.
-const PRIVATE_PREFIX: &str = "sbgen-run-";
 
 /// A command, and how to run it. Its environment comes from the policy's target.
 pub struct Job {
@@ -33,7 +30,7 @@ pub struct Job {
     pub cwd: Option<PathBuf>,
     pub io: Io,
     pub time_limit: Option<Duration>,
-    pub observe: bool,
+    pub observe: Observe,
     pub strict: bool,
     /// Their ports are granted.
     pub services: Vec<Service>,
@@ -48,6 +45,7 @@ pub struct Session {
     pub warnings: Vec<String>,
     /// The variables that were kept from the command.
     pub dropped_env: Vec<String>,
+    enforced: Arc<Enforced>,
     launch: Launch,
     proxy: Option<Proxy>,
     watch: Watch,
@@ -61,8 +59,7 @@ pub struct Session {
 pub struct Run {
     /// Its denials include the proxy's.
     pub outcome: Outcome,
-    /// The text that was enforced.
-    pub profile: String,
+    pub enforced: Arc<Enforced>,
     pub program: PathBuf,
     pub cwd: PathBuf,
     /// `TMPDIR`, now removed.
@@ -78,8 +75,6 @@ pub enum SessionError {
     #[error(transparent)]
     Policy(#[from] PolicyError),
     #[error(transparent)]
-    Render(#[from] RenderError),
-    #[error(transparent)]
     Proxy(#[from] ProxyError),
     #[error(transparent)]
     Launch(#[from] LaunchError),
@@ -93,7 +88,7 @@ impl Job {
             cwd: None,
             io: Io::Inherit,
             time_limit: None,
-            observe: false,
+            observe: Observe::Nothing,
             strict: false,
             services: Vec::new(),
             always_proxy: false,
@@ -103,8 +98,13 @@ impl Job {
 }
 
 /// Prepares and launches in one step. The session's warnings join the outcome's.
-pub fn run(backend: &dyn Backend, resolved: &Resolved, job: Job) -> Result<Run, SessionError> {
-    let mut session = Session::prepare(resolved.clone(), job)?;
+pub fn run(
+    backend: &dyn Backend,
+    policy: &Policy,
+    target: &Target,
+    job: Job,
+) -> Result<Run, SessionError> {
+    let mut session = Session::prepare(policy, target, job)?;
     let warnings = std::mem::take(&mut session.warnings);
     let mut run = session.launch(backend)?;
     run.outcome.warnings.extend(warnings);
@@ -112,51 +112,27 @@ pub fn run(backend: &dyn Backend, resolved: &Resolved, job: Job) -> Result<Run, 
 }
 
 impl Session {
-    pub fn prepare(mut resolved: Resolved, mut job: Job) -> Result<Session, SessionError> {
-        let cwd = working_directory(&resolved, &job)?;
-        let (temp_dir, private_dir) =
-            (PrivateDir::new("sbgen-")?, PrivateDir::new(PRIVATE_PREFIX)?);
-        let (mut env, dropped_env) =
-            environment::build(&resolved, &resolved.target.env, &temp_dir.path)?;
-        env.entry("PWD".into()).and_modify(|pwd| {
-            if AbsPath::real(pwd.as_ref()).as_ref() != Some(&cwd) {
-                *pwd = cwd.as_str().into();
-            }
-        });
-        let (name, args) = job.command.split_first().ok_or(LaunchError::NotFound {
-            program: PathBuf::new(),
+    pub fn prepare(policy: &Policy, target: &Target, job: Job) -> Result<Session, SessionError> {
+        let mut setup = None;
+        let enforced = Enforced::with(policy, target, |resolved| {
+            let setup = setup.insert(Setup::new(resolved, &job)?);
+            Ok::<_, SessionError>(setup.additions(&job)?)
         })?;
-        let (program, args) = (
-            host::find_program(name.as_ref(), &env, cwd.as_path())?,
-            args.to_vec(),
-        );
+        let (setup, resolved) = (setup.expect("it was just made"), enforced.policy());
 
-        resolved.grant_installs(program.to_str());
-        add_launch_rules(&mut resolved, &job, &temp_dir.path, &private_dir.path)?;
-        let settings_dir = settings_copies::hand_over(&mut resolved, &mut env)?;
-        let proxy = start_proxy(&mut resolved, &mut job, &mut env)?;
-        drop_idle_credential_denies(&mut resolved);
-        let tag = format!("sbgen-{:016x}", fastrand::u64(..));
-        let profile = render::render(
-            &resolved,
-            render::Options {
-                tag: Some(&tag),
-                proxy_port: proxy.as_ref().map(Proxy::port),
-            },
-        )?;
-
-        let mut warnings = host::provide(&resolved);
-        warnings.append(&mut resolved.launch_warnings);
-        let watch = Watch::start(&resolved);
-        warnings.extend(missing_grants(&resolved).chain(watch.warnings(&resolved)));
+        let mut warnings = host::provide(resolved);
+        warnings.extend_from_slice(&resolved.launch_warnings);
+        let watch = Watch::start(resolved);
+        warnings.extend(missing_grants(resolved).chain(watch.warnings(resolved)));
+        let (proxy, services) = setup.proxy.unzip();
         let launch = Launch {
-            profile,
-            tag,
-            program,
-            args,
-            env,
-            cwd: cwd.as_path().to_owned(),
-            private_dir: private_dir.path.as_path().to_owned(),
+            profile: enforced.text().to_owned(),
+            tag: setup.tag,
+            program: setup.program,
+            args: job.command.into_iter().skip(1).collect(),
+            env: setup.env,
+            cwd: setup.cwd.as_path().to_owned(),
+            private_dir: setup.private_dir.path.as_path().to_owned(),
             owner_checked: (resolved.owner_checked.iter())
                 .map(|file| file.as_path().to_owned())
                 .collect(),
@@ -164,37 +140,34 @@ impl Session {
             time_limit: job.time_limit,
             observe: job.observe,
             strict: job.strict,
-            services: job.services,
+            services: (job.services.into_iter().chain(services.unwrap_or_default())).collect(),
         };
         Ok(Session {
             warnings,
-            dropped_env,
+            dropped_env: setup.dropped_env,
+            enforced: Arc::new(enforced),
             launch,
             proxy,
             watch,
-            temp_dir,
-            _private_dir: private_dir,
-            _settings_dir: settings_dir,
+            temp_dir: setup.temp_dir,
+            _private_dir: setup.private_dir,
+            _settings_dir: setup.settings_dir,
         })
     }
 
-    pub fn profile(&self) -> &str {
-        &self.launch.profile
+    /// Its policy's own warnings are not among the session's.
+    pub fn enforced(&self) -> &Enforced {
+        &self.enforced
     }
 
     /// Makes the record of this session's run from an outcome, for a command that never started.
     pub fn unstarted_run(&self) -> impl FnOnce(Outcome) -> Run + use<> {
-        let Launch {
-            profile,
-            program,
-            cwd,
-            ..
-        } = &self.launch;
-        let (profile, program, cwd) = (profile.clone(), program.clone(), cwd.clone());
+        let enforced = self.enforced.clone();
+        let (program, cwd) = (self.launch.program.clone(), self.launch.cwd.clone());
         let (temp_dir, dropped_env) = (self.temp_dir.path.clone(), self.dropped_env.clone());
         |outcome| Run {
             outcome,
-            profile,
+            enforced,
             program,
             cwd,
             temp_dir,
@@ -217,135 +190,9 @@ impl Session {
     }
 }
 
-fn working_directory(resolved: &Resolved, job: &Job) -> Result<AbsPath, LaunchError> {
-    let given = &resolved.target.workspace;
-    let workspace = AbsPath::real(given.as_path()).filter(|workspace| workspace.as_path().is_dir());
-    let workspace = workspace
-        .ok_or(ErrorKind::NotADirectory)
-        .map_err(LaunchError::setup(&format!("use {given} as the workspace")))?;
-    let wanted = job.cwd.as_deref().and_then(AbsPath::real);
-    Ok(wanted
-        .filter(|cwd| {
-            workspace.contains(cwd) || resolved.reach(Access::Read).holds(cwd) && !cwd.is_root()
-        })
-        .unwrap_or(workspace))
-}
-
-fn add_launch_rules(
-    resolved: &mut Resolved,
-    job: &Job,
-    temp_dir: &AbsPath,
-    private_dir: &AbsPath,
-) -> Result<(), LaunchError> {
-    let why = "TMPDIR, private to this run";
-    resolved.grants.push(Grant::new(
-        Region::subpath(temp_dir.clone()),
-        Access::Write,
-        Origin::Launch,
-        why,
-    ));
-    resolved.network.sockets.push(Route {
-        path: temp_dir.clone(),
-        links: Vec::new(),
-    });
-    if job.io == Io::Inherit {
-        resolved.grants.extend(
-            seatbelt::stream_paths()
-                .iter()
-                .map(|path| stream_grant(path)),
-        );
-    }
-    // Every run's: one command must not rewrite the profile that another is about to load.
-    let private = Region::new(private_dir.join("..").join(PRIVATE_PREFIX), Scope::Prefix);
-    resolved
-        .denies
-        .push(Deny::new(private, Origin::Launch, "sbgen's own files"));
-    let own = Deny::new(
-        Region::subpath(private_dir.clone()),
-        Origin::Launch,
-        "sbgen's own files",
-    );
-    resolved.denies.push(Deny { hides: true, ..own });
-    for service in &job.services {
-        let address = service
-            .listener
-            .local_addr()
-            .map_err(LaunchError::setup("read a server's port"))?;
-        resolved
-            .network
-            .connect
-            .insert(Port::Number(address.port()));
-    }
-    Ok(())
-}
-
-/// Seatbelt checks `fstat` of a stream against its path, and libuv and zsh reopen their terminal by name.
-fn stream_grant(path: &Path) -> Grant {
-    let path = AbsPath::from_text(&path.to_string_lossy());
-    let access = if path.as_str().starts_with("/dev/ttys") {
-        Access::Write
-    } else {
-        Access::Metadata
-    };
-    Grant::new(
-        Region::new(path, Scope::Literal),
-        access,
-        Origin::Launch,
-        "a standard stream",
-    )
-}
-
-fn start_proxy(
-    resolved: &mut Resolved,
-    job: &mut Job,
-    env: &mut Environment,
-) -> Result<Option<Proxy>, SessionError> {
-    let network = &resolved.network;
-    if network.open || !(network.is_proxied() || job.always_proxy) {
-        return Ok(None);
-    }
-    // With no host listed nothing goes upstream, so the user's own proxy is of no concern.
-    let upstream = if network.is_proxied() {
-        Upstream::from_variables(&resolved.target.env)?
-    } else {
-        Upstream::default()
-    };
-    let (proxy, services) = Proxy::bind(proxy::Config {
-        allow: network.domains.iter().cloned().collect(),
-        deny: network.deny_domains.iter().cloned().collect(),
-        forwards: network.forward.iter().cloned().collect(),
-        upstream,
-        resolver: job.resolver.clone(),
-    })?;
-    job.services.extend(services);
-    let sbgen = std::env::current_exe().map_err(LaunchError::setup("find sbgen's own program"))?;
-    proxy.set_variables(env, &sbgen);
-    if let Some(path) = AbsPath::real(&sbgen) {
-        resolved.grants.push(Grant::new(
-            Region::new(path, Scope::Literal),
-            Access::Read,
-            Origin::Launch,
-            "ssh's ProxyCommand",
-        ));
-    }
-    Ok(Some(proxy))
-}
-
-/// Where no grant comes near a store, the default denies it already, and a launch need not pay
-/// for loading the rule.
-fn drop_idle_credential_denies(resolved: &mut Resolved) {
-    let granted = resolved.reach(Access::Metadata);
-    resolved.denies.retain(|deny| {
-        let mut places = deny.links.iter().chain([&deny.region.path]);
-        deny.origin != Origin::Credential
-            || deny.seems_absent
-            || places.any(|path| granted.touches(path))
-    });
-}
-
 /// A typing mistake would otherwise show only as a denial, and Landlock can grant only what exists.
 fn missing_grants(resolved: &Resolved) -> impl Iterator<Item = String> {
-    let writable = resolved.reach(Access::Write);
+    let writable = resolved.granted(Access::Write);
     let given = resolved
         .grants
         .iter()

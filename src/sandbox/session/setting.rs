@@ -14,14 +14,14 @@ pub struct Setting {
 
 impl Setting {
     pub fn all_writable(resolved: &Resolved) -> Vec<Setting> {
-        let (target, writable) = (&resolved.target, resolved.reach(Access::Write));
+        let (target, writable) = (&resolved.target, resolved.granted(Access::Write));
         let mut settings = Vec::new();
         for watched in sensitive::watched_keys().iter().chain(&resolved.watched) {
             let files = watched
                 .paths
                 .iter()
                 .filter_map(|path| target.place(path).ok())
-                .map(|path| target.route(&path).path);
+                .map(|path| target.follow(&path).path);
             for file in files.filter(|file| writable.holds(file)) {
                 settings.push(Setting {
                     before: values(&file, &watched.key),

@@ -3,16 +3,15 @@
 use std::os::unix::fs::symlink;
 use std::{fs, io};
 
-use super::PRIVATE_PREFIX;
-use super::host::PrivateDir;
+use super::host::{PRIVATE_PREFIX, PrivateDir};
 use crate::policy::settings::SettingsCopy;
-use crate::policy::{AbsPath, Access, Environment, Grant, Origin, Region, Resolved};
+use crate::policy::{AbsPath, Environment, Resolved};
 use crate::sandbox::LaunchError;
 
-/// Writes the copies, grants them and points the tools at them. They are read-only, so that a
-/// change made inside fails, where otherwise it would be lost at exit.
+/// Writes the copies and points the tools at them. They are to be read-only, so that a change made
+/// inside fails, where otherwise it would be lost at exit.
 pub fn hand_over(
-    resolved: &mut Resolved,
+    resolved: &Resolved,
     env: &mut Environment,
 ) -> Result<Option<PrivateDir>, LaunchError> {
     if resolved.settings_copies.is_empty() {
@@ -29,13 +28,6 @@ pub fn hand_over(
         env.retain(|name, _| !name.eq_ignore_ascii_case(variable));
         env.insert(variable.into(), place.as_str().into());
     }
-    let (region, why) = (
-        Region::subpath(directory.path.clone()),
-        "your settings, without their secrets",
-    );
-    resolved
-        .grants
-        .push(Grant::new(region, Access::Read, Origin::Launch, why));
     Ok(Some(directory))
 }
 

@@ -13,11 +13,13 @@ use std::time::Duration;
 
 use libtest_mimic::Trial;
 use nix::sys::signal::Signal;
-use sbgen::internals::sandbox::{Exit, Io, Launch, LaunchError, Outcome, host_backend};
+use sbgen::internals::sandbox::{Exit, Io, Launch, LaunchError, Observe, Outcome, host_backend};
 
 use super::{answer, shell, signal, start};
 use crate::harness::trials;
 use crate::support::{Answer, Scratch};
+
+const EVERY_OBSERVE: [Observe; 3] = [Observe::Nothing, Observe::Denials, Observe::AsSeatbelt];
 
 /// Put before a command, runs it where no user namespace can be made.
 pub const WITHOUT_NAMESPACES: [&str; 6] = [
@@ -73,7 +75,7 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
         owner_checked: Vec::new(),
         io: Io::Capture,
         time_limit: Some(super::PATIENCE),
-        observe: false,
+        observe: Observe::Nothing,
         strict: false,
         services: Vec::new(),
     }
@@ -121,7 +123,7 @@ fn runs_overlap(scratch: &Scratch) {
                 for round in 0..10 {
                     let script = format!("echo {thread}-{round}");
                     let launch = Launch {
-                        observe: true,
+                        observe: Observe::Denials,
                         ..launch(scratch, "", &script)
                     };
                     assert_eq!(printed(run(launch)), format!("{thread}-{round}\n"));
@@ -137,7 +139,7 @@ fn denials_are_recorded(scratch: &Scratch) {
     let script =
         "ln -s ../secret link; cat link ../secret /proc/self/cwd/link ../absent; mkdir ../new";
     let outcome = run(Launch {
-        observe: true,
+        observe: Observe::Denials,
         ..launch(scratch, "", script)
     });
     let evidence = outcome.unwrap().evidence;
@@ -180,7 +182,7 @@ fn an_ungrantable_write_is_explained(scratch: &Scratch) {
         scratch.home.display()
     );
     let launch = Launch {
-        observe: true,
+        observe: Observe::Denials,
         ..launch(scratch, &rules, "mkdir ../cache")
     };
     let outcome = run(launch).unwrap();

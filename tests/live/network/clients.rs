@@ -124,8 +124,7 @@ impl Site {
             resolver: Arc::new(|_| Ok(vec![Ipv4Addr::LOCALHOST.into()])),
             ..Job::new(["sh", "-c", script, "sh", url])
         };
-        let resolved = policy.resolve(&target).unwrap();
-        session::run(host_backend().as_ref(), &resolved, job).unwrap()
+        session::run(host_backend().as_ref(), &policy, &target, job).unwrap()
     }
 }
 

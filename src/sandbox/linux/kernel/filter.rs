@@ -93,7 +93,7 @@ pub fn build(watch: Watch, has_namespaces: bool) -> Vec<Instruction> {
 }
 
 fn watched(call: Call, watch: Watch) -> Option<Tree> {
-    let looks = watch.everything || watch.existence;
+    let looks = watch.metadata || watch.existence;
     let opens = watch.opens || watch.existence;
     match call {
         Call::Open { .. } if opens => Some(ASK),
@@ -131,23 +131,20 @@ fn watched(call: Call, watch: Watch) -> Option<Tree> {
     }
 }
 
-/// Whether `call` waits for the observer only because of [`Watch::existence`].
-pub fn is_only_for_existence(
-    call: Call,
-    watch: Watch,
-    argument: impl Fn(calls::Argument) -> c_int,
-) -> bool {
-    let is_watched_anyway = match call {
+/// Whether `watch` has `call` decided by the observer, [`Watch::existence`] aside.
+pub fn is_watched(call: Call, watch: Watch, argument: impl Fn(calls::Argument) -> c_int) -> bool {
+    match call {
         Call::Open {
             flags: OpenFlags::In(flags),
             ..
         } => watch.opens || (watch.writes && argument(flags) & WRITING != 0),
         Call::Open { .. } => watch.opens || watch.writes,
-        Call::Look(_) | Call::Access { .. } => watch.everything,
+        Call::Make(..) | Call::Remove(_) | Call::Rename { .. } | Call::Link { .. } => watch.writes,
+        Call::Look(_) | Call::Access { .. } => watch.metadata,
         Call::Execute => watch.opens,
-        _ => true,
-    };
-    !is_watched_anyway
+        Call::SendTo | Call::SendMessage | Call::SendMessages => watch.datagrams,
+        Call::Change(..) | Call::Ioctl | Call::Connect | Call::Bind | Call::Listen => true,
+    }
 }
 
 /// TCP Fast Open connects without `connect`.

@@ -33,7 +33,7 @@ use super::judge::Judge;
 use super::plan::Plan;
 use crate::sandbox::process::{Attendant, Wiring};
 use crate::sandbox::{
-    Backend, Capability, Coverage, Evidence, Launch, LaunchError, Outcome, Support,
+    Backend, Capability, Coverage, Evidence, Launch, LaunchError, Observe, Outcome, Support,
 };
 
 /// Enforces a profile with Landlock, private namespaces and a seccomp observer.
@@ -85,7 +85,7 @@ impl Backend for Landlock {
             no_namespaces: probe::namespaces().err(),
         };
         let judge = Judge::new(profile)?;
-        Ok(Plan::new(&judge, &host, false).coverage(&judge, &host))
+        Ok(Plan::new(&judge, &host, Observe::Nothing).coverage(&judge, &host))
     }
 
     fn inspect(&self) -> Vec<Capability> {

@@ -110,8 +110,8 @@ fn beyond_landlock(rule: &Rule, host: &Host) -> Option<Shortfall> {
     let starts_processes = is_about("process-exec") || is_about("process-fork");
     if is_about("file-read") {
         Some((
-            Enforcement::Supervised,
-            "while denials are recorded; otherwise all metadata is readable",
+            Enforcement::NotEnforced,
+            "Landlock does not govern `stat`, so all metadata is readable",
         ))
     } else if is_about("file-write") {
         Some((

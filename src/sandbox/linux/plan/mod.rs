@@ -15,6 +15,7 @@ pub use rights::{Right, Rights};
 
 use super::host::{Host, abi};
 use super::judge::Judge;
+use crate::sandbox::Observe;
 use crate::sbpl::{Action, Filter, Operation, Rule};
 
 /// With namespaces, the sandbox has its own of each of these.
@@ -25,7 +26,11 @@ pub const TERMINALS: &str = "/dev/pts";
 pub struct Plan {
     pub files: Files,
     pub network: Network,
+    /// What the observer has to decide, since the kernel cannot.
+    pub supervised: Watch,
+    /// That, and what the observer only records before it leaves the call to the kernel.
     pub watch: Watch,
+    pub records: bool,
 }
 
 /// The calls that wait for the observer, beyond changes to metadata, `connect`, `bind` and `listen`.
@@ -37,14 +42,14 @@ pub struct Watch {
     pub opens: bool,
     /// Sending to an address.
     pub datagrams: bool,
-    /// `stat` and its kind as well; and denials are recorded.
-    pub everything: bool,
+    /// `stat` and its kind.
+    pub metadata: bool,
     /// Opening, executing, and `stat` and its kind, but only to make some paths appear absent.
     pub existence: bool,
 }
 
 impl Plan {
-    pub fn new(judge: &Judge, host: &Host, observe: bool) -> Plan {
+    pub fn new(judge: &Judge, host: &Host, observe: Observe) -> Plan {
         let files = Files::plan(judge, host.has_namespaces());
         let network = Network::plan(judge, host);
         let denies = |right: Right| {
@@ -58,25 +63,32 @@ impl Plan {
         };
         let supervises =
             |right| denies(right).any(|filter| files.supervision(judge, filter, right).is_some());
-        let watch = Watch {
+        let (records, imitates) = (observe != Observe::Nothing, observe == Observe::AsSeatbelt);
+        let needed = Watch {
             // Also where a mount holds a deny: one on a file is lost if the file is replaced.
-            writes: observe
-                || host.abi < abi::TRUNCATE
+            writes: host.abi < abi::TRUNCATE
                 || [Right::Write, Right::Create, Right::Unlink]
                     .into_iter()
                     .any(supervises),
-            opens: observe || supervises(Right::Read),
-            datagrams: observe
-                || host.abi < abi::UNIX_SOCKETS
+            opens: supervises(Right::Read),
+            datagrams: host.abi < abi::UNIX_SOCKETS
                 || (!network.private && (host.abi < abi::UDP || network.udp_hosts_matter))
                 || supervises(Right::Connect),
-            everything: observe,
+            metadata: imitates,
             existence: judge.rules().iter().any(denies_existence),
+        };
+        let all = Watch {
+            writes: true,
+            opens: true,
+            datagrams: true,
+            ..needed
         };
         Plan {
             files,
             network,
-            watch,
+            supervised: if imitates { all } else { needed },
+            watch: if records { all } else { needed },
+            records,
         }
     }
 }

@@ -38,7 +38,7 @@ impl Tree {
     fn plan(&self, host: &Host, rules: &[&str]) -> Planned {
         let rules = rules.concat().replace('@', self.root.to_str().unwrap());
         let judge = Judge::new(&format!("(version 1) (deny default) {rules}")).unwrap();
-        let plan = Plan::new(&judge, host, false);
+        let plan = Plan::new(&judge, host, crate::sandbox::Observe::Nothing);
         let coverage = plan.coverage(&judge, host).into_iter().skip(1);
         let coverage = coverage.map(|rule| rule.enforcement).collect();
         Planned { plan, coverage }
@@ -222,7 +222,7 @@ fn stat_is_watched_only_for_a_deny_of_existence() {
         let Planned { plan, coverage } = Tree::new().plan(&FULL, &[&rule]);
         assert_eq!(plan.watch.existence, existence, "{rule}");
         assert_eq!(coverage, [enforcement], "{rule}");
-        assert!(!plan.watch.everything && !plan.watch.opens, "{rule}");
+        assert!(!plan.watch.metadata && !plan.watch.opens, "{rule}");
     }
 }
 

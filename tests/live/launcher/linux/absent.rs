@@ -3,9 +3,9 @@
 use std::os::unix::fs::symlink;
 
 use libtest_mimic::Trial;
-use sbgen::internals::sandbox::{Launch, Outcome};
+use sbgen::internals::sandbox::{Launch, Observe, Outcome};
 
-use super::{launch, printed, run};
+use super::{EVERY_OBSERVE, launch, printed, run};
 use crate::harness::trials;
 use crate::support::Scratch;
 
@@ -40,7 +40,7 @@ for path in sys.argv[1:]:
 const FOLLOWED: &str = "stat=ENOENT statx=ENOENT exists=ENOENT readable=ENOENT read=ENOENT \
     write=ENOENT locate=ENOENT";
 
-fn probe(scratch: &Scratch, rules: &str, paths: &str, observe: bool) -> Outcome {
+fn probe(scratch: &Scratch, rules: &str, paths: &str, observe: Observe) -> Outcome {
     scratch.write("probe.py", PROBE);
     let rules = rules.replace("HOME", scratch.home.to_str().unwrap());
     let script = format!("python3 -I probe.py {paths}");
@@ -56,11 +56,14 @@ fn every_call_finds_nothing(scratch: &Scratch) {
     symlink("..", scratch.workspace.join("up")).unwrap();
     let rules = r#"(deny file-test-existence (literal "WS/inside") (literal "HOME/outside"))"#;
     let absent = format!("{FOLLOWED} lstat=ENOENT readlink=ENOENT\n").repeat(3);
-    for observe in [false, true] {
+    for observe in EVERY_OBSERVE {
         let outcome = probe(scratch, rules, "inside ../outside up/outside link", observe);
         let denials = outcome.evidence.denials.iter();
         let recorded = denials.filter(|denial| denial.operation == "file-test-existence");
-        assert_eq!(recorded.count(), if observe { 2 } else { 0 });
+        assert_eq!(
+            recorded.count(),
+            if observe == Observe::Nothing { 0 } else { 2 }
+        );
         let expected = format!("{absent}{FOLLOWED} lstat=ok readlink=ok\n");
         assert_eq!(printed(Ok(outcome)), expected);
     }
@@ -70,7 +73,7 @@ fn a_symlink_can_be_absent(scratch: &Scratch) {
     scratch.write("target", "text");
     symlink("target", scratch.workspace.join("link")).unwrap();
     let rules = r#"(deny file-test-existence (literal "WS/link"))"#;
-    let found = printed(Ok(probe(scratch, rules, "link target", false)));
+    let found = printed(Ok(probe(scratch, rules, "link target", Observe::Nothing)));
     let (link, target) = found.split_once('\n').unwrap();
     assert_eq!(link, format!("{FOLLOWED} lstat=ENOENT readlink=ENOENT"));
     assert!(!target.contains("ENOENT"), "{target}");
@@ -88,21 +91,24 @@ fn other_paths_answer_as_in_a_plain_run(scratch: &Scratch) {
         r#"(deny file-read* (regex "[.]env$"))"#,
     ];
     for deny in denies {
-        let plain = printed(Ok(probe(scratch, deny, paths, false)));
+        let plain = printed(Ok(probe(scratch, deny, paths, Observe::Nothing)));
         let secret = plain.lines().next().unwrap();
         assert!(
             secret.starts_with("stat=ok") && secret.contains(" read=E"),
             "{secret}"
         );
         let rules = format!(r#"{deny} (deny file-test-existence (literal "HOME/outside"))"#);
-        assert_eq!(printed(Ok(probe(scratch, &rules, paths, false))), plain);
+        assert_eq!(
+            printed(Ok(probe(scratch, &rules, paths, Observe::Nothing))),
+            plain
+        );
     }
 }
 
 fn while_recording_existence_is_not_metadata(scratch: &Scratch) {
     scratch.write("../secret", "decoy");
     assert_eq!(
-        printed(Ok(probe(scratch, "", "../secret", true))),
+        printed(Ok(probe(scratch, "", "../secret", Observe::Denials))),
         "stat=EPERM statx=EPERM exists=ok readable=EPERM read=EPERM write=EPERM locate=EPERM \
          lstat=EPERM readlink=EPERM\n"
     );

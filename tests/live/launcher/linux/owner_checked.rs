@@ -8,9 +8,9 @@ use std::process::Command;
 
 use libtest_mimic::Trial;
 use nix::unistd::geteuid;
-use sbgen::internals::sandbox::Launch;
+use sbgen::internals::sandbox::{Launch, Observe};
 
-use super::{launch, printed, run};
+use super::{EVERY_OBSERVE, launch, printed, run};
 use crate::harness::trials;
 use crate::support::Scratch;
 
@@ -37,7 +37,7 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-fn checked(scratch: &Scratch, rules: &str, script: &str, observe: bool) -> Launch {
+fn checked(scratch: &Scratch, rules: &str, script: &str, observe: Observe) -> Launch {
     Launch {
         owner_checked: vec![PUBLIC.into(), "/etc/absent".into(), "/etc".into()],
         observe,
@@ -57,7 +57,7 @@ fn the_user_owns_a_read_only_copy(scratch: &Scratch) {
         "{} {mode:o} {time}\n{content}{content}read-only\n",
         geteuid()
     );
-    for observe in [false, true] {
+    for observe in EVERY_OBSERVE {
         // Granted with its directory, and then by itself.
         for grant in [r#"(subpath "/etc")"#, r#"(literal "/etc/passwd")"#] {
             let mut launch = checked(scratch, "", &script, observe);
@@ -74,7 +74,7 @@ fn a_denied_file_stays_closed(scratch: &Scratch) {
         r#"(deny file-read* (subpath "/etc"))"#,
         r#"(deny file-read* (regex "/passwd$"))"#,
     ];
-    for observe in [false, true] {
+    for observe in EVERY_OBSERVE {
         for deny in denies {
             let launch = checked(scratch, deny, &script, observe);
             assert_eq!(printed(run(launch)), "closed\n", "{deny}");

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use libtest_mimic::Trial;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
-use sbgen::internals::sandbox::{Launch, Outcome};
+use sbgen::internals::sandbox::{Launch, Observe, Outcome};
 
 use super::super::{PATIENCE, answer, shell};
-use super::{WITHOUT_NAMESPACES, launch, run};
+use super::{EVERY_OBSERVE, WITHOUT_NAMESPACES, launch, run};
 use crate::harness::trials;
 use crate::support::{Answer, Scratch};
 
@@ -66,7 +66,7 @@ fn beside(
     scratch: &Scratch,
     names: &[&str],
     rules: &str,
-    observe: bool,
+    observe: Observe,
     test: impl FnOnce(&mut Inside),
 ) -> Outcome {
     let pipes = ["lines", "answers"].map(|name| scratch.workspace.join(name));
@@ -124,7 +124,7 @@ fn is_named(outcome: &Outcome, name: &str, reason: &str) -> bool {
 /// Each kind after each kind, which is more saves than there are spares.
 fn every_kind_of_save_arrives(_: &Scratch) {
     let saves = [rewrite, replace, delete_and_create, move_away_and_create];
-    for observe in [false, true] {
+    for observe in EVERY_OBSERVE {
         let scratch = &Scratch::new();
         let file = scratch.write("../settings", "first");
         let outcome = beside(scratch, &["settings"], "", observe, |inside| {
@@ -145,7 +145,7 @@ fn every_kind_of_save_arrives(_: &Scratch) {
 
 fn an_absent_file_can_be_created(scratch: &Scratch) {
     let names = ["settings", "config/tool/settings"];
-    let outcome = beside(scratch, &names, "", false, |inside| {
+    let outcome = beside(scratch, &names, "", Observe::Nothing, |inside| {
         for name in names {
             scratch.write(scratch.home.join(name), name);
             inside.await_answer(&format!("cat {name}"), name);
@@ -158,7 +158,7 @@ fn an_absent_file_can_be_created(scratch: &Scratch) {
 }
 
 fn while_recording_the_first_read_succeeds(scratch: &Scratch) {
-    let outcome = beside(scratch, &["settings"], "", true, |inside| {
+    let outcome = beside(scratch, &["settings"], "", Observe::Denials, |inside| {
         for content in ["created", "replaced"] {
             replace(&scratch.home.join("settings"), content);
             assert_eq!(inside.ask("cat settings"), content);
@@ -169,7 +169,7 @@ fn while_recording_the_first_read_succeeds(scratch: &Scratch) {
 
 fn a_program_stays_executable(scratch: &Scratch) {
     let program = scratch.home.join("program");
-    beside(scratch, &["program"], "", false, |inside| {
+    beside(scratch, &["program"], "", Observe::Nothing, |inside| {
         replace(&program, "#!/bin/sh\necho ran\n");
         inside.await_answer(
             "tail -1 program; ./program || echo refused",
@@ -182,7 +182,7 @@ fn a_program_stays_executable(scratch: &Scratch) {
 
 fn an_open_copy_keeps_its_content(scratch: &Scratch) {
     let file = scratch.home.join("settings");
-    beside(scratch, &["settings"], "", false, |inside| {
+    beside(scratch, &["settings"], "", Observe::Nothing, |inside| {
         replace(&file, "one");
         inside.await_answer("cat settings", "one");
         inside.ask("exec 3<settings");
@@ -205,7 +205,7 @@ fn nothing_else_is_opened(_: &Scratch) {
         "linked/key",
         "last",
     ];
-    for observe in [false, true] {
+    for observe in EVERY_OBSERVE {
         let scratch = &Scratch::new();
         let at = |name| scratch.home.join(name);
         let secret = scratch.write("../vault/key", "decoy");
@@ -240,7 +240,7 @@ fn nothing_else_is_opened(_: &Scratch) {
 fn running_out_of_spares_is_reported(scratch: &Scratch) {
     let names: Vec<_> = (0..=8).map(|number| format!("file{number}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
-    let outcome = beside(scratch, &names, "", false, |inside| {
+    let outcome = beside(scratch, &names, "", Observe::Nothing, |inside| {
         for name in &names[..8] {
             replace(&scratch.home.join(name), name);
             inside.await_answer(&format!("cat {name}"), name);

@@ -31,7 +31,7 @@ impl Observer {
             return Ok(());
         };
         match place.file {
-            Some(_) if has(libc::O_PATH) && !self.plan.watch.everything => Ok(()),
+            Some(_) if has(libc::O_PATH) && !self.plan.watch.metadata => Ok(()),
             Some(_) if has(libc::O_PATH) => self.check(Operation::FILE_READ_METADATA, &place),
             Some(_) if has(libc::O_TMPFILE) => self.create(&place.path.join("#"), libc::S_IFREG),
             Some(_) if exclusive => Ok(()),

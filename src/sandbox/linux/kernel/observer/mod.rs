@@ -102,17 +102,31 @@ impl Observer {
     }
 
     fn answer(&mut self, listener: &Listener, request: Request) {
-        let call = calls::find(request.number());
-        let answer = match call.map_or(Err(Errno::ENOSYS.into()), |call| self.rule(&request, call))
-        {
+        let Some(call) = calls::find(request.number()) else {
+            listener.answer(&request, Answer::Fail(Errno::ENOSYS));
+            return;
+        };
+        // A call that is watched only to be recorded must end as it does when it is not.
+        let decides = filter::is_watched(call, self.plan.supervised, |index| request.int(index));
+        let fail = |errno| {
+            if decides {
+                Answer::Fail(errno)
+            } else {
+                Answer::Proceed
+            }
+        };
+        let answer = match self.rule(&request, call) {
             Ok(()) => Answer::Proceed,
             Err(Stop::Answered(answer)) => answer,
-            Err(Stop::Failed(errno)) => self.fail_closed(request.caller(), errno),
+            Err(Stop::Failed(errno)) => {
+                self.note_unread(request.caller(), errno, decides);
+                fail(errno)
+            }
             Err(Stop::Refused(refusal)) => {
-                return self.refuse(listener, &request, refusal, Errno::EPERM);
+                return self.refuse(listener, &request, refusal, fail(Errno::EPERM));
             }
             Err(Stop::Absent(refusal)) => {
-                return self.refuse(listener, &request, refusal, Errno::ENOENT);
+                return self.refuse(listener, &request, refusal, Answer::Fail(Errno::ENOENT));
             }
         };
         listener.answer(&request, answer);
@@ -129,7 +143,7 @@ impl Observer {
     fn rule(&mut self, request: &Request, call: Call) -> Ruling {
         if self.plan.watch.existence {
             self.test_existence(request, call)?;
-            if filter::is_only_for_existence(call, self.plan.watch, |index| request.int(index)) {
+            if !filter::is_watched(call, self.plan.watch, |index| request.int(index)) {
                 return Ok(());
             }
         }
@@ -157,27 +171,31 @@ impl Observer {
         }
     }
 
-    fn refuse(&mut self, listener: &Listener, request: &Request, refusal: Refusal, errno: Errno) {
+    fn refuse(&mut self, listener: &Listener, request: &Request, refusal: Refusal, answer: Answer) {
         // Once answered, the process may be gone.
-        let process =
-            (self.plan.watch.everything && !refusal.is_silent).then(|| request.caller().process());
+        let process = (self.plan.records && !refusal.is_silent).then(|| request.caller().process());
         let named = process.map(|process| (process.name(), process.0.as_raw().cast_unsigned()));
-        if listener.answer(request, Answer::Fail(errno))
+        if listener.answer(request, answer)
             && let Some((name, pid)) = named
         {
             self.ledger.record(name, pid, refusal);
         }
     }
 
-    fn fail_closed(&mut self, caller: Caller, errno: Errno) -> Answer {
+    fn note_unread(&mut self, caller: Caller, errno: Errno, is_refused: bool) {
         if errno == Errno::EPERM {
+            let outcome = if is_refused {
+                "refused unread"
+            } else {
+                "not read"
+            };
             let name = caller.name();
-            let reason =
-                format!("{name} hides its memory, so its watched calls were refused unread");
+            let reason = format!("{name} hides its memory, so its watched calls were {outcome}");
             self.ledger.note_gap(|| reason.clone());
-            self.ledger.warn(reason);
+            if is_refused {
+                self.ledger.warn(reason);
+            }
         }
-        Answer::Fail(errno)
     }
 }
 

@@ -1,0 +1,90 @@
+//! The one value that is enforced: a policy, resolved for a machine, with all that a launch adds.
+//!
+//! It is built once and never changed. A back end gets its text, and every verb asks it.
+
+use std::sync::OnceLock;
+
+use crate::policy::host::{Endpoint, Listing};
+use crate::policy::{Additions, Hosts, Policy, PolicyError, Resolved, Target};
+use crate::render::render;
+use crate::sbpl::{Loader, Profile};
+
+#[derive(Debug)]
+pub struct Enforced {
+    policy: Resolved,
+    text: String,
+    /// A launch does not ask, so it does not pay for loading.
+    profile: OnceLock<Profile>,
+}
+
+impl Enforced {
+    /// What every run under `policy` has, whatever its command.
+    pub fn new(policy: &Policy, target: &Target) -> Result<Enforced, PolicyError> {
+        Enforced::with(policy, target, |_| Ok(Additions::default()))
+    }
+
+    /// For use without `sbgen run`, as `sbgen render` prints it. Listed hosts are reached through
+    /// the user's own proxy or, if there is none, by their ports.
+    pub fn standalone(
+        policy: &Policy,
+        target: &Target,
+        proxy_port: Option<u16>,
+    ) -> Result<Enforced, PolicyError> {
+        let additions = Additions {
+            hosts: proxy_port.map_or(Hosts::ByPort, |port| Hosts::ByProxy(Some(port))),
+            ..Additions::default()
+        };
+        Enforced::with(policy, target, |_| Ok(additions))
+    }
+
+    /// `launch` sees the resolved policy, and returns what is to be added to it.
+    pub fn with<E: From<PolicyError>>(
+        policy: &Policy,
+        target: &Target,
+        launch: impl FnOnce(&Resolved) -> Result<Additions, E>,
+    ) -> Result<Enforced, E> {
+        let mut policy = policy.resolve(target)?;
+        policy.add(launch(&policy)?);
+        let enforced = Enforced {
+            text: render(&policy)?,
+            policy,
+            profile: OnceLock::new(),
+        };
+        // Only a user's own rule can name an operation or filter that does not exist.
+        if (enforced.policy.rules.iter()).any(|(origin, _)| origin.is_user()) {
+            let _ = enforced.profile.set(enforced.load()?);
+        }
+        Ok(enforced)
+    }
+
+    /// The grants, denies and settings that the text was rendered from.
+    pub fn policy(&self) -> &Resolved {
+        &self.policy
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.policy.target
+    }
+
+    /// The SBPL text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The text, loaded. It decides everything but hosts.
+    pub fn profile(&self) -> &Profile {
+        (self.profile).get_or_init(|| self.load().expect("built-in rules are valid"))
+    }
+
+    /// What the proxy says to `endpoint`. A profile knows only ports.
+    pub fn listing(&self, endpoint: &Endpoint) -> Listing<'_> {
+        let network = &self.policy.network;
+        Listing::of(endpoint, &network.domains, &network.deny_domains)
+    }
+
+    fn load(&self) -> Result<Profile, PolicyError> {
+        let loader = Loader::new().path_matching(self.target().os);
+        let loaded = loader.load("the rendered profile", &self.text);
+        loaded.map_err(|error| PolicyError::BadRule(error.to_string()))
+    }
+}

@@ -1,0 +1,59 @@
+//! What one launch adds to a policy.
+
+use super::{Access, Deny, Grant, Origin, Port, Resolved, ResolvedPath};
+
+#[derive(Debug, Default)]
+pub struct Additions {
+    /// The command's program, by its absolute path. Its install is granted.
+    pub program: Option<String>,
+    pub grants: Vec<Grant>,
+    pub denies: Vec<Deny>,
+    pub sockets: Vec<ResolvedPath>,
+    /// Loopback ports on which sbgen serves the command.
+    pub ports: Vec<u16>,
+    pub hosts: Hosts,
+    /// Marks each deny, so that the log shows whose it was. Only a profile that will run has one.
+    pub tag: Option<String>,
+}
+
+/// How a command reaches the hosts that a policy lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosts {
+    /// Through a proxy, which filters by name. Its loopback port is known once it is bound.
+    ByProxy(Option<u16>),
+    /// Directly, so that their ports are open to any host.
+    ByPort,
+}
+
+impl Default for Hosts {
+    fn default() -> Hosts {
+        Hosts::ByProxy(None)
+    }
+}
+
+impl Resolved {
+    pub(crate) fn add(&mut self, additions: Additions) {
+        self.grant_installs(additions.program.as_deref());
+        self.grants.extend(additions.grants);
+        self.denies.extend(additions.denies);
+        self.network.sockets.extend(additions.sockets);
+        (self.network.connect).extend(additions.ports.into_iter().map(Port::Number));
+        self.hosts = additions.hosts;
+        self.tag = additions.tag;
+        if self.tag.is_some() {
+            self.drop_idle_credential_denies();
+        }
+    }
+
+    /// Where no grant comes near a store, the default denies it already, and a launch need not pay
+    /// for loading the rule.
+    fn drop_idle_credential_denies(&mut self) {
+        let granted = self.granted(Access::Metadata);
+        self.denies.retain(|deny| {
+            let mut places = deny.links.iter().chain([&deny.region.path]);
+            deny.origin != Origin::Credential
+                || deny.seems_absent
+                || places.any(|path| granted.touches(path))
+        });
+    }
+}
