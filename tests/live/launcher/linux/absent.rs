@@ -15,7 +15,7 @@ pub fn trials() -> Vec<Trial> {
         every_call_finds_nothing ["python3"],
         a_symlink_can_be_absent ["python3"],
         other_paths_answer_as_in_a_plain_run ["python3"],
-        while_recording_existence_is_not_metadata ["python3"],
+        as_on_seatbelt_existence_is_not_metadata ["python3"],
     }
 }
 
@@ -105,7 +105,7 @@ fn other_paths_answer_as_in_a_plain_run(scratch: &Scratch) {
     }
 }
 
-fn while_recording_existence_is_not_metadata(scratch: &Scratch) {
+fn as_on_seatbelt_existence_is_not_metadata(scratch: &Scratch) {
     scratch.write("../secret", "decoy");
     assert_eq!(
         printed(Ok(probe(scratch, "", "../secret", Observe::Denials))),
