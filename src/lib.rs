@@ -35,6 +35,7 @@ pub mod cli;
 mod denial;
 mod diagnose;
 mod enforced;
+mod executable;
 mod finding;
 mod learn;
 mod measure;

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use sbgen::internals::sbpl::{Loader, Places, Profile, Verdict, diff, lint};
+use sbgen::internals::sbpl::{Loader, SensitivePaths, Profile, Verdict, diff, lint};
 
 fuzz_target!(|text: &str| {
     let text = format!("(version 1){text}");
@@ -11,7 +11,7 @@ fuzz_target!(|text: &str| {
         Ok(profile) => profile,
         Err(error) => return assert!(error.to_string().contains("profile:")),
     };
-    lint(&Loader::new(), "profile", &text, &Places::default());
+    lint(&Loader::new(), "profile", &text, &SensitivePaths::default());
     let itself = diff(&profile, &profile);
     assert!(itself.changes.is_empty() && itself.doubts.is_empty());
 

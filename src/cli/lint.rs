@@ -14,7 +14,7 @@ use crate::finding::{Finding, Severity};
 use crate::os::Os;
 use crate::policy::{self, Policy, default_path, sensitive};
 use crate::render;
-use crate::sbpl::{self, Loader, Places};
+use crate::sbpl::{self, Loader, SensitivePaths};
 use crate::text::{self, Table, printable, printable_lines};
 
 /// Find rules that do not do what they say, in SBPL, a policy or Claude Code's settings
@@ -113,7 +113,7 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
 }
 
 /// The lists that rendering protects, as they lie on a Mac whose environment moves none of them.
-fn sensitive_places(homes: Vec<String>) -> Places {
+fn sensitive_places(homes: Vec<String>) -> SensitivePaths {
     let on_macos = |written: &String| match default_path(written).unwrap_or_else(|| written.clone())
     {
         path if path.starts_with("/etc/") => format!("/private{path}"),
@@ -125,7 +125,7 @@ fn sensitive_places(homes: Vec<String>) -> Places {
     credentials.sort_by_key(String::len);
     let in_git = groups.iter().flat_map(|group| &group.paths.git);
     let in_project = groups.iter().flat_map(|group| group.paths.project.clone());
-    Places {
+    SensitivePaths {
         homes,
         credentials,
         run_later: groups

@@ -1,12 +1,11 @@
 //! Finding where a program is installed, so that it can be read and nothing around it.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 
 use super::{
     AbsPath, Access, Grant, Origin, PathSet, Region, Resolved, ResolvedPath, Scope, Target,
 };
+use crate::executable::Shebang;
 
 /// Interpreters of interpreters: the kernel itself stops at four.
 const MAX_INTERPRETERS: usize = 4;
@@ -167,25 +166,8 @@ impl Finder<'_> {
 
 /// What a script's `#!` line starts: the interpreter, and for `env` the command that it looks up.
 fn interpreters(script: &AbsPath) -> Vec<String> {
-    let mut head = Vec::new();
-    // A file that cannot be read is no script; starting it will say what is wrong.
-    let _ = File::open(script).and_then(|file| file.take(512).read_to_end(&mut head));
-    let Some(line) = head
-        .strip_prefix(b"#!")
-        .and_then(|rest| rest.split(|&byte| byte == b'\n').next())
-    else {
-        return Vec::new();
-    };
-    let line = String::from_utf8_lossy(line);
-    let mut words = line.split_whitespace();
-    let first = words.next();
-    let is_env = first.is_some_and(|program| program.ends_with("/env"));
-    let command = words
-        .find(|word| !word.starts_with('-') && !word.contains('='))
-        .filter(|_| is_env);
-    first
-        .into_iter()
-        .chain(command)
-        .map(str::to_owned)
-        .collect()
+    let lines = Shebang::of(script.as_path()).into_iter();
+    let programs = lines.flat_map(|line| [Some(line.interpreter), line.env_command]);
+    let names = programs.flatten().map(|name| name.display().to_string());
+    names.collect()
 }

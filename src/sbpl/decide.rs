@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::filter::{Filter, Missing, Question};
+use super::filter::{Filter, Missing, Query};
 use super::operation::{BuiltIn, Operation};
 use super::profile::Gap;
 use super::rule::{Action, Rule};
@@ -109,7 +109,7 @@ impl fmt::Display for Effect {
 
 /// One alternative of a rule. An unfiltered rule's has no filter.
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct ChainEntry {
     pub effect: Effect,
     pub filter: Option<Filter>,
     /// The operation through which it applies.
@@ -121,13 +121,13 @@ pub(super) struct Entry {
 /// All that can decide one operation, strongest first. The last entry has no filter.
 #[derive(Debug)]
 pub(super) struct Chain {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ChainEntry>,
     /// Indices of `entries`, by the stem of their filter.
     pub by_stem: Stems<usize>,
 }
 
 /// Where a chain's entries lead for one question, as indices.
-pub(super) struct Outcome<'c> {
+pub(super) struct ChainResult<'c> {
     /// The strongest entry that matches for certain.
     pub certain: usize,
     /// How many filters were tried.
@@ -136,7 +136,7 @@ pub(super) struct Outcome<'c> {
     doubts: [Option<(usize, Missing<'c>)>; 3],
 }
 
-impl<'c> Outcome<'c> {
+impl<'c> ChainResult<'c> {
     /// The strongest entry that may decide instead, among those whose effect `matters`.
     pub fn doubt(&self, matters: impl Fn(Effect) -> bool) -> Option<(usize, Missing<'c>)> {
         let effects = [Effect::Deny, Effect::Allow, Effect::Escape].into_iter();
@@ -160,7 +160,7 @@ impl Chain {
         Chain { entries, by_stem }
     }
 
-    pub fn follow(&self, question: &Question) -> Outcome<'_> {
+    pub fn follow(&self, query: &Query) -> ChainResult<'_> {
         let mut certain = self.entries.len() - 1;
         let mut doubts: [Option<(usize, Missing)>; 3] = [None; 3];
         let mut tried = 0;
@@ -172,7 +172,7 @@ impl Chain {
                 };
                 tried += 1;
                 let doubt = &mut doubts[entry.effect as usize];
-                match filter.matches(question) {
+                match filter.matches(query) {
                     Ok(true) => certain = index,
                     Err(missing) if doubt.is_none_or(|(other, _)| index < other) => {
                         *doubt = Some((index, missing));
@@ -181,11 +181,11 @@ impl Chain {
                 }
             }
         };
-        match question.target.form {
+        match query.target.form {
             Form::Unsaid => self.by_stem.under("").map(|both| both.1).for_each(scan),
-            _ => self.by_stem.along(question.key).for_each(scan),
+            _ => self.by_stem.along(query.key).for_each(scan),
         }
-        Outcome {
+        ChainResult {
             certain,
             tried,
             doubts,
@@ -193,7 +193,7 @@ impl Chain {
     }
 }
 
-impl Entry {
+impl ChainEntry {
     pub fn stem(&self, operation: Operation) -> &str {
         let filter = self.filter.as_ref();
         filter.map_or("", |filter| filter.stem(operation))
@@ -211,9 +211,9 @@ fn is_allowed_on_self(operation: Operation) -> bool {
 }
 
 /// Adds what decides `operation` by its own name, and says whether that always decides.
-fn add_level(rules: &[Rule], operation: Operation, entries: &mut Vec<Entry>) -> bool {
+fn add_level(rules: &[Rule], operation: Operation, entries: &mut Vec<ChainEntry>) -> bool {
     let mut add = |effect, filter, rule| {
-        entries.push(Entry {
+        entries.push(ChainEntry {
             effect,
             filter,
             operation,

@@ -15,14 +15,14 @@ use super::token::one_line;
 #[derive(Debug, Default)]
 pub struct Diff<'p> {
     /// Widenings first.
-    pub changes: Vec<Change<'p>>,
+    pub changes: Vec<VerdictChange<'p>>,
     /// Why there may be further changes.
     pub doubts: Vec<String>,
 }
 
 /// One access that stands for all that passed from one part of a rule to another.
 #[derive(Debug)]
-pub struct Change<'p> {
+pub struct VerdictChange<'p> {
     /// Those that changed for `target`, the most familiar first.
     pub operations: Vec<Operation>,
     pub target: Target<'static>,
@@ -40,7 +40,7 @@ pub struct Grounds<'p> {
     pub filter: Option<&'p Filter>,
 }
 
-impl Change<'_> {
+impl VerdictChange<'_> {
     pub fn widens(&self) -> bool {
         self.new.effect > self.old.effect
     }
@@ -100,7 +100,7 @@ pub fn diff<'p>(old: &'p Profile, new: &'p Profile) -> Diff<'p> {
     for change in &mut diff.changes {
         change.operations.sort_by_cached_key(familiarity);
     }
-    let order = |change: &Change| (change.condition.is_some(), change.operations[0]);
+    let order = |change: &VerdictChange| (change.condition.is_some(), change.operations[0]);
     diff.changes
         .sort_by_key(|change| (!change.widens(), order(change)));
     diff
@@ -140,7 +140,7 @@ fn confirm<'p>(
     profiles: [&'p Profile; 2],
     operations: &[Operation],
     found: Disagreement<'p>,
-) -> Change<'p> {
+) -> VerdictChange<'p> {
     let mut condition = None;
     let [old, new] = [0, 1].map(|side| {
         let (profile, entry) = (profiles[side], found.entries[side]);
@@ -164,7 +164,7 @@ fn confirm<'p>(
     });
     let needed = found.assumed.iter().rfind(|(_, holds)| *holds);
     let needed = needed.or(found.assumed.last());
-    Change {
+    VerdictChange {
         operations: operations.to_vec(),
         target: found.target,
         old,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::place::Place;
+use super::span::Span;
 
 /// A profile that Seatbelt would refuse, or that is past one of sbgen's limits.
 ///
@@ -10,13 +10,13 @@ use super::place::Place;
 #[derive(Clone, Debug)]
 pub struct ProfileError {
     pub(super) problem: Problem,
-    pub(super) place: Place,
+    pub(super) span: Span,
 }
 
 impl fmt::Display for ProfileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { message, fix, .. } = &*self.problem;
-        write!(f, "{}\n  fix: {fix}", self.place.excerpt(message))
+        write!(f, "{}\n  fix: {fix}", self.span.excerpt(message))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::operation::{Operation, Subject};
 use super::pattern::{Pattern, PatternKind};
-use super::place::Place;
+use super::span::Span;
 use super::target::{
     AF_INET, AF_INET6, AF_UNIX, Attribute, Form, MACH_SCOPES, Process, Protocol, Target, VnodeType,
 };
@@ -17,7 +17,7 @@ pub enum Filter {
     Path(Arc<Pattern>),
     /// A test on a name, such as `global-name` or `sysctl-name`.
     Name(&'static str, Arc<Pattern>),
-    Network(Endpoint),
+    Network(AddressFilter),
     /// `(vnode-type DIRECTORY)`, `(target self)` and their kind.
     Is(Attribute, i64),
     /// What no target says, such as an extension or an entitlement, by its text.
@@ -29,7 +29,7 @@ pub enum Filter {
 
 /// A `(local ...)` or `(remote ...)` on an IP address. `None` matches all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Endpoint {
+pub struct AddressFilter {
     pub side: Side,
     pub protocol: Option<Protocol>,
     /// Whether only IPv6 matches, or only IPv4.
@@ -59,7 +59,7 @@ pub(super) enum Missing<'f> {
 
 /// One access that filters are tried on.
 #[derive(Clone, Copy)]
-pub(super) struct Question<'q> {
+pub(super) struct Query<'q> {
     pub operation: Operation,
     pub target: &'q Target<'q>,
     /// The target's name, or its path in the spelling that patterns compare.
@@ -75,7 +75,7 @@ fn names_target(kind: &str, operation: Operation) -> bool {
 }
 
 /// `decisive` as soon as one match is; else unknown if one is; else its opposite.
-fn settle<'f>(decisive: bool, matches: impl IntoIterator<Item = Match<'f>>) -> Match<'f> {
+fn combine<'f>(decisive: bool, matches: impl IntoIterator<Item = Match<'f>>) -> Match<'f> {
     let mut so_far = Ok(!decisive);
     for matched in matches {
         if matched == Ok(decisive) {
@@ -87,27 +87,27 @@ fn settle<'f>(decisive: bool, matches: impl IntoIterator<Item = Match<'f>>) -> M
 }
 
 impl Filter {
-    pub(super) fn matches(&self, question: &Question) -> Match<'_> {
+    pub(super) fn matches(&self, query: &Query) -> Match<'_> {
         match self {
-            Filter::All(all) => settle(false, all.iter().map(|one| one.matches(question))),
-            Filter::Any(any) => settle(true, any.iter().map(|one| one.matches(question))),
-            Filter::Not(inner) => inner.matches(question).map(|matched| !matched),
-            Filter::Opaque(_) => self.assumed(question),
-            Filter::Path(pattern) => match question.operation.subject() {
-                Subject::Path | Subject::Network => self.tests(pattern, question),
-                Subject::Unspecified if question.target.form == Form::Path => {
-                    self.tests(pattern, question)
+            Filter::All(all) => combine(false, all.iter().map(|one| one.matches(query))),
+            Filter::Any(any) => combine(true, any.iter().map(|one| one.matches(query))),
+            Filter::Not(inner) => inner.matches(query).map(|matched| !matched),
+            Filter::Opaque(_) => self.assumed(query),
+            Filter::Path(pattern) => match query.operation.subject() {
+                Subject::Path | Subject::Network => self.tests(pattern, query),
+                Subject::Unspecified if query.target.form == Form::Path => {
+                    self.tests(pattern, query)
                 }
-                Subject::Unspecified => self.assumed(question),
+                Subject::Unspecified => self.assumed(query),
                 _ => Ok(false),
             },
-            Filter::Name(kind, pattern) if names_target(kind, question.operation) => {
-                self.tests(pattern, question)
+            Filter::Name(kind, pattern) if names_target(kind, query.operation) => {
+                self.tests(pattern, query)
             }
-            Filter::Name(..) if self.fits(question.operation) => self.assumed(question),
+            Filter::Name(..) if self.fits(query.operation) => self.assumed(query),
             Filter::Name(..) => Ok(false),
-            Filter::Network(endpoint) => self.reaches(endpoint, question),
-            Filter::Is(attribute, value) => self.has(*attribute, *value, question),
+            Filter::Network(endpoint) => self.reaches(endpoint, query),
+            Filter::Is(attribute, value) => self.has(*attribute, *value, query),
         }
     }
 
@@ -122,9 +122,9 @@ impl Filter {
     }
 
     /// Where a path or name filter was written.
-    pub(super) fn place(&self) -> Option<&Place> {
+    pub(super) fn span(&self) -> Option<&Span> {
         match self {
-            Filter::Path(pattern) | Filter::Name(_, pattern) => Some(&pattern.place),
+            Filter::Path(pattern) | Filter::Name(_, pattern) => Some(&pattern.span),
             _ => None,
         }
     }
@@ -137,26 +137,26 @@ impl Filter {
         }
     }
 
-    fn assumed(&self, question: &Question) -> Match<'_> {
-        let assumed = question.assumed.iter().find(|(filter, _)| *filter == self);
+    fn assumed(&self, query: &Query) -> Match<'_> {
+        let assumed = query.assumed.iter().find(|(filter, _)| *filter == self);
         assumed.map(|both| both.1).ok_or(Missing::Condition(self))
     }
 
-    fn tests(&self, pattern: &Pattern, question: &Question) -> Match<'_> {
-        match question.target.form {
+    fn tests(&self, pattern: &Pattern, query: &Query) -> Match<'_> {
+        match query.target.form {
             Form::Unsaid => Err(Missing::Target),
-            form if Some(form) != self.form() || !pattern.matches(question.key) => Ok(false),
-            _ if pattern.is_uncertain() => self.assumed(question),
+            form if Some(form) != self.form() || !pattern.matches(query.key) => Ok(false),
+            _ if pattern.is_uncertain() => self.assumed(query),
             _ => Ok(true),
         }
     }
 
-    fn has(&self, attribute: Attribute, wanted: i64, question: &Question) -> Match<'_> {
+    fn has(&self, attribute: Attribute, wanted: i64, query: &Query) -> Match<'_> {
         const TTY: i64 = VnodeType::Tty as i64;
         const DEVICE: i64 = VnodeType::CharacterDevice as i64;
-        let Question {
+        let Query {
             operation, target, ..
-        } = *question;
+        } = *query;
         let actual = match (attribute, operation.subject(), target.form) {
             (Attribute::SocketDomain, Subject::Network, Form::Path) => AF_UNIX,
             (Attribute::VnodeType, Subject::Network, Form::Address) => return Ok(false),
@@ -168,16 +168,14 @@ impl Filter {
         match attribute {
             _ if actual == wanted => Ok(true),
             Attribute::VnodeType => Ok((wanted, actual) == (DEVICE, TTY)),
-            Attribute::Process => {
-                includes(wanted, actual).map_or_else(|| self.assumed(question), Ok)
-            }
+            Attribute::Process => includes(wanted, actual).map_or_else(|| self.assumed(query), Ok),
             _ => Ok(false),
         }
     }
 
-    fn reaches(&self, endpoint: &Endpoint, question: &Question) -> Match<'_> {
-        let target = question.target;
-        match (question.operation.subject(), target.form) {
+    fn reaches(&self, endpoint: &AddressFilter, query: &Query) -> Match<'_> {
+        let target = query.target;
+        match (query.operation.subject(), target.form) {
             (Subject::Network, Form::Address) => {}
             (Subject::Network, Form::Unsaid) => return Err(Missing::Target),
             _ => return Ok(false),
@@ -187,16 +185,16 @@ impl Filter {
             (Some(_), None) => Err(Missing::Attribute(attribute)),
             (wanted, actual) => Ok(wanted == actual),
         };
-        let outbound = question.operation == Operation::NETWORK_OUTBOUND;
+        let outbound = query.operation == Operation::NETWORK_OUTBOUND;
         let address = match endpoint.side {
             // The source address is not bound yet, and that matches `localhost`.
             Side::Local if outbound && endpoint.port.is_none() => Ok(true),
-            Side::Remote if question.operation == Operation::NETWORK_BIND => Ok(false),
-            side if (side == Side::Remote) != outbound => self.assumed(question),
+            Side::Remote if query.operation == Operation::NETWORK_BIND => Ok(false),
+            side if (side == Side::Remote) != outbound => self.assumed(query),
             _ => {
                 let port = is(Attribute::Port, endpoint.port.map(i64::from));
                 let host = is(Attribute::Localhost, endpoint.localhost.then_some(1));
-                settle(false, [port, host])
+                combine(false, [port, host])
             }
         };
         let domain = endpoint.ipv6.map(|v6| if v6 { AF_INET6 } else { AF_INET });
@@ -205,7 +203,7 @@ impl Filter {
             is(Attribute::SocketType, kind),
             is(Attribute::SocketDomain, domain),
         );
-        settle(false, [address, kind, domain])
+        combine(false, [address, kind, domain])
     }
 
     /// False if this test is known to be of the wrong type for `operation`.
@@ -316,7 +314,7 @@ impl fmt::Display for Filter {
     }
 }
 
-impl fmt::Display for Endpoint {
+impl fmt::Display for AddressFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let side = match self.side {
             Side::Local => "local",

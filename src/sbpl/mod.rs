@@ -17,11 +17,11 @@ mod language;
 mod lint;
 mod operation;
 mod pattern;
-mod place;
 mod profile;
 mod regex;
 mod rule;
 mod scheme;
+mod span;
 mod stems;
 mod target;
 #[cfg(test)]
@@ -29,10 +29,10 @@ mod tests;
 mod token;
 
 pub use decide::{Decision, Verdict};
-pub use diff::{Change, Diff, Grounds, diff};
+pub use diff::{Diff, Grounds, VerdictChange, diff};
 pub use error::ParseError;
-pub use filter::{Endpoint, Filter};
-pub use lint::{Places, lint};
+pub use filter::{AddressFilter, Filter};
+pub use lint::{SensitivePaths, lint};
 pub use operation::Operation;
 pub use pattern::PatternKind;
 pub use profile::{Loader, Profile};

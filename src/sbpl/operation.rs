@@ -60,14 +60,14 @@ pub(super) enum BuiltIn {
     MaybeAllow,
 }
 
-struct Row {
+struct OperationInfo {
     name: &'static str,
     parent: Option<Operation>,
     built_in: BuiltIn,
     subject: Subject,
 }
 
-static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
+static ROWS: LazyLock<Vec<OperationInfo>> = LazyLock::new(|| {
     let columns = |line: &'static str| {
         let mut cells = line.split_ascii_whitespace();
         [(); 4].map(|()| cells.next().unwrap_or_default())
@@ -75,7 +75,7 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     let lines = TABLE.lines().filter(|line| !line.starts_with('#'));
     let lines: Vec<_> = lines.map(columns).collect();
     let find = |name| lines.binary_search_by_key(&name, |line| line[0]).ok();
-    let row = |&[name, parent, built_in, subject]: &[&'static str; 4]| Row {
+    let row = |&[name, parent, built_in, subject]: &[&'static str; 4]| OperationInfo {
         name,
         parent: find(parent).map(|index| Operation(index as u8)),
         built_in: match built_in {
@@ -150,7 +150,7 @@ impl Operation {
         }
     }
 
-    fn row(self) -> &'static Row {
+    fn row(self) -> &'static OperationInfo {
         &ROWS[self.index()]
     }
 

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::error::{Problem, problem};
-use super::place::Place;
 use super::regex::Regex;
+use super::span::Span;
 use crate::os::{Os, fold_path};
 
 /// How two spellings of a path are compared.
@@ -62,7 +62,7 @@ pub struct Pattern {
     pub kind: PatternKind,
     /// As the profile spells it.
     pub text: String,
-    pub(super) place: Place,
+    pub(super) span: Span,
     /// The key with which every match begins, if it differs from `text`.
     stem: Option<String>,
     pub(super) regex: Option<Box<Regex>>,
@@ -73,7 +73,7 @@ impl Pattern {
         kind: PatternKind,
         text: &str,
         matching: PathMatching,
-        place: Place,
+        span: Span,
     ) -> Result<Pattern, Problem> {
         if kind == PatternKind::Subpath && text.is_empty() {
             let fix = "name a directory, or leave the filter out";
@@ -88,7 +88,7 @@ impl Pattern {
         Ok(Pattern {
             kind,
             text: text.to_owned(),
-            place,
+            span,
             stem: (stem != text).then(|| stem.into_owned()),
             regex,
         })

@@ -4,14 +4,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use super::decide::{Chain, Decision, Entry, Verdict, has_built_in};
+use super::decide::{Chain, ChainEntry, Decision, Verdict, has_built_in};
 use super::error::ProfileError;
-use super::filter::Question;
+use super::filter::Query;
 use super::operation::Operation;
 use super::pattern::PathMatching;
-use super::place::{File, Place};
 use super::rule::Rule;
 use super::scheme;
+use super::span::{SourceFile, Span};
 use super::target::Target;
 
 /// How to load a profile: its parameters, where its imports are, and how paths compare.
@@ -51,7 +51,7 @@ impl Loader {
     /// It can read the files that it imports and has no other effect. An import that is not found
     /// is no error: verdicts that it could change are unknown.
     pub fn load(&self, name: &str, text: &str) -> Result<Profile, ProfileError> {
-        let (profile, errors) = scheme::run(self, File::new(name, text), 1);
+        let (profile, errors) = scheme::run(self, SourceFile::new(name, text), 1);
         errors.into_iter().next().map_or(Ok(profile), Err)
     }
 }
@@ -62,7 +62,7 @@ pub struct Profile {
     pub(super) rules: Vec<Rule>,
     pub(super) gaps: Vec<Gap>,
     /// The profile itself, then its imports.
-    pub(super) files: Vec<Arc<File>>,
+    pub(super) files: Vec<Arc<SourceFile>>,
     pub(super) matching: PathMatching,
     /// For each operation, whether a rule names it, and its chain once that is asked for.
     operations: Vec<(bool, OnceLock<Box<Chain>>)>,
@@ -73,7 +73,7 @@ pub struct Profile {
 pub(super) struct Gap {
     /// How many rules precede it.
     pub position: usize,
-    pub place: Place,
+    pub span: Span,
     /// The file that was not found, if this is the import itself.
     pub import: Option<String>,
 }
@@ -94,7 +94,7 @@ impl Profile {
     pub(super) fn new(
         rules: Vec<Rule>,
         gaps: Vec<Gap>,
-        files: Vec<Arc<File>>,
+        files: Vec<Arc<SourceFile>>,
         matching: PathMatching,
     ) -> Profile {
         let mut operations: Vec<_> = Operation::all().map(|_| (false, OnceLock::new())).collect();
@@ -118,7 +118,7 @@ impl Profile {
     /// Decides one access as the kernel would.
     pub fn decide(&self, operation: Operation, target: &Target) -> Decision<'_> {
         let chain = self.chain(operation);
-        let outcome = chain.follow(&Question {
+        let outcome = chain.follow(&Query {
             operation,
             target,
             key: &target.key(self.matching),
@@ -145,7 +145,7 @@ impl Profile {
     }
 
     /// A gap may hide a filtered rule on the very operation, which only a later one beats.
-    fn outranks_gaps(&self, entry: &Entry, operation: Operation) -> bool {
+    fn outranks_gaps(&self, entry: &ChainEntry, operation: Operation) -> bool {
         let is_later = entry.rule >= self.gaps.last().map(|gap| gap.position);
         is_later && entry.operation == operation && entry.filter.is_some()
     }

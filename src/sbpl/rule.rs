@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::filter::Filter;
 use super::operation::Operation;
-use super::place::Place;
+use super::span::Span;
 
 /// What a rule does when it matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +38,7 @@ pub struct Rule {
     pub(super) operations: Vec<Operation>,
     pub(super) filters: Vec<Filter>,
     pub(super) modifiers: Vec<Modifier>,
-    pub(super) place: Place,
+    pub(super) span: Span,
 }
 
 impl Rule {
@@ -54,17 +54,17 @@ impl Rule {
 
     /// The name of the profile or import in which it stands.
     pub fn file(&self) -> &str {
-        &self.place.file.name
+        &self.span.file.name
     }
 
     /// The line on which it starts, counted from 1.
     pub fn line(&self) -> usize {
-        self.place.line()
+        self.span.line()
     }
 
     /// The comment lines directly above it, without their semicolons.
     pub fn reason(&self) -> Vec<&str> {
-        self.place.comment()
+        self.span.comment()
     }
 
     /// The text of its `(with message ...)`.
@@ -103,6 +103,6 @@ impl Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.place.text())
+        f.write_str(&self.span.text())
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::cli::output::{self, Format};
 use crate::os::Os;
-use crate::sbpl::{Change, Diff, Grounds};
+use crate::sbpl::{Diff, Grounds, VerdictChange};
 use crate::text::{Table, markdown, printable};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -136,7 +136,7 @@ impl Report {
 }
 
 impl Row {
-    fn of(change: &Change) -> Row {
+    fn of(change: &VerdictChange) -> Row {
         Row {
             widens: change.widens(),
             operation: change.operations[0].name(),

@@ -24,14 +24,14 @@ const ENABLE_NAMESPACES: &str = "Allow them with `sysctl user.max_user_namespace
     Ubuntu with an AppArmor profile that gives sbgen `userns`, or in a container's options";
 
 #[derive(Clone, Debug)]
-pub struct Host {
+pub struct HostFeatures {
     /// The Landlock ABI version; 0 without Landlock.
     pub abi: u32,
     /// Why private namespaces cannot be made here.
     pub no_namespaces: Option<String>,
 }
 
-impl Host {
+impl HostFeatures {
     pub fn has_namespaces(&self) -> bool {
         self.no_namespaces.is_none()
     }
@@ -92,9 +92,9 @@ impl Host {
 mod tests {
     use super::*;
 
-    fn host(abi: u32) -> Host {
+    fn host(abi: u32) -> HostFeatures {
         let no_namespaces = None;
-        Host { abi, no_namespaces }
+        HostFeatures { abi, no_namespaces }
     }
 
     #[test]

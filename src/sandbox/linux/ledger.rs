@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::judge::Refusal;
+use super::profile_query::DeniedAccess;
 use crate::denial::{Denial, Origin};
 use crate::sandbox::Ungranted;
 use crate::sbpl::Operation;
@@ -27,7 +27,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn record(&mut self, process: String, pid: u32, refusal: Refusal) {
+    pub fn record(&mut self, process: String, pid: u32, refusal: DeniedAccess) {
         let key = (process, refusal.operation, refusal.target);
         if let Some(&position) = self.positions.get(&key) {
             self.denials[position].count += 1;
@@ -75,7 +75,7 @@ mod tests {
     fn repeats_are_counted_and_an_overflow_is_a_gap() {
         let mut ledger = Ledger::default();
         let mut refuse = |file: usize| {
-            let refusal = Refusal {
+            let refusal = DeniedAccess {
                 operation: Operation::FILE_READ_DATA,
                 target: format!("/{file}"),
                 tag: None,

@@ -4,7 +4,7 @@
 //!
 //! 1. Landlock is the boundary, built from the allow rules.
 //! 2. Private namespaces add denies inside an allow, and a loopback-only network.
-//! 3. A seccomp observer asks the [`judge`] about what neither can express, and records denials.
+//! 3. A seccomp observer asks the [`profile_query`] about what neither can express, and records denials.
 //!
 //! `kernel` carries the plan out.
 
@@ -12,11 +12,11 @@
 
 mod bpf;
 mod host;
-mod judge;
 #[cfg(target_os = "linux")]
 mod kernel;
 mod ledger;
 mod plan;
+mod profile_query;
 
 #[cfg(target_os = "linux")]
 pub use kernel::Landlock;

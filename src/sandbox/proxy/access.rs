@@ -5,15 +5,15 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::Cause;
 use crate::policy::host::{Endpoint, HostPattern, Listing};
 
-pub struct Access {
+pub struct HostRules {
     pub allow: Vec<HostPattern>,
     pub deny: Vec<HostPattern>,
 }
 
-impl Access {
+impl HostRules {
     /// The same rules, with `endpoint` listed too.
-    pub fn with(&self, endpoint: Endpoint) -> Access {
-        Access {
+    pub fn with(&self, endpoint: Endpoint) -> HostRules {
+        HostRules {
             allow: [self.allow.as_slice(), &[endpoint.into()]].concat(),
             deny: self.deny.clone(),
         }
@@ -93,8 +93,8 @@ mod tests {
         words.map(|word| word.parse().unwrap()).collect()
     }
 
-    fn access(allow: &str, deny: &str) -> Access {
-        Access {
+    fn access(allow: &str, deny: &str) -> HostRules {
+        HostRules {
             allow: list(allow),
             deny: list(deny),
         }

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::access::Access;
+use super::access::HostRules;
 use super::client::request_tunnel;
 use super::failure::{Cause, Failure, Record, Report};
 use super::upstream::{Hop, Upstream};
@@ -57,12 +57,12 @@ pub enum Traffic {
 }
 
 /// An open connection on behalf of a client.
-pub struct Link {
+pub struct Connection {
     pub stream: TcpStream,
     pub peer: Peer,
 }
 
-/// Who reads what is written to a [`Link`].
+/// Who reads what is written to a [`Connection`].
 pub enum Peer {
     Endpoint,
     /// An upstream proxy, with the credentials that each request needs. Only for plain HTTP.
@@ -87,10 +87,10 @@ impl Dialer {
     /// Connects to `endpoint` if `access` permits it. A failure is recorded.
     pub async fn dial(
         &self,
-        access: &Access,
+        access: &HostRules,
         endpoint: &Endpoint,
         traffic: Traffic,
-    ) -> Result<Link, Failure> {
+    ) -> Result<Connection, Failure> {
         let silent = || format!("no answer within {} s", DIAL_LIMIT.as_secs());
         timeout(DIAL_LIMIT, self.connect(access, endpoint, traffic))
             .await
@@ -112,10 +112,10 @@ impl Dialer {
 
     async fn connect(
         &self,
-        access: &Access,
+        access: &HostRules,
         endpoint: &Endpoint,
         traffic: Traffic,
-    ) -> Result<Link, Cause> {
+    ) -> Result<Connection, Cause> {
         access.admit(endpoint)?;
         let lookup = self.lookup(&endpoint.host);
         let Some(hop) = self.upstream.hop(&endpoint.host, traffic) else {
@@ -124,7 +124,7 @@ impl Dialer {
             let usable = access.screen(&found, endpoint.port)?;
             let stream = race(usable, endpoint.port).await.map_err(unreachable)?;
             let peer = Peer::Endpoint;
-            return Ok(Link { stream, peer });
+            return Ok(Connection { stream, peer });
         };
         // The upstream proxy is given the name, so this check is as good as the local answer.
         if let Ok(Ok(found)) = timeout(UPSTREAM_LOOKUP_LIMIT, lookup).await
@@ -132,8 +132,8 @@ impl Dialer {
         {
             access.screen(&found, endpoint.port)?;
         }
-        let link = self.connect_through(&hop, endpoint, traffic).await;
-        link.map_err(|error| unreachable(format_args!("upstream proxy {}: {error}", hop.at)))
+        let connection = self.connect_through(&hop, endpoint, traffic).await;
+        connection.map_err(|error| unreachable(format_args!("upstream proxy {}: {error}", hop.at)))
     }
 
     async fn connect_through(
@@ -141,7 +141,7 @@ impl Dialer {
         hop: &Hop,
         endpoint: &Endpoint,
         traffic: Traffic,
-    ) -> io::Result<Link> {
+    ) -> io::Result<Connection> {
         let mut stream = race(self.lookup(&hop.at.host).await?, hop.at.port).await?;
         let peer = match traffic {
             Traffic::Http => Peer::Proxy(hop.credentials.clone()),
@@ -150,7 +150,7 @@ impl Dialer {
                 Peer::Endpoint
             }
         };
-        Ok(Link { stream, peer })
+        Ok(Connection { stream, peer })
     }
 
     async fn lookup(&self, host: &Host) -> io::Result<Vec<IpAddr>> {

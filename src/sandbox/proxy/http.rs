@@ -18,29 +18,29 @@ use tokio::sync::Mutex;
 
 use super::dial::{Traffic, unreachable};
 use super::failure::Failure;
-use super::origin::Origin;
+use super::origin::OriginConnection;
 use super::relay::relay;
-use super::server::Server;
+use super::server::ProxyServer;
 use crate::policy::host::Endpoint;
 
 /// How long a client may take to send the head of a request, or stay idle between two.
 pub const HEAD_LIMIT: Duration = Duration::from_secs(10);
 pub const MAX_HEAD: usize = 32 << 10;
 
-type Answer = Response<Either<Incoming, Full<Bytes>>>;
+type ProxyResponse = Response<Either<Incoming, Full<Bytes>>>;
 
 /// One client's connection.
-struct Conversation {
-    server: Arc<Server>,
+struct ClientConnection {
+    server: Arc<ProxyServer>,
     /// The connection that served the last plain request.
-    origin: Mutex<Option<Origin>>,
+    origin: Mutex<Option<OriginConnection>>,
     /// Set once a CONNECT is granted.
     tunnel: Mutex<Option<(OnUpgrade, TcpStream)>>,
 }
 
 /// Serves one client until it leaves or its tunnel closes.
-pub async fn serve(server: Arc<Server>, client: TcpStream) {
-    let conversation = Conversation {
+pub async fn serve(server: Arc<ProxyServer>, client: TcpStream) {
+    let client_connection = ClientConnection {
         server,
         origin: Mutex::default(),
         tunnel: Mutex::default(),
@@ -55,16 +55,16 @@ pub async fn serve(server: Arc<Server>, client: TcpStream) {
         .auto_date_header(false)
         .serve_connection(
             TokioIo::new(client),
-            service_fn(|request| conversation.answer(request)),
+            service_fn(|request| client_connection.answer(request)),
         );
     // Boxed, so that a tunnel does not carry the parser's state around. hyper has already
     // answered a malformed request, and nobody else needs to hear of it.
     let _ = Box::pin(connection.with_upgrades()).await;
-    conversation.run_tunnel().await;
+    client_connection.run_tunnel().await;
 }
 
-impl Conversation {
-    async fn answer(&self, request: Request<Incoming>) -> hyper::Result<Answer> {
+impl ClientConnection {
+    async fn answer(&self, request: Request<Incoming>) -> hyper::Result<ProxyResponse> {
         let is_tunnel = request.method() == Method::CONNECT;
         let endpoint = match request.uri().authority() {
             Some(authority) if is_tunnel => (authority.as_str().parse())
@@ -72,17 +72,17 @@ impl Conversation {
             _ => url_endpoint(request.uri()),
         };
         match endpoint {
-            Err(problem) => Ok(complaint(StatusCode::BAD_REQUEST, &problem)),
+            Err(problem) => Ok(error_response(StatusCode::BAD_REQUEST, &problem)),
             Ok(endpoint) if is_tunnel => Ok(self.grant_tunnel(&endpoint, request).await),
             Ok(endpoint) => self.pass_on(&endpoint, request).await,
         }
     }
 
-    async fn grant_tunnel(&self, endpoint: &Endpoint, request: Request<Incoming>) -> Answer {
-        let Server { access, dialer, .. } = &*self.server;
+    async fn grant_tunnel(&self, endpoint: &Endpoint, request: Request<Incoming>) -> ProxyResponse {
+        let ProxyServer { access, dialer, .. } = &*self.server;
         match dialer.dial(access, endpoint, Traffic::Opaque).await {
-            Ok(link) => {
-                *self.tunnel.lock().await = Some((hyper::upgrade::on(request), link.stream));
+            Ok(connection) => {
+                *self.tunnel.lock().await = Some((hyper::upgrade::on(request), connection.stream));
                 Response::new(Either::Right(Full::default()))
             }
             Err(failure) => failed(&failure),
@@ -98,12 +98,16 @@ impl Conversation {
             // Copied, which lets go of the parser's whole buffer.
             let early = parts.read_buf.to_vec();
             drop(parts.read_buf);
-            let (lanes, sending) = (&self.server.lanes, self.server.sending());
-            relay(parts.io.into_inner(), &early, remote, lanes, sending).await;
+            let (buffers, sending) = (&self.server.buffers, self.server.sending());
+            relay(parts.io.into_inner(), &early, remote, buffers, sending).await;
         }
     }
 
-    async fn pass_on(&self, to: &Endpoint, request: Request<Incoming>) -> hyper::Result<Answer> {
+    async fn pass_on(
+        &self,
+        to: &Endpoint,
+        request: Request<Incoming>,
+    ) -> hyper::Result<ProxyResponse> {
         let mut kept = self.origin.lock().await;
         if let Some(origin) = kept.as_mut()
             && origin.can_serve(to).await
@@ -112,13 +116,13 @@ impl Conversation {
             // and the client decides whether to retry as it would without a proxy.
             return Ok(origin.send(request).await?.map(Either::Left));
         }
-        let origin = match Origin::open(&self.server, to).await {
+        let origin = match OriginConnection::open(&self.server, to).await {
             Ok(origin) => kept.insert(origin),
             Err(failure) => return Ok(failed(&failure)),
         };
         Ok(match origin.send(request).await {
             Ok(response) => response.map(Either::Left),
-            Err(error) if error.is_user() => complaint(
+            Err(error) if error.is_user() => error_response(
                 StatusCode::BAD_REQUEST,
                 "the body of the request stalled or broke off",
             ),
@@ -144,16 +148,16 @@ pub fn host_and_port(url: &Uri) -> Option<&str> {
     url.authority()?.as_str().rsplit('@').next()
 }
 
-fn failed(failure: &Failure) -> Answer {
+fn failed(failure: &Failure) -> ProxyResponse {
     let status = match failure.refused() {
         Some(_) => StatusCode::FORBIDDEN,
         None => StatusCode::BAD_GATEWAY,
     };
-    complaint(status, &failure.to_string())
+    error_response(status, &failure.to_string())
 }
 
 /// Says `message` in the status line too: of a failed CONNECT, clients show at most that.
-fn complaint(status: StatusCode, message: &str) -> Answer {
+fn error_response(status: StatusCode, message: &str) -> ProxyResponse {
     let message = format!("sbgen: {}", crate::text::printable(message));
     let mut response = Response::new(Either::Right(format!("{message}\n").into()));
     *response.status_mut() = status;

@@ -31,12 +31,12 @@ pub use upstream::Upstream;
 
 use super::{Environment, Service};
 use crate::policy::host::{Endpoint, Forward, Host, HostPattern};
-use access::Access;
+use access::HostRules;
 use dial::Dialer;
-use server::Server;
+use server::ProxyServer;
 
 /// What a proxy lets through, and how it gets there.
-pub struct Config {
+pub struct ProxyConfig {
     pub allow: Vec<HostPattern>,
     /// Wins over `allow` and `forwards`.
     pub deny: Vec<HostPattern>,
@@ -64,14 +64,14 @@ pub enum ProxyError {
 /// A running proxy. Dropping it closes its ports and connections.
 pub struct Proxy {
     port: u16,
-    server: Arc<Server>,
+    server: Arc<ProxyServer>,
     _worker: Worker,
 }
 
 impl Proxy {
     /// Binds a free port for the proxy and the local port of each forward. A port is served
     /// once its [`Service`] is started.
-    pub fn bind(config: Config) -> Result<(Proxy, Vec<Service>), ProxyError> {
+    pub fn bind(config: ProxyConfig) -> Result<(Proxy, Vec<Service>), ProxyError> {
         // Forwards go first, so that the free port cannot turn out to be one of theirs.
         let forwards = config.forwards.into_iter().map(bind_forward);
         let mut listeners = forwards.collect::<Result<Vec<_>, _>>()?;
@@ -79,12 +79,12 @@ impl Proxy {
         let port = listener.local_addr().map_err(ProxyError::Start)?.port();
         listeners.insert(0, (listener, None));
 
-        let access = Access {
+        let access = HostRules {
             allow: config.allow,
             deny: config.deny,
         };
         let dialer = Dialer::new(config.upstream, config.resolver);
-        let server = Arc::new(Server::new(access, dialer));
+        let server = Arc::new(ProxyServer::new(access, dialer));
         let worker = Worker::start(server.clone()).map_err(ProxyError::Start)?;
         let services = listeners.into_iter().map(|(listener, forward_to)| {
             let (server, runtime) = (server.clone(), worker.runtime.clone());
@@ -140,7 +140,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(server: Arc<Server>) -> io::Result<Worker> {
+    fn start(server: Arc<ProxyServer>) -> io::Result<Worker> {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(dial::MAX_LOOKUPS)

@@ -16,7 +16,7 @@ use tokio::time::{Sleep, sleep};
 use super::dial::{Peer, Traffic, unreachable};
 use super::failure::Failure;
 use super::http::{MAX_HEAD, host_and_port};
-use super::server::Server;
+use super::server::ProxyServer;
 use crate::policy::host::Endpoint;
 
 /// How long a client may pause in the middle of a request's body.
@@ -33,31 +33,34 @@ const HOP_BY_HOP: [&str; 6] = [
 ];
 
 /// A connection that carries one client's requests to one endpoint.
-pub struct Origin {
+pub struct OriginConnection {
     endpoint: Endpoint,
     peer: Peer,
     sender: SendRequest<Upload>,
 }
 
-impl Origin {
-    pub async fn open(server: &Server, endpoint: &Endpoint) -> Result<Origin, Failure> {
-        let Server { access, dialer, .. } = server;
-        let link = dialer.dial(access, endpoint, Traffic::Http).await?;
-        let lane = server.lanes.take();
+impl OriginConnection {
+    pub async fn open(
+        server: &ProxyServer,
+        endpoint: &Endpoint,
+    ) -> Result<OriginConnection, Failure> {
+        let ProxyServer { access, dialer, .. } = server;
+        let dialed = dialer.dial(access, endpoint, Traffic::Http).await?;
+        let permit = server.buffers.take();
         let (sender, connection) = Builder::new()
             .preserve_header_case(true)
-            .max_buf_size(lane.size().max(MAX_HEAD))
-            .handshake(TokioIo::new(link.stream))
+            .max_buf_size(permit.size().max(MAX_HEAD))
+            .handshake(TokioIo::new(dialed.stream))
             .await
             .map_err(|error| dialer.fail(endpoint, unreachable(error)))?;
         tokio::spawn(async move {
             // An error also reaches whoever waits for the response or reads its body.
             let _ = connection.await;
-            drop(lane);
+            drop(permit);
         });
-        Ok(Origin {
+        Ok(OriginConnection {
             endpoint: endpoint.clone(),
-            peer: link.peer,
+            peer: dialed.peer,
             sender,
         })
     }

@@ -8,34 +8,38 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-const WIDE_LANES: usize = 16;
-const WIDE: usize = 256 << 10;
-const NARROW: usize = 8 << 10;
+const MAX_LARGE_BUFFERS: usize = 16;
+const LARGE_BUFFER: usize = 256 << 10;
+const SMALL_BUFFER: usize = 8 << 10;
 
 /// Held while a client may have sent bytes that are not passed on yet.
-pub type Sending = watch::Receiver<()>;
+pub type DrainGuard = watch::Receiver<()>;
 
 /// Rations large buffers, so that clients that stop reading cannot each pin one.
-pub struct Lanes(Arc<Semaphore>);
+pub struct BufferBudget(Arc<Semaphore>);
 
 /// The right to a buffer of some size.
-pub struct Lane(Option<OwnedSemaphorePermit>);
+pub struct BufferPermit(Option<OwnedSemaphorePermit>);
 
-impl Default for Lanes {
-    fn default() -> Lanes {
-        Lanes(Arc::new(Semaphore::new(WIDE_LANES)))
+impl Default for BufferBudget {
+    fn default() -> BufferBudget {
+        BufferBudget(Arc::new(Semaphore::new(MAX_LARGE_BUFFERS)))
     }
 }
 
-impl Lanes {
-    pub fn take(&self) -> Lane {
-        Lane(self.0.clone().try_acquire_owned().ok())
+impl BufferBudget {
+    pub fn take(&self) -> BufferPermit {
+        BufferPermit(self.0.clone().try_acquire_owned().ok())
     }
 }
 
-impl Lane {
+impl BufferPermit {
     pub fn size(&self) -> usize {
-        if self.0.is_some() { WIDE } else { NARROW }
+        if self.0.is_some() {
+            LARGE_BUFFER
+        } else {
+            SMALL_BUFFER
+        }
     }
 }
 
@@ -45,32 +49,34 @@ pub async fn relay(
     mut client: TcpStream,
     early: &[u8],
     mut remote: TcpStream,
-    lanes: &Lanes,
-    sending: Sending,
+    buffers: &BufferBudget,
+    sending: DrainGuard,
 ) {
     let (from_client, to_client) = client.split();
     let (from_remote, mut to_remote) = remote.split();
     let up = async {
         if to_remote.write_all(early).await.is_ok() {
-            let _ = copy(from_client, to_remote, lanes).await;
+            let _ = copy(from_client, to_remote, buffers).await;
         }
         drop(sending);
         // A remote that stopped listening may still have said why, so only `down` ends the relay.
         Ok(())
     };
-    let _ = tokio::try_join!(up, copy(from_remote, to_client, lanes));
+    let _ = tokio::try_join!(up, copy(from_remote, to_client, buffers));
 }
 
 /// Copies to the end of `from`, and passes that end on.
-async fn copy(from: ReadHalf<'_>, mut to: WriteHalf<'_>, lanes: &Lanes) -> io::Result<()> {
+async fn copy(from: ReadHalf<'_>, mut to: WriteHalf<'_>, buffers: &BufferBudget) -> io::Result<()> {
     let copied = async {
         #[cfg(target_os = "linux")]
-        if copy_some(&from, &mut to, lanes, super::splice::WORTHWHILE).await?
+        if copy_some(&from, &mut to, buffers, super::splice::THRESHOLD).await?
             && let Some(pipe) = super::splice::Pipe::open()
         {
-            return pipe.carry(from.as_ref(), to.as_ref()).await;
+            return pipe.copy(from.as_ref(), to.as_ref()).await;
         }
-        copy_some(&from, &mut to, lanes, usize::MAX).await.map(drop)
+        copy_some(&from, &mut to, buffers, usize::MAX)
+            .await
+            .map(drop)
     };
     copied.await.and(to.shutdown().await)
 }
@@ -80,13 +86,13 @@ async fn copy(from: ReadHalf<'_>, mut to: WriteHalf<'_>, lanes: &Lanes) -> io::R
 async fn copy_some(
     from: &ReadHalf<'_>,
     to: &mut WriteHalf<'_>,
-    lanes: &Lanes,
+    buffers: &BufferBudget,
     mut enough: usize,
 ) -> io::Result<bool> {
     while enough > 0 {
         from.readable().await?;
-        let lane = lanes.take();
-        let mut buffer = Vec::with_capacity(lane.size());
+        let permit = buffers.take();
+        let mut buffer = Vec::with_capacity(permit.size());
         match from.try_read_buf(&mut buffer) {
             Ok(0) => return Ok(false),
             Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),

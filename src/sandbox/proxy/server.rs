@@ -12,10 +12,10 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use super::access::Access;
+use super::access::HostRules;
 use super::dial::{Dialer, Traffic};
 use super::http;
-use super::relay::{Lanes, Sending, relay};
+use super::relay::{BufferBudget, DrainGuard, relay};
 use crate::policy::host::Endpoint;
 
 pub const MAX_CLIENTS: usize = 1024;
@@ -27,26 +27,26 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// What all connections share.
-pub struct Server {
-    pub access: Access,
+pub struct ProxyServer {
+    pub access: HostRules,
     pub dialer: Dialer,
-    pub lanes: Lanes,
+    pub buffers: BufferBudget,
     pub clients: Arc<Semaphore>,
     sending: watch::Sender<()>,
 }
 
 /// A forwarded port. It lists its endpoint for itself, and not for the HTTP proxy.
-struct Route {
+struct ForwardedPort {
     to: Endpoint,
-    access: Access,
+    access: HostRules,
 }
 
-impl Server {
-    pub fn new(access: Access, dialer: Dialer) -> Server {
-        Server {
+impl ProxyServer {
+    pub fn new(access: HostRules, dialer: Dialer) -> ProxyServer {
+        ProxyServer {
             access,
             dialer,
-            lanes: Lanes::default(),
+            buffers: BufferBudget::default(),
             clients: Arc::new(Semaphore::new(MAX_CLIENTS)),
             sending: watch::Sender::new(()),
         }
@@ -69,14 +69,14 @@ impl Server {
         let _context = runtime.enter();
         let route = forward_to.map(|to| {
             let access = self.access.with(to.clone());
-            Arc::new(Route { to, access })
+            Arc::new(ForwardedPort { to, access })
         });
         runtime.spawn(self.accept(TcpListener::from_std(listener)?, route));
         Ok(())
     }
 
-    /// A token that holds up [`Server::drain`] for as long as it lives.
-    pub fn sending(&self) -> Sending {
+    /// A token that holds up [`ProxyServer::drain`] for as long as it lives.
+    pub fn sending(&self) -> DrainGuard {
         self.sending.subscribe()
     }
 
@@ -87,15 +87,15 @@ impl Server {
         let _ = timeout(DRAIN_LIMIT, self.sending.closed()).await;
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, route: Option<Arc<Route>>) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, route: Option<Arc<ForwardedPort>>) {
         loop {
             let Ok((client, _)) = listener.accept().await else {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let Ok(seat) = self.clients.clone().try_acquire_owned() else {
+            let Ok(slot) = self.clients.clone().try_acquire_owned() else {
                 if route.is_none() {
-                    let _ = turn_away(client);
+                    let _ = reject(client);
                 }
                 continue;
             };
@@ -107,21 +107,21 @@ impl Server {
                     Some((route, sending)) => server.forward(client, &route, sending).await,
                     None => http::serve(server, client).await,
                 }
-                drop(seat);
+                drop(slot);
             });
         }
     }
 
-    async fn forward(&self, client: TcpStream, route: &Route, sending: Sending) {
+    async fn forward(&self, client: TcpStream, route: &ForwardedPort, sending: DrainGuard) {
         let dial = self.dialer.dial(&route.access, &route.to, Traffic::Opaque);
         // Without a protocol in common, a failure can only be recorded and the client cut off.
-        if let Ok(link) = dial.await {
-            relay(client, &[], link.stream, &self.lanes, sending).await;
+        if let Ok(connection) = dial.await {
+            relay(client, &[], connection.stream, &self.buffers, sending).await;
         }
     }
 }
 
-fn turn_away(client: TcpStream) -> io::Result<()> {
+fn reject(client: TcpStream) -> io::Result<()> {
     let answer = format!(
         "HTTP/1.1 503 sbgen: more than {MAX_CLIENTS} connections at once\r\n\
          Content-Length: 0\r\nConnection: close\r\n\r\n"

@@ -10,15 +10,15 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How much a connection carries before it gets a pipe.
-pub const WORTHWHILE: usize = 4 << 20;
+pub const THRESHOLD: usize = 4 << 20;
 const CAPACITY: usize = 512 << 10;
 
 /// Pipes count against the process's descriptors and the user's share of kernel memory.
 static PIPES: Semaphore = Semaphore::const_new(16);
 
 pub struct Pipe {
-    outlet: OwnedFd,
-    inlet: OwnedFd,
+    reader: OwnedFd,
+    writer: OwnedFd,
     _permit: SemaphorePermit<'static>,
 }
 
@@ -26,32 +26,32 @@ impl Pipe {
     /// `None` if none can be spared.
     pub fn open() -> Option<Pipe> {
         let _permit = PIPES.try_acquire().ok()?;
-        let (outlet, inlet) = pipe2(OFlag::O_CLOEXEC).ok()?;
-        fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(CAPACITY as i32)).ok()?;
+        let (reader, writer) = pipe2(OFlag::O_CLOEXEC).ok()?;
+        fcntl(&writer, FcntlArg::F_SETPIPE_SZ(CAPACITY as i32)).ok()?;
         Some(Pipe {
-            outlet,
-            inlet,
+            reader,
+            writer,
             _permit,
         })
     }
 
     /// Copies to the end of `from`. The pipe is emptied each time, so only a socket can block.
-    pub async fn carry(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    pub async fn copy(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
         loop {
-            let fill = || shift(from, &self.inlet, CAPACITY);
+            let fill = || splice_some(from, &self.writer, CAPACITY);
             let mut held = from.async_io(Interest::READABLE, fill).await?;
             if held == 0 {
                 return Ok(());
             }
             while held > 0 {
-                let drain = || shift(&self.outlet, to, held);
+                let drain = || splice_some(&self.reader, to, held);
                 held -= to.async_io(Interest::WRITABLE, drain).await?;
             }
         }
     }
 }
 
-fn shift(from: impl AsFd, to: impl AsFd, most: usize) -> io::Result<usize> {
+fn splice_some(from: impl AsFd, to: impl AsFd, most: usize) -> io::Result<usize> {
     let flags = SpliceFFlags::SPLICE_F_NONBLOCK;
     Ok(splice(from, None, to, None, most, flags)?)
 }

@@ -20,8 +20,8 @@ fn resolver(name: &str) -> io::Result<Vec<std::net::IpAddr>> {
     }
 }
 
-fn config(allow: &str) -> Config {
-    Config {
+fn config(allow: &str) -> ProxyConfig {
+    ProxyConfig {
         allow: allow.split(' ').map(|text| text.parse().unwrap()).collect(),
         deny: Vec::new(),
         forwards: Vec::new(),
@@ -31,7 +31,7 @@ fn config(allow: &str) -> Config {
 }
 
 /// The proxy, and the port of each of its services.
-fn start(config: Config) -> (Proxy, Vec<u16>) {
+fn start(config: ProxyConfig) -> (Proxy, Vec<u16>) {
     let (proxy, services) = Proxy::bind(config).unwrap();
     let ports = services.into_iter().map(|Service { listener, start }| {
         let port = listener.local_addr().unwrap().port();
@@ -163,7 +163,7 @@ fn an_unlisted_host_is_refused_without_a_lookup_and_recorded() {
         sender.send(name.to_owned()).unwrap();
         Ok(Vec::new())
     });
-    let (proxy, _) = start(Config {
+    let (proxy, _) = start(ProxyConfig {
         resolver,
         ..config("app.test")
     });
@@ -216,7 +216,7 @@ fn nonexistent_and_unreachable_hosts_are_told_apart_and_are_no_denials() {
 fn a_forward_lists_its_endpoint_for_itself_only_and_a_deny_still_wins() {
     let (open, denied) = (echo_server(), echo_server());
     let (open, denied) = (format!("127.0.0.1:{open}"), format!("127.0.0.1:{denied}"));
-    let (proxy, ports) = start(Config {
+    let (proxy, ports) = start(ProxyConfig {
         deny: vec![denied.parse().unwrap()],
         forwards: vec![forward_to(&open), forward_to(&denied)],
         ..config("app.test")
@@ -232,7 +232,7 @@ fn a_forward_from_a_busy_port_or_to_itself_is_an_error() {
     let port = echo_server();
     let error = |forward: String| {
         let forwards = vec![forward.parse().unwrap()];
-        let bound = Proxy::bind(Config {
+        let bound = Proxy::bind(ProxyConfig {
             forwards,
             ..config("app.test")
         });
@@ -246,7 +246,7 @@ fn behind(upstream_port: u16, allow: &str) -> Proxy {
     let url = format!("http://me:p%40ss@127.0.0.1:{upstream_port}");
     let variables = ["HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name.into(), url.clone().into()));
     let upstream = Upstream::from_variables(&variables.into()).unwrap();
-    let config = Config {
+    let config = ProxyConfig {
         upstream,
         ..config(allow)
     };

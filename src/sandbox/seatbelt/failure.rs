@@ -3,21 +3,19 @@
 //! The launcher becomes the command, so both end in one exit status. The command is never run a
 //! second time to find out which it was, and an ordinary status costs nothing here.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
 use super::sandbox_exec::{self, BAD_PROFILE, NOT_STARTED, SandboxExec};
+use crate::executable::Shebang;
 use crate::sandbox::process::{Finished, exec_error};
 use crate::sandbox::{Exit, Io, Launch, LaunchError};
 use crate::sbpl::{Profile, Target, Verdict};
 
 const ABORTED: Exit = Exit::Signal(libc::SIGABRT);
-/// macOS reads no more of a `#!` line.
-const SHEBANG_BYTES: u64 = 512;
 
 /// Refuses a program that no profile would let run.
 pub fn check_program(program: &Path) -> Result<(), LaunchError> {
@@ -54,7 +52,7 @@ pub fn check_started(
              it must be able to read `/`, /usr/lib and its cache"
                 .to_owned(),
         ),
-        NOT_STARTED => refused_by_profile(launch).or_else(|| exec_complaint(launch, finished)),
+        NOT_STARTED => refused_by_profile(launch).or_else(|| exec_error_text(launch, finished)),
         _ => None,
     };
     reason.map_or(Ok(()), |reason| {
@@ -74,22 +72,14 @@ fn refused_by_profile(launch: &Launch) -> Option<String> {
             denied.then(|| format!("the profile denies {operation} {path}"))
         }
     };
-    refusal("process-exec", &launch.program)
-        .or_else(|| refusal("process-exec-interpreter", &interpreter(&launch.program)?))
-}
-
-fn interpreter(script: &Path) -> Option<PathBuf> {
-    let mut start = Vec::new();
-    let mut file = File::open(script).ok()?.take(SHEBANG_BYTES);
-    file.read_to_end(&mut start).ok()?;
-    let start = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
-    let line = start.split('\n').next()?.trim_start_matches([' ', '\t']);
-    let interpreter = Path::new(line.split([' ', '\t']).next()?);
-    interpreter.is_absolute().then(|| interpreter.to_owned())
+    refusal("process-exec", &launch.program).or_else(|| {
+        let line = Shebang::of(&launch.program).filter(|line| line.interpreter.is_absolute())?;
+        refusal("process-exec-interpreter", &line.interpreter)
+    })
 }
 
 /// The reason in the launcher's message about this very program, if that is all the output.
-fn exec_complaint(launch: &Launch, finished: &Finished) -> Option<String> {
+fn exec_error_text(launch: &Launch, finished: &Finished) -> Option<String> {
     let output = match launch.io {
         Io::Terminal { .. } => &finished.stdout,
         _ => &finished.stderr,

@@ -186,7 +186,7 @@ fn start_proxy(
     } else {
         Upstream::default()
     };
-    let (proxy, services) = Proxy::bind(proxy::Config {
+    let (proxy, services) = Proxy::bind(proxy::ProxyConfig {
         allow: network.domains.iter().cloned().collect(),
         deny: network.deny_domains.iter().cloned().collect(),
         forwards: network.forward.iter().cloned().collect(),

@@ -16,7 +16,7 @@ const MAX_AUTOMATON_BYTES: usize = 8 << 20;
 
 /// How far a text is a name, or a path as the kernel sees one: absolute, without `//`, `.` or `..`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Shape {
+pub enum PathSyntax {
     NameStart,
     Name,
     PathStart,
@@ -28,21 +28,21 @@ pub enum Shape {
     Invalid,
 }
 
-impl Shape {
-    pub fn start(is_path: bool) -> Shape {
+impl PathSyntax {
+    pub fn start(is_path: bool) -> PathSyntax {
         if is_path {
-            Shape::PathStart
+            PathSyntax::PathStart
         } else {
-            Shape::NameStart
+            PathSyntax::NameStart
         }
     }
 
-    pub fn after(self, text: &str) -> Shape {
-        text.chars().fold(self, Shape::next)
+    pub fn after(self, text: &str) -> PathSyntax {
+        text.chars().fold(self, PathSyntax::next)
     }
 
-    fn next(self, c: char) -> Shape {
-        use Shape::*;
+    fn next(self, c: char) -> PathSyntax {
+        use PathSyntax::*;
         match (self, c) {
             (Invalid, _) | (_, '\0') => Invalid,
             (NameStart | Name, _) => Name,
@@ -56,7 +56,10 @@ impl Shape {
     }
 
     pub fn is_whole(self) -> bool {
-        matches!(self, Shape::Name | Shape::Root | Shape::Component)
+        matches!(
+            self,
+            PathSyntax::Name | PathSyntax::Root | PathSyntax::Component
+        )
     }
 }
 
@@ -127,7 +130,7 @@ fn branches<'s>(
     })
 }
 
-type State = (LazyStateID, Shape);
+type SearchState = (LazyStateID, PathSyntax);
 
 /// Methods give `None` when the automaton or the steps outgrow their limit.
 pub struct Automaton {
@@ -136,7 +139,7 @@ pub struct Automaton {
     /// The alphabet, in classes of characters that lead to the same states.
     classes: Vec<Vec<char>>,
     /// For a list of states, from which of them each combination is reached, and by what text.
-    explored: HashMap<Vec<State>, Vec<(usize, String)>>,
+    explored: HashMap<Vec<SearchState>, Vec<(usize, String)>>,
 }
 
 impl Automaton {
@@ -172,7 +175,7 @@ impl Automaton {
         &mut self,
         stem: &str,
         inner: &[&str],
-        shape: Shape,
+        shape: PathSyntax,
         steps: &mut usize,
     ) -> Option<Vec<String>> {
         let anchored = start::Config::new().anchored(Anchored::Yes);
@@ -196,7 +199,7 @@ impl Automaton {
             for class in 0..self.classes.len() {
                 if let Some(&c) = self.classes[class].iter().find(|c| !taken.contains(c))
                     && let exit = self.step(state, c)?
-                    && exit.1 != Shape::Invalid
+                    && exit.1 != PathSyntax::Invalid
                     && seen.insert(exit)
                 {
                     exits.push(exit);
@@ -214,8 +217,12 @@ impl Automaton {
     }
 
     /// Breadth first, so that each text is among the shortest.
-    fn explore(&mut self, starts: &[State], steps: &mut usize) -> Option<Vec<(usize, String)>> {
-        let mut seen: HashSet<State> = starts.iter().copied().collect();
+    fn explore(
+        &mut self,
+        starts: &[SearchState],
+        steps: &mut usize,
+    ) -> Option<Vec<(usize, String)>> {
+        let mut seen: HashSet<SearchState> = starts.iter().copied().collect();
         let starts = starts.iter().enumerate();
         let mut queue: VecDeque<_> = starts.map(|(at, &one)| (one, at, String::new())).collect();
         let (mut found, mut combinations) = (Vec::new(), HashSet::new());
@@ -224,7 +231,7 @@ impl Automaton {
             for class in 0..self.classes.len() {
                 let c = self.classes[class][0];
                 let next = self.step(state, c)?;
-                if next.1 != Shape::Invalid && seen.insert(next) {
+                if next.1 != PathSyntax::Invalid && seen.insert(next) {
                     queue.push_back((next, start, format!("{text}{c}")));
                 }
             }
@@ -240,12 +247,12 @@ impl Automaton {
         text.bytes().try_fold(state, next)
     }
 
-    fn step(&mut self, (state, shape): State, c: char) -> Option<State> {
+    fn step(&mut self, (state, shape): SearchState, c: char) -> Option<SearchState> {
         Some((self.read(state, c.encode_utf8(&mut [0; 4]))?, shape.next(c)))
     }
 
     /// The groups that match if the text ends here.
-    fn matched(&mut self, (state, _): State) -> Option<BTreeSet<PatternID>> {
+    fn matched(&mut self, (state, _): SearchState) -> Option<BTreeSet<PatternID>> {
         let end = self.dfa.next_eoi_state(&mut self.cache, state).ok()?;
         let count = match end.is_match() {
             true => self.dfa.match_len(&self.cache, end),

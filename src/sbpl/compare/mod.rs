@@ -1,19 +1,19 @@
 //! Finds the accesses on which two chains disagree. `diff` and `lint` both rest on it.
 //!
-//! Targets fall into finitely many classes that no filter tells apart. [`texts`] gives a path or
+//! Targets fall into finitely many classes that no filter tells apart. [`sample_paths`] gives a path or
 //! name of each class; whatever else a verdict then depends on is tried with each of its values.
 
 mod automaton;
-mod texts;
+mod sample_paths;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::decide::{Chain, Entry};
-use super::filter::{Filter, Missing, Question};
+use super::decide::{Chain, ChainEntry};
+use super::filter::{Filter, Missing, Query};
 use super::operation::{Operation, Subject};
 use super::pattern::PathMatching;
 use super::target::{AF_INET, AF_INET6, AF_SYSTEM, Attribute, Form, MACH_SCOPES, Protocol, Target};
-use texts::Texts;
+use sample_paths::SamplePaths;
 
 /// How many conditions are assumed at once, and how many filters one comparison may try.
 const MAX_ASSUMED: usize = 64;
@@ -22,7 +22,7 @@ const MAX_TRIED: usize = 50_000_000;
 /// One access that stands for all on which the same two entries disagree.
 pub(super) struct Disagreement<'c> {
     pub target: Target<'static>,
-    pub entries: [&'c Entry; 2],
+    pub entries: [&'c ChainEntry; 2],
     /// The conditions, which no target can say, under which they disagree.
     pub assumed: Vec<(&'c Filter, bool)>,
 }
@@ -46,9 +46,9 @@ pub(super) fn compare_around<'c>(
     operation: Operation,
     chains: [&'c Chain; 2],
     matching: PathMatching,
-    focus: &[&'c Entry],
+    focus: &[&'c ChainEntry],
 ) -> Comparison<'c> {
-    let mut search = Search {
+    let mut search = Comparer {
         operation,
         chains,
         matching,
@@ -69,7 +69,7 @@ pub(super) fn compare_around<'c>(
 
 /// The entries outside a longest run that both chains have in the same order. Where none of them
 /// matches, the same entry decides in both.
-fn changed_entries(chains: [&Chain; 2]) -> Vec<&Entry> {
+fn changed_entries(chains: [&Chain; 2]) -> Vec<&ChainEntry> {
     let [old, new] = chains.map(|chain| {
         let mut seen = HashSet::new();
         let entries = chain.entries.iter();
@@ -98,7 +98,7 @@ fn changed_entries(chains: [&Chain; 2]) -> Vec<&Entry> {
     old.into_iter().chain(new).flatten().collect()
 }
 
-struct Search<'c> {
+struct Comparer<'c> {
     operation: Operation,
     chains: [&'c Chain; 2],
     matching: PathMatching,
@@ -111,8 +111,8 @@ struct Search<'c> {
     result: Comparison<'c>,
 }
 
-impl<'c> Search<'c> {
-    fn run(&mut self, changed: &[&'c Entry]) {
+impl<'c> Comparer<'c> {
+    fn run(&mut self, changed: &[&'c ChainEntry]) {
         let subject = self.operation.subject();
         let forms = match subject {
             Subject::Path | Subject::Network => vec![Form::Path],
@@ -128,8 +128,9 @@ impl<'c> Search<'c> {
             self.try_target(Target::new(Form::Socket, "").with(Attribute::SocketDomain, AF_SYSTEM));
         }
         for form in forms {
-            let texts = Texts::new(self.operation, form, self.matching, self.chains, changed);
-            let tried_all = texts.each(&mut |text| self.try_target(Target::new(form, text)));
+            let samples =
+                SamplePaths::new(self.operation, form, self.matching, self.chains, changed);
+            let tried_all = samples.each(&mut |text| self.try_target(Target::new(form, text)));
             self.result.is_complete &= tried_all;
         }
     }
@@ -139,7 +140,7 @@ impl<'c> Search<'c> {
             self.result.is_complete = false;
             return;
         }
-        let question = Question {
+        let query = Query {
             operation: self.operation,
             target: &target,
             key: &target.key(self.matching),
@@ -147,7 +148,7 @@ impl<'c> Search<'c> {
         };
         let mut missing = None;
         let deciding = self.chains.map(|chain| {
-            let outcome = chain.follow(&question);
+            let outcome = chain.follow(&query);
             self.tried += outcome.tried * (1 + self.assumed.len());
             let effect = chain.entries[outcome.certain].effect;
             missing = missing.or(outcome.doubt(|other| other != effect));

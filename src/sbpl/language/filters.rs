@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::sbpl::error::{Problem, misuse, past_limit, problem};
-use crate::sbpl::filter::{Endpoint, Filter, Side};
+use crate::sbpl::filter::{AddressFilter, Filter, Side};
 
 use crate::sbpl::pattern::{PathMatching, Pattern, PatternKind};
 
@@ -211,7 +211,7 @@ impl Machine<'_> {
     ) -> Result<Arc<Pattern>> {
         let bytes_per_step = if kind == PatternKind::Regex { 2 } else { 32 };
         self.heap.spend(2 + text.len() / bytes_per_step)?;
-        Pattern::new(kind, text, how, self.place()).map(Arc::new)
+        Pattern::new(kind, text, how, self.span()).map(Arc::new)
     }
 
     fn attribute(&mut self, attribute: Attribute, value: Value) -> Result<Filter> {
@@ -264,7 +264,7 @@ impl Machine<'_> {
         if !is_protocol(&name) {
             return Err(self.expected("ip, tcp, udp or unix-socket", protocol));
         }
-        let everywhere = Endpoint {
+        let everywhere = AddressFilter {
             side,
             protocol: match name.get(..3) {
                 Some("tcp") => Some(Protocol::Tcp),
@@ -287,7 +287,7 @@ impl Machine<'_> {
 }
 
 /// `endpoint`, limited to a `HOST:PORT`.
-fn narrowed(endpoint: Endpoint, address: &str) -> Result<Endpoint> {
+fn narrowed(endpoint: AddressFilter, address: &str) -> Result<AddressFilter> {
     let refuse = |what: &str, fix: &str| -> Problem {
         let message = format!("{what} in network address {}", quoted(address));
         problem("network-address", message, fix)
@@ -313,7 +313,7 @@ fn narrowed(endpoint: Endpoint, address: &str) -> Result<Endpoint> {
             ));
         }
     };
-    Ok(Endpoint {
+    Ok(AddressFilter {
         localhost: host == "localhost",
         port,
         ..endpoint

@@ -137,8 +137,8 @@ impl Machine<'_> {
 
     /// Forgets the rules that were written inside the current form.
     fn drop_inner_rules(&mut self) {
-        let form = self.place();
-        let is_inside = |rule: &mut Rule| form.contains(&rule.place);
+        let form = self.span();
+        let is_inside = |rule: &mut Rule| form.contains(&rule.span);
         while self.collected.rules.pop_if(is_inside).is_some() {}
     }
 
@@ -184,7 +184,7 @@ impl Machine<'_> {
             operations: Vec::new(),
             filters: Vec::new(),
             modifiers: Vec::new(),
-            place: self.place(),
+            span: self.span(),
         };
         let mut ignores_an_operation = false;
         let enclosing = self.collected.enclosing.clone();

@@ -18,7 +18,7 @@ const MAX_TRIED: usize = 8;
 
 /// The places that deserve a finding when a profile opens them. `~/` starts a home directory's.
 #[derive(Debug, Default)]
-pub struct Places {
+pub struct SensitivePaths {
     /// Home directories that are known, besides those that the profile mentions.
     pub homes: Vec<String>,
     pub credentials: Vec<String>,
@@ -46,7 +46,7 @@ impl Opened<'_> {
 }
 
 impl<'p> Linter<'p> {
-    pub(super) fn check_exposure(&mut self, places: &Places) {
+    pub(super) fn check_exposure(&mut self, places: &SensitivePaths) {
         self.check_root();
         self.check_outbound();
         self.check_renames();
@@ -77,7 +77,7 @@ impl<'p> Linter<'p> {
                            aborts before main, with status 134 and no message";
             let fix = "add (allow file-read-data (literal \"/\"))";
             self.warn(
-                &self.place_of(decision.rule),
+                &self.span_of(decision.rule),
                 "root-unreadable",
                 message.into(),
                 fix,
@@ -100,7 +100,7 @@ impl<'p> Linter<'p> {
                 let fix = "use `remote` for network-outbound, and `local` only for network-bind \
                            and network-inbound";
                 return self.warn(
-                    &self.place_of(decision.rule),
+                    &self.span_of(decision.rule),
                     "local-opens-outbound",
                     message,
                     fix,
@@ -170,7 +170,7 @@ impl<'p> Linter<'p> {
                     "add (deny file-write-unlink {filter}), and the same for a literal of each \
                      directory above it that may be moved"
                 );
-                self.warn(&rule.place, "rename-defeats-deny", message, fix);
+                self.warn(&rule.span, "rename-defeats-deny", message, fix);
             }
         }
     }
@@ -194,7 +194,7 @@ impl<'p> Linter<'p> {
             let is_movable = self.allows(Operation::FILE_WRITE_UNLINK, from);
             let places =
                 is_movable.then(|| [parent].into_iter().chain(landings.iter().copied()))?;
-            let to = places.map(|place| format!("{place}/moved")).find(|to| {
+            let to = places.map(|folder| format!("{folder}/moved")).find(|to| {
                 self.allows(Operation::FILE_WRITE_CREATE, to)
                     && self.allows(Operation::FILE_READ_DATA, &format!("{to}{below}"))
             })?;
@@ -240,8 +240,8 @@ impl<'p> Linter<'p> {
     fn opened(&self, operation: Operation, places: Vec<String>) -> Vec<Opened<'p>> {
         let chain = self.profile.chain(operation);
         let mut all: Vec<Opened> = Vec::new();
-        for place in places {
-            let key = self.profile.matching.key(&place).into_owned();
+        for top in places {
+            let key = self.profile.matching.key(&top).into_owned();
             let inside = format!("{key}/");
             let named = chain
                 .by_stem
@@ -252,9 +252,7 @@ impl<'p> Linter<'p> {
             let named = named
                 .map(|pattern| pattern.spelled_stem().into_owned())
                 .take(MAX_TRIED);
-            let mut probes = [place.clone(), format!("{place}/x")]
-                .into_iter()
-                .chain(named);
+            let mut probes = [top.clone(), format!("{top}/x")].into_iter().chain(named);
             let Some(path) = probes.find(|path| self.allows(operation, path)) else {
                 continue;
             };
@@ -284,12 +282,12 @@ impl<'p> Linter<'p> {
     fn check_credentials(&mut self, stores: Vec<String>) {
         for opened in self.opened(Operation::FILE_READ_DATA, stores) {
             let message = format!("credentials can be read: {}", opened.in_short());
-            let (place, severity) = (
-                self.place_of(opened.decision.rule),
+            let (span, severity) = (
+                self.span_of(opened.decision.rule),
                 note_if(opened.is_deliberate),
             );
             let fix = closing(&opened, "file-read* file-read-data");
-            self.report(&place, severity, "readable-credentials", message, fix);
+            self.report(&span, severity, "readable-credentials", message, fix);
         }
     }
 
@@ -303,7 +301,7 @@ impl<'p> Linter<'p> {
             let severity = note_if(opened.is_deliberate || in_project);
             let fix = closing(&opened, "file-write* file-write-data");
             self.report(
-                &self.place_of(opened.decision.rule),
+                &self.span_of(opened.decision.rule),
                 severity,
                 "writable-code",
                 message,

@@ -8,22 +8,22 @@ mod spelling;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-pub use exposure::Places;
+pub use exposure::SensitivePaths;
 
 use super::decide::{Decision, Verdict};
 use super::operation::Operation;
-use super::place::{File, Place};
 use super::profile::{Loader, Profile};
 use super::rule::Rule;
 use super::scheme;
+use super::span::{SourceFile, Span};
 use super::target::{Target, VnodeType};
 use crate::finding::{Finding, Severity};
 
 const MAX_ERRORS: usize = 50;
 
 /// The findings in a profile, but not in its imports, in the order of its lines.
-pub fn lint(loader: &Loader, name: &str, text: &str, places: &Places) -> Vec<Finding> {
-    let (profile, errors) = scheme::run(loader, File::new(name, text), MAX_ERRORS);
+pub fn lint(loader: &Loader, name: &str, text: &str, places: &SensitivePaths) -> Vec<Finding> {
+    let (profile, errors) = scheme::run(loader, SourceFile::new(name, text), MAX_ERRORS);
     let mut linter = Linter {
         profile: &profile,
         findings: Vec::new(),
@@ -39,7 +39,7 @@ pub fn lint(loader: &Loader, name: &str, text: &str, places: &Places) -> Vec<Fin
     for error in errors {
         let problem = *error.problem;
         linter.add(
-            &error.place,
+            &error.span,
             Severity::Error,
             problem.code,
             problem.message,
@@ -58,26 +58,26 @@ struct Linter<'p> {
 }
 
 impl<'p> Linter<'p> {
-    fn warn(&mut self, place: &Place, code: &'static str, message: String, fix: impl ToString) {
-        self.report(place, Severity::Warning, code, message, fix);
+    fn warn(&mut self, span: &Span, code: &'static str, message: String, fix: impl ToString) {
+        self.report(span, Severity::Warning, code, message, fix);
     }
 
     fn report(
         &mut self,
-        place: &Place,
+        span: &Span,
         severity: Severity,
         code: &'static str,
         message: String,
         fix: impl ToString,
     ) {
-        if self.is_own(place) && self.seen.insert((place.bytes.start, message.clone())) {
-            self.add(place, severity, code, message, fix.to_string());
+        if self.is_own(span) && self.seen.insert((span.bytes.start, message.clone())) {
+            self.add(span, severity, code, message, fix.to_string());
         }
     }
 
     fn add(
         &mut self,
-        place: &Place,
+        span: &Span,
         severity: Severity,
         code: &'static str,
         message: String,
@@ -86,22 +86,22 @@ impl<'p> Linter<'p> {
         let finding = Finding {
             code,
             severity,
-            file: place.file.name.clone(),
-            location: format!("{}:{}", place.line(), place.column()),
+            file: span.file.name.clone(),
+            location: format!("{}:{}", span.line(), span.column()),
             message,
             fix,
         };
-        self.findings.push((place.bytes.start, finding));
+        self.findings.push((span.bytes.start, finding));
     }
 
-    fn is_own(&self, place: &Place) -> bool {
-        Arc::ptr_eq(&place.file, &self.profile.files[0])
+    fn is_own(&self, span: &Span) -> bool {
+        Arc::ptr_eq(&span.file, &self.profile.files[0])
     }
 
     /// Where to report on the whole profile: at `rule`, unless that is built in or imported.
-    fn place_of(&self, rule: Option<&Rule>) -> Place {
-        let own = rule.filter(|rule| self.is_own(&rule.place));
-        own.map(|rule| rule.place.clone()).unwrap_or(Place {
+    fn span_of(&self, rule: Option<&Rule>) -> Span {
+        let own = rule.filter(|rule| self.is_own(&rule.span));
+        own.map(|rule| rule.span.clone()).unwrap_or(Span {
             file: self.profile.files[0].clone(),
             bytes: 0..0,
         })
@@ -109,7 +109,7 @@ impl<'p> Linter<'p> {
 
     /// "line 3", or "line 3 of system.sb".
     fn line_of(&self, rule: &Rule) -> String {
-        match self.is_own(&rule.place) {
+        match self.is_own(&rule.span) {
             true => format!("line {}", rule.line()),
             false => format!("line {} of {}", rule.line(), rule.file()),
         }

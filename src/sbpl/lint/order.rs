@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Linter, note_if};
 use crate::sbpl::compare::{Disagreement, compare};
-use crate::sbpl::decide::{Chain, Entry};
+use crate::sbpl::decide::{Chain, ChainEntry};
 use crate::sbpl::filter::Filter;
 use crate::sbpl::operation::Operation;
 use crate::sbpl::pattern::PatternKind;
@@ -82,11 +82,11 @@ impl<'p> Linter<'p> {
         );
         let fix = format!("name {operation} in this rule too, and put it after that one");
         // An import cannot be edited, so the finding goes where the profile's own rule is.
-        if self.is_own(&losing.place) {
-            let place = loser.filter.as_ref().and_then(Filter::place);
-            let place = place.filter(|place| losing.place.contains(place));
-            let place = place.unwrap_or(&losing.place);
-            self.report(place, note_if(is_harmless), code, message, fix);
+        if self.is_own(&losing.span) {
+            let span = loser.filter.as_ref().and_then(Filter::span);
+            let span = span.filter(|span| losing.span.contains(span));
+            let span = span.unwrap_or(&losing.span);
+            self.report(span, note_if(is_harmless), code, message, fix);
         }
     }
 
@@ -161,12 +161,12 @@ impl<'p> Linter<'p> {
             self.line_of(cover),
         );
         let fix = "move this rule after that one, or remove it";
-        self.warn(&rule.place, "shadowed-rule", message, fix);
+        self.warn(&rule.span, "shadowed-rule", message, fix);
     }
 }
 
 /// The index of the strongest entry that matches all that `entry` does; `known` is one such.
-fn strongest_cover(chain: &Chain, entry: &Entry, known: usize) -> usize {
+fn strongest_cover(chain: &Chain, entry: &ChainEntry, known: usize) -> usize {
     let lists = chain.by_stem.along(entry.stem(entry.operation));
     let candidates = lists.flat_map(|list| list.iter().take(MAX_COVERS)).copied();
     let covering = candidates.filter(|&index| {

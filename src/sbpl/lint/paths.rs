@@ -63,7 +63,7 @@ impl Linter<'_> {
             };
             let (kind, text) = (pattern.kind.name(), quoted(&pattern.text));
             let message = format!("({kind} {text}) {cause}");
-            self.report(&pattern.place, note_if(has_both), code, message, fix);
+            self.report(&pattern.span, note_if(has_both), code, message, fix);
         }
     }
 }

@@ -4,9 +4,9 @@ use super::Linter;
 use crate::finding::Severity;
 use crate::sbpl::filter::Filter;
 use crate::sbpl::pattern::Pattern;
-use crate::sbpl::place::Place;
 use crate::sbpl::regex::Quirk;
 use crate::sbpl::rule::{Action, Rule};
+use crate::sbpl::span::Span;
 use crate::sbpl::token::{self, Token, quoted};
 
 /// Reported by sandbox-runtime and others, as "about".
@@ -23,7 +23,7 @@ impl Linter<'_> {
         for gap in self.profile.gaps.iter().filter(|gap| gap.import.is_some()) {
             let message = format!("what the profile allows was not checked: it depends on {gap}");
             let fix = "pass -I DIR with a copy of /System/Library/Sandbox/Profiles";
-            self.report(&gap.place, Severity::Note, "missing-import", message, fix);
+            self.report(&gap.span, Severity::Note, "missing-import", message, fix);
         }
         for rule in &self.profile.rules {
             self.check_sysctl_write(rule);
@@ -43,7 +43,7 @@ impl Linter<'_> {
                      compiles to more than {MAX_TABLE_BYTES} (\"exceeds maximum\")"
                 );
                 let fix = "split it into rules of 16 KiB or less";
-                self.warn(&rule.place, "large-rule", message, fix);
+                self.warn(&rule.span, "large-rule", message, fix);
             }
         }
     }
@@ -80,7 +80,7 @@ impl Linter<'_> {
                 _ => continue,
             };
             let file = file.clone();
-            self.report(&Place { file, bytes }, severity, code, message, fix);
+            self.report(&Span { file, bytes }, severity, code, message, fix);
         }
     }
 
@@ -92,7 +92,7 @@ impl Linter<'_> {
             let message = "`sysctl-write` stands for `sysctl*`, so this rule also decides reads";
             let fix = "give sysctl-read a rule of its own";
             self.report(
-                &rule.place,
+                &rule.span,
                 Severity::Note,
                 "wide-alias",
                 message.into(),
@@ -106,7 +106,7 @@ impl Linter<'_> {
             let message = format!("{test} does not apply to {}", rule.operations[0]);
             let fix = "move it to a rule on an operation that has such a target";
             self.warn(
-                test.place().unwrap_or(&rule.place),
+                test.span().unwrap_or(&rule.span),
                 "misplaced-filter",
                 message,
                 fix,
@@ -118,7 +118,7 @@ impl Linter<'_> {
             let message =
                 format!("a deny on one port, like {test}, is reported not to hold always");
             let fix = "deny the network and allow the ports that are needed";
-            self.report(&rule.place, Severity::Note, "port-deny", message, fix);
+            self.report(&rule.span, Severity::Note, "port-deny", message, fix);
         }
     }
 
@@ -151,9 +151,9 @@ impl Linter<'_> {
                 ),
             };
             let message = format!("in the regex {shown}, {effect}");
-            self.warn(&pattern.place, code, message, fix);
+            self.warn(&pattern.span, code, message, fix);
         }
-        let source = &pattern.place.file.text[pattern.place.bytes.clone()];
+        let source = &pattern.span.file.text[pattern.span.bytes.clone()];
         // A form this long is a list of many regexes, and reading it for each would be quadratic.
         if source.len() <= 4 * MAX_STRING_BYTES
             && let Some(c) = lost_escape(source)
@@ -162,7 +162,7 @@ impl Linter<'_> {
                 "a plain string drops the backslash of `\\{c}`, so the regex gets a bare `{c}`"
             );
             let fix = format!("write #\"...\", or `\\\\{c}`");
-            self.warn(&pattern.place, "regex-escape", message, fix);
+            self.warn(&pattern.span, "regex-escape", message, fix);
         }
     }
 }

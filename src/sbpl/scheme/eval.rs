@@ -1,7 +1,7 @@
 //! Evaluation: variables, calls and macros.
 
 use super::forms::Special;
-use super::heap::{Pair, Result, Scope, Value};
+use super::heap::{FrameId, Pair, Result, Value};
 use super::primitives::Primitive;
 use super::{Machine, read};
 use crate::sbpl::error::{Problem, misuse, past_limit, problem};
@@ -12,18 +12,18 @@ use crate::sbpl::operation::Operation;
 const MAX_DEPTH: usize = 500;
 
 /// A result, or the form whose value is the result, so that tail calls need no stack.
-pub enum Step {
+pub enum Evaluated {
     Done(Value),
-    Tail(Pair, Scope),
+    Tail(Pair, FrameId),
 }
 
 impl Machine<'_> {
     /// Evaluates the first item of a list.
-    pub(super) fn eval_item(&mut self, item: Pair, scope: Scope) -> Result<Value> {
-        self.finish(Step::Tail(item, scope))
+    pub(super) fn eval_item(&mut self, item: Pair, scope: FrameId) -> Result<Value> {
+        self.finish(Evaluated::Tail(item, scope))
     }
 
-    pub(super) fn finish(&mut self, step: Step) -> Result<Value> {
+    pub(super) fn finish(&mut self, step: Evaluated) -> Result<Value> {
         let outer = self.here;
         let value = self.nested(|machine| machine.follow(step))?;
         self.here = outer;
@@ -40,23 +40,23 @@ impl Machine<'_> {
         result
     }
 
-    fn follow(&mut self, mut step: Step) -> Result<Value> {
+    fn follow(&mut self, mut step: Evaluated) -> Result<Value> {
         loop {
             let (item, scope) = match step {
-                Step::Done(value) => return Ok(value),
-                Step::Tail(item, scope) => (item, scope),
+                Evaluated::Done(value) => return Ok(value),
+                Evaluated::Tail(item, scope) => (item, scope),
             };
             self.here = item.span.unwrap_or(self.here);
             self.heap.spend(1)?;
             step = match (item.car, self.heap.pair(item.car)) {
-                (Value::Symbol(symbol), _) => Step::Done(self.value_of(symbol, scope)?),
+                (Value::Symbol(symbol), _) => Evaluated::Done(self.value_of(symbol, scope)?),
                 (form, Some(call)) => self.call(form, call, scope)?,
-                (value, None) => Step::Done(value),
+                (value, None) => Evaluated::Done(value),
             };
         }
     }
 
-    fn call(&mut self, form: Value, call: Pair, scope: Scope) -> Result<Step> {
+    fn call(&mut self, form: Value, call: Pair, scope: FrameId) -> Result<Evaluated> {
         match self.eval_item(call, scope)? {
             Value::Special(special) => self.special(special, call.cdr, scope),
             Value::Macro(code, home) => {
@@ -64,7 +64,7 @@ impl Machine<'_> {
                 let expansion = self.finish(body)?;
                 Ok(tail(expansion, scope))
             }
-            Value::Unknown(_) => Ok(Step::Done(self.skip_unknown())),
+            Value::Unknown(_) => Ok(Evaluated::Done(self.skip_unknown())),
             function => {
                 let arguments = self.arguments(function, call.cdr, scope)?;
                 self.apply(function, &arguments)
@@ -72,7 +72,12 @@ impl Machine<'_> {
         }
     }
 
-    fn arguments(&mut self, function: Value, mut list: Value, scope: Scope) -> Result<Vec<Value>> {
+    fn arguments(
+        &mut self,
+        function: Value,
+        mut list: Value,
+        scope: FrameId,
+    ) -> Result<Vec<Value>> {
         let mut values = Vec::new();
         while let Some(item) = self.heap.pop(&mut list) {
             values.push(match (function, item.car) {
@@ -92,7 +97,7 @@ impl Machine<'_> {
         is_first: bool,
         symbol: u32,
         item: Pair,
-        scope: Scope,
+        scope: FrameId,
     ) -> Result<Value> {
         match (self.lookup(symbol, scope)?, builtin) {
             (Some(value), _) => Ok(value),
@@ -105,7 +110,7 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn apply(&mut self, function: Value, arguments: &[Value]) -> Result<Step> {
+    pub(super) fn apply(&mut self, function: Value, arguments: &[Value]) -> Result<Evaluated> {
         match function {
             Value::Lambda(code, home) => {
                 let mut body = Value::Pair(code);
@@ -115,12 +120,12 @@ impl Machine<'_> {
                 self.sequence(body, scope)
             }
             Value::Primitive(primitive) => self.primitive(primitive, arguments),
-            Value::Builtin(builtin) => self.builtin(builtin, arguments).map(Step::Done),
+            Value::Builtin(builtin) => self.builtin(builtin, arguments).map(Evaluated::Done),
             _ => Err(self.expected("a function", function)),
         }
     }
 
-    fn bind(&mut self, mut parameters: Value, arguments: &[Value], scope: Scope) -> Result<()> {
+    fn bind(&mut self, mut parameters: Value, arguments: &[Value], scope: FrameId) -> Result<()> {
         let mut arguments = arguments.iter();
         while let Some(parameter) = self.heap.pop(&mut parameters) {
             let Some(&value) = arguments.next() else {
@@ -137,7 +142,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub(super) fn define(&mut self, scope: Scope, name: Value, value: Value) -> Result<()> {
+    pub(super) fn define(&mut self, scope: FrameId, name: Value, value: Value) -> Result<()> {
         let Value::Symbol(symbol) = name else {
             return Err(self.expected("a name", name));
         };
@@ -145,17 +150,17 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub(super) fn sequence(&mut self, mut body: Value, scope: Scope) -> Result<Step> {
+    pub(super) fn sequence(&mut self, mut body: Value, scope: FrameId) -> Result<Evaluated> {
         while let Some(item) = self.heap.pop(&mut body) {
             if body == Value::Nil {
-                return Ok(Step::Tail(item, scope));
+                return Ok(Evaluated::Tail(item, scope));
             }
             self.eval_item(item, scope)?;
         }
-        Ok(Step::Done(Value::Nil))
+        Ok(Evaluated::Done(Value::Nil))
     }
 
-    fn value_of(&mut self, symbol: u32, scope: Scope) -> Result<Value> {
+    fn value_of(&mut self, symbol: u32, scope: FrameId) -> Result<Value> {
         match self.lookup(symbol, scope)? {
             Some(value) => Ok(value),
             None if self.gaps.is_empty() => Err(unbound(&self.heap.name(symbol))),
@@ -164,7 +169,7 @@ impl Machine<'_> {
     }
 
     /// Predefined names are bound on first use, so a small profile pays for few of them.
-    pub(super) fn lookup(&mut self, symbol: u32, scope: Scope) -> Result<Option<Value>> {
+    pub(super) fn lookup(&mut self, symbol: u32, scope: FrameId) -> Result<Option<Value>> {
         if let Some(value) = self.heap.variable(scope, symbol) {
             return Ok(Some(*value));
         }
@@ -173,7 +178,7 @@ impl Machine<'_> {
             .or_else(|| Special::named(&name).map(Value::Special))
             .or_else(|| Primitive::named(&name).map(Value::Primitive));
         match predefined {
-            Some(value) => self.heap.define(Scope::Global, symbol, value),
+            Some(value) => self.heap.define(FrameId::Global, symbol, value),
             None if !self.has_library => self.load_library()?,
             None => {}
         }
@@ -188,11 +193,11 @@ impl Machine<'_> {
         while let Some(definition) = self.heap.pop(&mut definitions) {
             let mut parts = definition.car;
             self.part(&mut parts)?;
-            let (name, function) = self.function(parts, Scope::Global, Value::Lambda)?;
+            let (name, function) = self.function(parts, FrameId::Global, Value::Lambda)?;
             if let Value::Symbol(symbol) = name
-                && self.heap.variable(Scope::Global, symbol).is_none()
+                && self.heap.variable(FrameId::Global, symbol).is_none()
             {
-                self.heap.define(Scope::Global, symbol, function);
+                self.heap.define(FrameId::Global, symbol, function);
             }
         }
         Ok(())
@@ -200,13 +205,13 @@ impl Machine<'_> {
 }
 
 /// Goes on with a form that was computed, not written.
-pub fn tail(form: Value, scope: Scope) -> Step {
+pub fn tail(form: Value, scope: FrameId) -> Evaluated {
     let item = Pair {
         car: form,
         cdr: Value::Nil,
         span: None,
     };
-    Step::Tail(item, scope)
+    Evaluated::Tail(item, scope)
 }
 
 pub fn unbound(name: &str) -> Problem {

@@ -1,8 +1,8 @@
 //! The forms that do not evaluate all of their arguments.
 
 use super::Machine;
-use super::eval::{Step, unbound};
-use super::heap::{Pair, Result, Scope, Value};
+use super::eval::{Evaluated, unbound};
+use super::heap::{FrameId, Pair, Result, Value};
 use crate::sbpl::error::misuse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,20 +57,27 @@ impl Special {
     }
 }
 
-const NOTHING: Result<Step> = Ok(Step::Done(Value::Nil));
+const NOTHING: Result<Evaluated> = Ok(Evaluated::Done(Value::Nil));
 
 impl Machine<'_> {
-    pub(super) fn special(&mut self, form: Special, mut rest: Value, scope: Scope) -> Result<Step> {
+    pub(super) fn special(
+        &mut self,
+        form: Special,
+        mut rest: Value,
+        scope: FrameId,
+    ) -> Result<Evaluated> {
         match form {
-            Special::Quote => self.part(&mut rest).map(|item| Step::Done(item.car)),
+            Special::Quote => self.part(&mut rest).map(|item| Evaluated::Done(item.car)),
             Special::Quasiquote => {
                 let template = self.part(&mut rest)?.car;
-                self.quasiquote(template, scope).map(Step::Done)
+                self.quasiquote(template, scope).map(Evaluated::Done)
             }
             Special::Define => self.definition(rest, scope, Value::Lambda),
             Special::Macro => self.definition(rest, scope, Value::Macro),
             Special::Set => self.assign(rest, scope),
-            Special::Lambda => self.closure(rest, scope, Value::Lambda).map(Step::Done),
+            Special::Lambda => self
+                .closure(rest, scope, Value::Lambda)
+                .map(Evaluated::Done),
             Special::Begin => self.sequence(rest, scope),
             Special::If | Special::When(_) => self.conditional(form, rest, scope),
             Special::Until(truth) => self.until(truth, rest, scope),
@@ -88,11 +95,16 @@ impl Machine<'_> {
         part.ok_or_else(|| misuse("a part of this form is missing"))
     }
 
-    fn eval_part(&mut self, rest: &mut Value, scope: Scope) -> Result<Value> {
+    fn eval_part(&mut self, rest: &mut Value, scope: FrameId) -> Result<Value> {
         self.eval_item(self.part(rest)?, scope)
     }
 
-    fn closure(&self, code: Value, scope: Scope, make: fn(u32, Scope) -> Value) -> Result<Value> {
+    fn closure(
+        &self,
+        code: Value,
+        scope: FrameId,
+        make: fn(u32, FrameId) -> Value,
+    ) -> Result<Value> {
         match code {
             Value::Pair(code) => Ok(make(code, scope)),
             _ => Err(misuse("a function needs a list of parameters")),
@@ -103,8 +115,8 @@ impl Machine<'_> {
     pub(super) fn function(
         &mut self,
         mut body: Value,
-        scope: Scope,
-        make: fn(u32, Scope) -> Value,
+        scope: FrameId,
+        make: fn(u32, FrameId) -> Value,
     ) -> Result<(Value, Value)> {
         let mut parameters = self.part(&mut body)?.car;
         let name = self.part(&mut parameters)?.car;
@@ -115,9 +127,9 @@ impl Machine<'_> {
     fn definition(
         &mut self,
         all: Value,
-        scope: Scope,
-        make: fn(u32, Scope) -> Value,
-    ) -> Result<Step> {
+        scope: FrameId,
+        make: fn(u32, FrameId) -> Value,
+    ) -> Result<Evaluated> {
         let mut rest = all;
         let (name, value) = match self.part(&mut rest)?.car {
             Value::Pair(_) => self.function(all, scope, make)?,
@@ -129,7 +141,7 @@ impl Machine<'_> {
         self.define(scope, name, value).and(NOTHING)
     }
 
-    fn assign(&mut self, mut rest: Value, scope: Scope) -> Result<Step> {
+    fn assign(&mut self, mut rest: Value, scope: FrameId) -> Result<Evaluated> {
         let name = self.part(&mut rest)?.car;
         let Value::Symbol(symbol) = name else {
             return Err(self.expected("a name", name));
@@ -139,55 +151,55 @@ impl Machine<'_> {
         match self.heap.variable(scope, symbol) {
             Some(variable) => *variable = value,
             None if self.gaps.is_empty() => return Err(unbound(&self.heap.name(symbol))),
-            None => self.heap.define(Scope::Global, symbol, value),
+            None => self.heap.define(FrameId::Global, symbol, value),
         }
-        Ok(Step::Done(value))
+        Ok(Evaluated::Done(value))
     }
 
-    fn conditional(&mut self, form: Special, mut rest: Value, scope: Scope) -> Result<Step> {
+    fn conditional(&mut self, form: Special, mut rest: Value, scope: FrameId) -> Result<Evaluated> {
         let test = self.eval_part(&mut rest, scope)?;
         match (test, form) {
-            (Value::Unknown(_), _) => Ok(Step::Done(self.skip_unknown())),
+            (Value::Unknown(_), _) => Ok(Evaluated::Done(self.skip_unknown())),
             (_, Special::When(truth)) if test.is_true() == truth => self.sequence(rest, scope),
             (_, Special::When(_)) => NOTHING,
             _ => {
                 let then = self.part(&mut rest)?;
                 let chosen = test.is_true().then_some(then).or(self.heap.pair(rest));
-                chosen.map_or(NOTHING, |item| Ok(Step::Tail(item, scope)))
+                chosen.map_or(NOTHING, |item| Ok(Evaluated::Tail(item, scope)))
             }
         }
     }
 
-    fn until(&mut self, truth: bool, mut rest: Value, scope: Scope) -> Result<Step> {
+    fn until(&mut self, truth: bool, mut rest: Value, scope: FrameId) -> Result<Evaluated> {
         while let Some(item) = self.heap.pop(&mut rest) {
             if rest == Value::Nil {
-                return Ok(Step::Tail(item, scope));
+                return Ok(Evaluated::Tail(item, scope));
             }
             match self.eval_item(item, scope)? {
-                Value::Unknown(_) => return Ok(Step::Done(self.skip_unknown())),
-                value if value.is_true() == truth => return Ok(Step::Done(value)),
+                Value::Unknown(_) => return Ok(Evaluated::Done(self.skip_unknown())),
+                value if value.is_true() == truth => return Ok(Evaluated::Done(value)),
                 _ => {}
             }
         }
-        Ok(Step::Done(Value::Bool(!truth)))
+        Ok(Evaluated::Done(Value::Bool(!truth)))
     }
 
-    fn cond(&mut self, mut clauses: Value, scope: Scope) -> Result<Step> {
+    fn cond(&mut self, mut clauses: Value, scope: FrameId) -> Result<Evaluated> {
         while let Some(Pair { car: mut body, .. }) = self.heap.pop(&mut clauses) {
             match self.eval_part(&mut body, scope)? {
-                Value::Unknown(_) => return Ok(Step::Done(self.skip_unknown())),
+                Value::Unknown(_) => return Ok(Evaluated::Done(self.skip_unknown())),
                 test if !test.is_true() => {}
-                test if body == Value::Nil => return Ok(Step::Done(test)),
+                test if body == Value::Nil => return Ok(Evaluated::Done(test)),
                 _ => return self.sequence(body, scope),
             }
         }
         NOTHING
     }
 
-    fn case(&mut self, mut clauses: Value, scope: Scope) -> Result<Step> {
+    fn case(&mut self, mut clauses: Value, scope: FrameId) -> Result<Evaluated> {
         let key = self.eval_part(&mut clauses, scope)?;
         if let Value::Unknown(_) = key {
-            return Ok(Step::Done(self.skip_unknown()));
+            return Ok(Evaluated::Done(self.skip_unknown()));
         }
         while let Some(Pair { car: mut body, .. }) = self.heap.pop(&mut clauses) {
             let keys = self.part(&mut body)?.car;
@@ -199,7 +211,7 @@ impl Machine<'_> {
         NOTHING
     }
 
-    fn bindings(&mut self, form: Special, mut body: Value, outer: Scope) -> Result<Step> {
+    fn bindings(&mut self, form: Special, mut body: Value, outer: FrameId) -> Result<Evaluated> {
         let (label, mut bindings) = match self.part(&mut body)?.car {
             label @ Value::Symbol(_) => (Some(label), self.part(&mut body)?.car),
             bindings => (None, bindings),
@@ -227,7 +239,7 @@ impl Machine<'_> {
         self.sequence(body, inner)
     }
 
-    fn within(&mut self, mut body: Value, scope: Scope) -> Result<Step> {
+    fn within(&mut self, mut body: Value, scope: FrameId) -> Result<Evaluated> {
         let additions = match self.eval_part(&mut body, scope)? {
             list @ Value::Pair(_) => self.heap.items(list)?,
             one => vec![one],
@@ -241,7 +253,7 @@ impl Machine<'_> {
         result.and(NOTHING)
     }
 
-    fn quasiquote(&mut self, mut rest: Value, scope: Scope) -> Result<Value> {
+    fn quasiquote(&mut self, mut rest: Value, scope: FrameId) -> Result<Value> {
         let mut items = Vec::new();
         while let Some(item) = self.heap.pop(&mut rest) {
             if self.heap.is_symbol(item.car, "unquote") {

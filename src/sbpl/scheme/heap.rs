@@ -25,8 +25,8 @@ pub enum Value {
     Symbol(u32),
     Pair(u32),
     /// `(PARAMETERS BODY...)` and the scope in which it was made.
-    Lambda(u32, Scope),
-    Macro(u32, Scope),
+    Lambda(u32, FrameId),
+    Macro(u32, FrameId),
     Special(Special),
     Primitive(Primitive),
     Builtin(Builtin),
@@ -47,7 +47,7 @@ impl Value {
 
 /// Bytes of one of the loaded files.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Span {
+pub struct CompactSpan {
     pub file: u32,
     pub start: u32,
     pub end: u32,
@@ -58,18 +58,18 @@ pub struct Pair {
     pub car: Value,
     pub cdr: Value,
     /// Where `car` was written, if the profile wrote it.
-    pub span: Option<Span>,
+    pub span: Option<CompactSpan>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum FrameId {
     Global,
     Local(u32),
 }
 
 struct Frame {
     variables: Vec<(u32, Value)>,
-    outer: Scope,
+    outer: FrameId,
 }
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Heap {
         self.steps += 1 + length / 32;
     }
 
-    pub fn cons(&mut self, car: Value, cdr: Value, span: Option<Span>) -> Value {
+    pub fn cons(&mut self, car: Value, cdr: Value, span: Option<CompactSpan>) -> Value {
         self.steps += 1;
         Value::Pair(store(&mut self.pairs, Pair { car, cdr, span }))
     }
@@ -165,23 +165,23 @@ impl Heap {
         matches!(value, Value::Symbol(id) if *self.symbols[id as usize].0 == *name)
     }
 
-    pub fn new_scope(&mut self, outer: Scope) -> Scope {
+    pub fn new_scope(&mut self, outer: FrameId) -> FrameId {
         let variables = Vec::new();
-        Scope::Local(store(&mut self.frames, Frame { variables, outer }))
+        FrameId::Local(store(&mut self.frames, Frame { variables, outer }))
     }
 
-    pub fn define(&mut self, scope: Scope, symbol: u32, value: Value) {
+    pub fn define(&mut self, scope: FrameId, symbol: u32, value: Value) {
         self.steps += 1;
         match scope {
-            Scope::Global => self.symbols[symbol as usize].1 = Some(value),
-            Scope::Local(id) => self.frames[id as usize].variables.push((symbol, value)),
+            FrameId::Global => self.symbols[symbol as usize].1 = Some(value),
+            FrameId::Local(id) => self.frames[id as usize].variables.push((symbol, value)),
         }
     }
 
-    pub fn variable(&mut self, mut scope: Scope, symbol: u32) -> Option<&mut Value> {
-        while let Scope::Local(id) = scope {
+    pub fn variable(&mut self, mut scope: FrameId, symbol: u32) -> Option<&mut Value> {
+        while let FrameId::Local(id) = scope {
             let frame = &self.frames[id as usize];
-            self.steps += frame.variables.len() / 16 + usize::from(frame.outer != Scope::Global);
+            self.steps += frame.variables.len() / 16 + usize::from(frame.outer != FrameId::Global);
             if let Some(at) = frame.variables.iter().rposition(|both| both.0 == symbol) {
                 return Some(&mut self.frames[id as usize].variables[at].1);
             }

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use heap::{Heap, Scope, Span};
+use heap::{CompactSpan, FrameId, Heap};
 pub(super) use heap::{Result, Value, store};
 
 use super::error::{LIMIT, Problem, ProfileError, misuse, past_limit, problem};
 use super::language::Collected;
-use super::place::{File, Place};
 use super::profile::{Gap, Loader, Profile};
+use super::span::{SourceFile, Span};
 use super::token::quoted;
 use crate::text;
 
@@ -29,12 +29,12 @@ pub(super) struct Machine<'l> {
     pub loader: &'l Loader,
     pub heap: Heap,
     pub collected: Collected,
-    files: Vec<Arc<File>>,
+    files: Vec<Arc<SourceFile>>,
     gaps: Vec<Gap>,
     /// The imports that are being evaluated, outermost first.
     importing: Vec<PathBuf>,
     /// The innermost form of the profile's own that is being evaluated. A failure leaves it set.
-    here: Span,
+    here: CompactSpan,
     depth: usize,
     has_library: bool,
 }
@@ -42,7 +42,7 @@ pub(super) struct Machine<'l> {
 /// Evaluates a profile. After a faulty rule it carries on, until it has `max_errors`.
 pub(super) fn run(
     loader: &Loader,
-    file: Arc<File>,
+    file: Arc<SourceFile>,
     max_errors: usize,
 ) -> (Profile, Vec<ProfileError>) {
     let mut machine = Machine {
@@ -52,7 +52,7 @@ pub(super) fn run(
         files: Vec::new(),
         gaps: Vec::new(),
         importing: Vec::new(),
-        here: Span::default(),
+        here: CompactSpan::default(),
         depth: 0,
         has_library: false,
     };
@@ -63,14 +63,14 @@ pub(super) fn run(
 }
 
 impl Machine<'_> {
-    fn run_file(&mut self, file: Arc<File>, max_errors: usize) -> Vec<ProfileError> {
+    fn run_file(&mut self, file: Arc<SourceFile>, max_errors: usize) -> Vec<ProfileError> {
         let mut forms = match self.read_file(file) {
             Ok(forms) => forms,
             Err(problem) => return vec![self.error(problem)],
         };
         let mut errors = Vec::new();
         while let Some(form) = self.heap.pop(&mut forms) {
-            let Err(problem) = self.eval_item(form, Scope::Global) else {
+            let Err(problem) = self.eval_item(form, FrameId::Global) else {
                 continue;
             };
             // What follows a failed definition or import would only fail in its turn.
@@ -83,21 +83,21 @@ impl Machine<'_> {
             }
         }
         if !self.collected.has_version && self.gaps.is_empty() {
-            self.here = Span::default();
+            self.here = CompactSpan::default();
             let fix = "start the profile with (version 1)";
             errors.push(self.error(problem("no-version", "no version specified", fix)));
         }
         errors
     }
 
-    fn read_file(&mut self, file: Arc<File>) -> Result<Value> {
+    fn read_file(&mut self, file: Arc<SourceFile>) -> Result<Value> {
         let id = store(&mut self.files, file.clone());
         let read = match self.files.iter().map(|file| file.text.len()).sum::<usize>() {
             0..=MAX_BYTES => read::read(&mut self.heap, &file.text, Some(id)),
             _ => Err((past_limit("bytes, with its imports", MAX_BYTES), 0..0)),
         };
         read.map_err(|(problem, bytes)| {
-            self.here = Span {
+            self.here = CompactSpan {
                 file: id,
                 start: bytes.start as u32,
                 end: bytes.end as u32,
@@ -125,10 +125,10 @@ impl Machine<'_> {
         }
         let text = text::read_file(&path)
             .map_err(|error| problem("import", error, "import a readable SBPL file"))?;
-        let mut forms = self.read_file(File::new(&path.to_string_lossy(), &text))?;
+        let mut forms = self.read_file(SourceFile::new(&path.to_string_lossy(), &text))?;
         self.importing.push(identity);
         while let Some(form) = self.heap.pop(&mut forms) {
-            self.eval_item(form, Scope::Global)?;
+            self.eval_item(form, FrameId::Global)?;
         }
         self.importing.pop();
         Ok(())
@@ -137,7 +137,7 @@ impl Machine<'_> {
     fn note_gap(&mut self, import: Option<String>) {
         self.gaps.push(Gap {
             position: self.collected.rules.len(),
-            place: self.place(),
+            span: self.span(),
             import,
         });
     }
@@ -151,21 +151,21 @@ impl Machine<'_> {
 
     /// The current form's source, on one line.
     pub fn form_text(&mut self) -> String {
-        let place = self.place();
-        self.heap.count_bytes(place.bytes.len());
-        place.text()
+        let span = self.span();
+        self.heap.count_bytes(span.bytes.len());
+        span.text()
     }
 
-    pub fn place(&self) -> Place {
-        Place {
+    pub fn span(&self) -> Span {
+        Span {
             file: self.files[self.here.file as usize].clone(),
             bytes: self.here.start as usize..self.here.end as usize,
         }
     }
 
     fn error(&self, problem: Problem) -> ProfileError {
-        let place = self.place();
-        ProfileError { problem, place }
+        let span = self.span();
+        ProfileError { problem, span }
     }
 
     pub fn string(&mut self, value: Value) -> Result<Rc<str>> {

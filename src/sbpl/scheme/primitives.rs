@@ -1,8 +1,8 @@
 //! The functions that `library.scm` cannot define.
 
 use super::Machine;
-use super::eval::{Step, tail};
-use super::heap::{Result, Scope, Value};
+use super::eval::{Evaluated, tail};
+use super::heap::{FrameId, Result, Value};
 use crate::sbpl::error::{misuse, problem};
 
 #[rustfmt::skip]
@@ -26,10 +26,14 @@ impl Primitive {
 }
 
 impl Machine<'_> {
-    pub(super) fn primitive(&mut self, primitive: Primitive, arguments: &[Value]) -> Result<Step> {
+    pub(super) fn primitive(
+        &mut self,
+        primitive: Primitive,
+        arguments: &[Value],
+    ) -> Result<Evaluated> {
         let name = NAMES[usize::from(primitive.0)];
         let is_unknown = arguments.iter().any(|one| matches!(one, Value::Unknown(_)));
-        Ok(Step::Done(match (name, arguments) {
+        Ok(Evaluated::Done(match (name, arguments) {
             ("cons", &[car, cdr]) => self.heap.cons(car, cdr, None),
             ("list", _) => self.heap.list(arguments, Value::Nil),
             (
@@ -44,7 +48,7 @@ impl Machine<'_> {
                 return self.nested(|machine| machine.apply(function, &all));
             }
             _ if is_unknown => self.skip_unknown(),
-            ("eval", &[form, ..]) => return Ok(tail(form, Scope::Global)),
+            ("eval", &[form, ..]) => return Ok(tail(form, FrameId::Global)),
             _ => self.compute(name, arguments)?,
         }))
     }
@@ -56,7 +60,7 @@ impl Machine<'_> {
                 Some(pair) => pair.cdr,
                 None => return Err(self.expected("a list that is not empty", list)),
             },
-            ("defined?", &[Value::Symbol(symbol)]) => match self.lookup(symbol, Scope::Global)? {
+            ("defined?", &[Value::Symbol(symbol)]) => match self.lookup(symbol, FrameId::Global)? {
                 None if !self.gaps.is_empty() => self.skip_unknown(),
                 found => Value::Bool(found.is_some()),
             },

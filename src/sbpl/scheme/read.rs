@@ -3,7 +3,7 @@
 use std::iter::Peekable;
 use std::ops::Range;
 
-use super::heap::{Heap, Result, Span, Value};
+use super::heap::{CompactSpan, Heap, Result, Value};
 use crate::sbpl::error::{Problem, past_limit, problem};
 use crate::sbpl::token::{self, Token};
 
@@ -48,7 +48,7 @@ struct Reader<'a, I: Iterator> {
     /// The token that was read last, or that a mistake is blamed on.
     last: Range<usize>,
     /// The items of the lists that are open.
-    items: Vec<(Value, Option<Span>)>,
+    items: Vec<(Value, Option<CompactSpan>)>,
 }
 
 impl<I: Iterator<Item = (Token, Range<usize>)>> Reader<'_, I> {
@@ -86,8 +86,8 @@ impl<I: Iterator<Item = (Token, Range<usize>)>> Reader<'_, I> {
         Ok(items.fold(tail, |rest, (item, span)| self.heap.cons(item, rest, span)))
     }
 
-    fn span_from(&self, start: usize) -> Option<Span> {
-        self.file.map(|file| Span {
+    fn span_from(&self, start: usize) -> Option<CompactSpan> {
+        self.file.map(|file| CompactSpan {
             file,
             start: start as u32,
             end: self.last.end as u32,

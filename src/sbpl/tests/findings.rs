@@ -2,10 +2,10 @@
 
 use super::*;
 use crate::finding::{Finding, Severity};
-use crate::sbpl::{Places, lint};
+use crate::sbpl::{SensitivePaths, lint};
 
 fn findings(rules: &str) -> Vec<Finding> {
-    let places = Places {
+    let places = SensitivePaths {
         homes: Vec::new(),
         credentials: vec!["~/.ssh".into()],
         run_later: vec!["~/.zshrc".into()],

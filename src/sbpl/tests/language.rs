@@ -147,10 +147,10 @@ fn mistakes_name_their_cause_and_place() {
         ("(allow signal (target me))", "same-sandbox", "2:15"),
         ("(open-output-file \"/tmp/x\")", "unbound", "2:2"),
     ];
-    for (rules, cause, place) in cases {
+    for (rules, cause, span) in cases {
         let error = error(rules);
         assert!(
-            error.contains(cause) && error.contains(&format!("profile:{place}\n")),
+            error.contains(cause) && error.contains(&format!("profile:{span}\n")),
             "{error}"
         );
     }

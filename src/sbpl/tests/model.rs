@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::sbpl::filter::Question;
+use crate::sbpl::filter::Query;
 use crate::sbpl::{Action, Operation, Rule, VnodeType, diff};
 
 const OPERATIONS: [Operation; 3] = [
@@ -77,17 +77,13 @@ fn pair() -> impl Strategy<Value = [String; 2]> {
 }
 
 fn naive(profile: &Profile, operation: Operation, target: &Target) -> Action {
-    let question = Question {
+    let query = Query {
         operation,
         target,
         key: &target.text,
         assumed: &[],
     };
-    let matches = |rule: &&Rule| {
-        rule.filters
-            .iter()
-            .any(|one| one.matches(&question).unwrap())
-    };
+    let matches = |rule: &&Rule| rule.filters.iter().any(|one| one.matches(&query).unwrap());
     let deciding = operation.lineage().find_map(|level| {
         let named = || {
             profile

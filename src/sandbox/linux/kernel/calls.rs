@@ -39,7 +39,7 @@ pub enum LastLink {
 }
 
 #[derive(Clone, Copy)]
-pub enum Call {
+pub enum Syscall {
     Open {
         name: Name,
         flags: OpenFlags,
@@ -89,8 +89,8 @@ pub enum Made {
     Node(Argument),
 }
 
-use Call::*;
 use LastLink::*;
+use Syscall::*;
 
 pub const fn path(path: Argument, last_link: LastLink) -> Name {
     Name {
@@ -115,18 +115,18 @@ pub const DESCRIPTOR: Name = Name {
     last_link: Followed,
 };
 
-pub fn all() -> impl Iterator<Item = &'static (c_long, Call)> {
+pub fn all() -> impl Iterator<Item = &'static (c_long, Syscall)> {
     CALLS.iter().chain(OLD_CALLS)
 }
 
-pub fn find(number: c_long) -> Option<Call> {
+pub fn find(number: c_long) -> Option<Syscall> {
     all()
         .find(|(known, _)| *known == number)
         .map(|(_, call)| *call)
 }
 
 #[rustfmt::skip]
-const CALLS: &[(c_long, Call)] = &[
+const CALLS: &[(c_long, Syscall)] = &[
     (SYS_openat, Open { name: at(0, Followed), flags: OpenFlags::In(2) }),
     (SYS_openat2, Open { name: at(0, Followed), flags: OpenFlags::Behind(2) }),
     (SYS_newfstatat, Look(at(0, Unless(3)))),
@@ -177,7 +177,7 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
 
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
-const OLD_CALLS: &[(c_long, Call)] = &[
+const OLD_CALLS: &[(c_long, Syscall)] = &[
     (SYS_open, Open { name: path(0, Followed), flags: OpenFlags::In(1) }),
     (SYS_creat, Open { name: path(0, Followed), flags: OpenFlags::Fixed(O_CREAT | O_WRONLY) }),
     (SYS_stat, Look(path(0, Followed))),
@@ -200,4 +200,4 @@ const OLD_CALLS: &[(c_long, Call)] = &[
 ];
 
 #[cfg(not(target_arch = "x86_64"))]
-const OLD_CALLS: &[(c_long, Call)] = &[];
+const OLD_CALLS: &[(c_long, Syscall)] = &[];

@@ -4,9 +4,9 @@ use std::ffi::c_long;
 
 use libc::*;
 
-use super::calls::{self, Call, LastLink, OpenFlags};
+use super::calls::{self, LastLink, OpenFlags, Syscall};
 use crate::sandbox::linux::bpf::{Instruction, Tree, Word};
-use crate::sandbox::linux::plan::Watch;
+use crate::sandbox::linux::plan::WatchedCalls;
 
 /// `AUDIT_ARCH_*`. Any other system-call ABI has other numbers, and is fatal.
 #[cfg(target_arch = "x86_64")]
@@ -58,7 +58,7 @@ const SYSTEM_V_IPC: [c_long; 11] = [
     SYS_semctl,
 ];
 
-pub fn build(watch: Watch, has_namespaces: bool) -> Vec<Instruction> {
+pub fn build(watch: WatchedCalls, has_namespaces: bool) -> Vec<Instruction> {
     // In a user namespace of its own, a process could change what paths mean.
     let no_user_namespace = Word::argument(0)
         .masked(CLONE_NEWUSER)
@@ -92,58 +92,68 @@ pub fn build(watch: Watch, has_namespaces: bool) -> Vec<Instruction> {
         .compile()
 }
 
-fn watched(call: Call, watch: Watch) -> Option<Tree> {
+fn watched(call: Syscall, watch: WatchedCalls) -> Option<Tree> {
     let looks = watch.metadata || watch.existence;
     let opens = watch.opens || watch.existence;
     match call {
-        Call::Open { .. } if opens => Some(ASK),
-        Call::Open {
+        Syscall::Open { .. } if opens => Some(ASK),
+        Syscall::Open {
             flags: OpenFlags::In(flags),
             ..
         } => {
             let writing = Word::argument(flags).masked(WRITING);
             watch.writes.then(|| writing.if_zero(ALLOW, ASK))
         }
-        Call::Open { .. }
-        | Call::Make(..)
-        | Call::Remove(_)
-        | Call::Rename { .. }
-        | Call::Link { .. } => watch.writes.then_some(ASK),
-        Call::Look(name) => looks.then(|| match name.last_link {
+        Syscall::Open { .. }
+        | Syscall::Make(..)
+        | Syscall::Remove(_)
+        | Syscall::Rename { .. }
+        | Syscall::Link { .. } => watch.writes.then_some(ASK),
+        Syscall::Look(name) => looks.then(|| match name.last_link {
             // With this flag it is the C library's `fstat`.
             LastLink::Unless(flags) => Word::argument(flags)
                 .masked(AT_EMPTY_PATH)
                 .if_zero(ASK, ALLOW),
             _ => ASK,
         }),
-        Call::Access { .. } => looks.then_some(ASK),
-        Call::Execute => opens.then_some(ASK),
+        Syscall::Access { .. } => looks.then_some(ASK),
+        Syscall::Execute => opens.then_some(ASK),
         // Landlock has no say in a file's mode, owner or times, nor in hosts.
-        Call::Change(..) | Call::Connect | Call::Bind | Call::Listen => Some(ASK),
-        Call::Ioctl => Some(ioctl()),
-        Call::SendTo => {
+        Syscall::Change(..) | Syscall::Connect | Syscall::Bind | Syscall::Listen => Some(ASK),
+        Syscall::Ioctl => Some(ioctl()),
+        Syscall::SendTo => {
             let address = Word::argument(4);
             let addressed = address.if_zero(address.high_half().if_zero(ALLOW, ASK), ASK);
             Some(send(3, watch.datagrams.then_some(addressed)))
         }
-        Call::SendMessage => Some(send(2, watch.datagrams.then_some(ASK))),
-        Call::SendMessages => Some(send(3, watch.datagrams.then_some(ASK))),
+        Syscall::SendMessage => Some(send(2, watch.datagrams.then_some(ASK))),
+        Syscall::SendMessages => Some(send(3, watch.datagrams.then_some(ASK))),
     }
 }
 
-/// Whether `watch` has `call` decided by the observer, [`Watch::existence`] aside.
-pub fn is_watched(call: Call, watch: Watch, argument: impl Fn(calls::Argument) -> c_int) -> bool {
+/// Whether `watch` has `call` decided by the observer, [`WatchedCalls::existence`] aside.
+pub fn is_watched(
+    call: Syscall,
+    watch: WatchedCalls,
+    argument: impl Fn(calls::Argument) -> c_int,
+) -> bool {
     match call {
-        Call::Open {
+        Syscall::Open {
             flags: OpenFlags::In(flags),
             ..
         } => watch.opens || (watch.writes && argument(flags) & WRITING != 0),
-        Call::Open { .. } => watch.opens || watch.writes,
-        Call::Make(..) | Call::Remove(_) | Call::Rename { .. } | Call::Link { .. } => watch.writes,
-        Call::Look(_) | Call::Access { .. } => watch.metadata,
-        Call::Execute => watch.opens,
-        Call::SendTo | Call::SendMessage | Call::SendMessages => watch.datagrams,
-        Call::Change(..) | Call::Ioctl | Call::Connect | Call::Bind | Call::Listen => true,
+        Syscall::Open { .. } => watch.opens || watch.writes,
+        Syscall::Make(..) | Syscall::Remove(_) | Syscall::Rename { .. } | Syscall::Link { .. } => {
+            watch.writes
+        }
+        Syscall::Look(_) | Syscall::Access { .. } => watch.metadata,
+        Syscall::Execute => watch.opens,
+        Syscall::SendTo | Syscall::SendMessage | Syscall::SendMessages => watch.datagrams,
+        Syscall::Change(..)
+        | Syscall::Ioctl
+        | Syscall::Connect
+        | Syscall::Bind
+        | Syscall::Listen => true,
     }
 }
 

@@ -23,18 +23,18 @@ use super::snapshot::Snapshot;
 use super::supervisor::Supervisor;
 use super::{filter, mounts, ruleset, sys};
 use crate::sandbox::Launch;
-use crate::sandbox::linux::host::Host;
-use crate::sandbox::linux::judge::Judge;
+use crate::sandbox::linux::host::HostFeatures;
 use crate::sandbox::linux::plan::Plan;
+use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sandbox::process::Wiring;
 
 /// What the launcher has made ready. After the fork, nothing in it is dropped.
 pub struct Init<'a> {
     pub launch: &'a Launch,
     pub image: &'a Image,
-    pub judge: &'a Arc<Judge>,
+    pub query: &'a Arc<ProfileQuery>,
     pub plan: &'a Arc<Plan>,
-    pub host: &'a Host,
+    pub host: &'a HostFeatures,
     pub wiring: &'a Wiring,
     pub channel: &'a Channel,
     pub service_ports: &'a [u16],
@@ -76,9 +76,11 @@ impl Init<'_> {
         let null = null.map_err(Failure::setup("open /dev/null"))?;
 
         let (arranged, relay) = self.isolate()?;
-        let (_terminal, workshop) = arranged.map(|all| (all.terminal, all.workshop)).unzip();
+        let (_terminal, private_tmpfs) = arranged
+            .map(|all| (all.terminal, all.private_tmpfs))
+            .unzip();
         let (ruleset, saved) = self
-            .make_rules(workshop, &outer_root)
+            .make_rules(private_tmpfs, &outer_root)
             .map_err(Failure::setup("make the Landlock rules"))?;
         let start = Start {
             image: self.image,
@@ -88,7 +90,7 @@ impl Init<'_> {
             filter: filter::build(self.plan.watch, self.host.has_namespaces()),
         };
         let mut observer = Observer::new(
-            self.judge.clone(),
+            self.query.clone(),
             self.plan.clone(),
             outer_root,
             relay,
@@ -127,12 +129,12 @@ impl Init<'_> {
     /// The ruleset, and what makes up for its rules on single files.
     fn make_rules(
         &self,
-        workshop: Option<OwnedFd>,
+        private_tmpfs: Option<OwnedFd>,
         outer_root: &OwnedFd,
     ) -> io::Result<(OwnedFd, SavedFiles)> {
         let paths = &self.plan.files.read_alone;
-        let workshop = workshop.filter(|_| !paths.is_empty());
-        let made = workshop.map(Spares::make);
+        let private_tmpfs = private_tmpfs.filter(|_| !paths.is_empty());
+        let made = private_tmpfs.map(Spares::make);
         let (spares, opened) = made.transpose()?.unzip();
         let rules = ruleset::build(self.plan, self.host.abi, opened.unwrap_or_default())?;
         let saved = SavedFiles::new(

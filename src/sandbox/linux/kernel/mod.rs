@@ -28,9 +28,9 @@ use self::channel::Channel;
 use self::command::Image;
 use self::init::Init;
 use self::launcher::Sandbox;
-use super::host::{Host, NO_LANDLOCK};
-use super::judge::Judge;
+use super::host::{HostFeatures, NO_LANDLOCK};
 use super::plan::Plan;
+use super::profile_query::ProfileQuery;
 use crate::sandbox::process::{Attendant, Wiring};
 use crate::sandbox::{
     Backend, Capability, Coverage, Evidence, Launch, LaunchError, Observe, Outcome, Support,
@@ -52,21 +52,21 @@ impl Backend for Landlock {
     }
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
-        let judge = Arc::new(Judge::new(&launch.profile)?);
+        let query = Arc::new(ProfileQuery::new(&launch.profile)?);
         // Trying is the only test of namespaces, and where they work it costs nothing.
-        let mut host = Host {
+        let mut host = HostFeatures {
             abi: landlock_abi()?,
             no_namespaces: None,
         };
         let mut weaknesses = Vec::new();
         loop {
-            let plan = Arc::new(Plan::new(&judge, &host, launch.observe));
+            let plan = Arc::new(Plan::new(&query, &host, launch.observe));
             self.admit(
                 host.weaknesses(plan.network.private),
                 &mut weaknesses,
                 launch.strict,
             )?;
-            match attempt(&mut launch, &judge, &plan, &host) {
+            match attempt(&mut launch, &query, &plan, &host) {
                 Err(Setback::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
                 Err(Setback::Fatal(error)) => return Err(error),
                 Ok(mut outcome) => {
@@ -80,16 +80,16 @@ impl Backend for Landlock {
     }
 
     fn coverage(&self, profile: &str) -> Result<Vec<Coverage>, LaunchError> {
-        let host = Host {
+        let host = HostFeatures {
             abi: landlock_abi()?,
             no_namespaces: probe::namespaces().err(),
         };
-        let judge = Judge::new(profile)?;
-        Ok(Plan::new(&judge, &host, Observe::Nothing).coverage(&judge, &host))
+        let query = ProfileQuery::new(profile)?;
+        Ok(Plan::new(&query, &host, Observe::Nothing).coverage(&query, &host))
     }
 
     fn inspect(&self) -> Vec<Capability> {
-        let host = Host {
+        let host = HostFeatures {
             abi: sys::landlock_abi(),
             no_namespaces: probe::namespaces().err(),
         };
@@ -144,12 +144,12 @@ impl From<LaunchError> for Setback {
 
 fn attempt(
     launch: &mut Launch,
-    judge: &Arc<Judge>,
+    query: &Arc<ProfileQuery>,
     plan: &Arc<Plan>,
-    host: &Host,
+    host: &HostFeatures,
 ) -> Result<Outcome, Setback> {
     let (attendant, wiring) = Attendant::new(&launch.io, launch.time_limit)?;
-    let mut sandbox = start(launch, judge, plan, host, wiring)?;
+    let mut sandbox = start(launch, query, plan, host, wiring)?;
     if !plan.network.private {
         sandbox.serve_on_the_host_network()?;
     }
@@ -174,9 +174,9 @@ fn attempt(
 
 fn start<'a>(
     launch: &'a mut Launch,
-    judge: &Arc<Judge>,
+    query: &Arc<ProfileQuery>,
     plan: &Arc<Plan>,
-    host: &Host,
+    host: &HostFeatures,
     wiring: Wiring,
 ) -> Result<Sandbox<'a>, Setback> {
     let (channel, far_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
@@ -190,7 +190,7 @@ fn start<'a>(
         true => owner_checked::snapshots(
             &launch.owner_checked,
             outer_root.as_fd(),
-            judge,
+            query,
             &plan.files,
         ),
         false => Vec::new(),
@@ -198,7 +198,7 @@ fn start<'a>(
     let init = Init {
         launch,
         image: &Image::of(launch).map_err(LaunchError::setup("pass the command to the kernel"))?,
-        judge,
+        query,
         plan,
         host,
         wiring: &wiring,

@@ -12,10 +12,10 @@ use nix::unistd::ttyname;
 use super::channel::Failure;
 use super::snapshot::Snapshot;
 use super::sys;
-use crate::sandbox::linux::plan::{Files, Mount, PROC, SHARED_MEMORY, TERMINALS, View};
+use crate::sandbox::linux::plan::{FilePlan, Mount, PROC, SHARED_MEMORY, TERMINALS, View};
 
 /// A private tmpfs for masks, pins and copies. The sandbox's own `/proc` covers it in the end.
-const WORKSHOP: &str = PROC;
+const PRIVATE_TMPFS: &str = PROC;
 
 /// Up to this number, the inherited terminal keeps its name. Each lower one costs a descriptor.
 const HIGHEST_NAMED_TERMINAL: usize = 512;
@@ -24,11 +24,11 @@ pub struct Arranged {
     /// Must stay open for as long as the sandbox lives.
     pub terminal: Option<File>,
     /// The private tmpfs, to which no path leads any more.
-    pub workshop: OwnedFd,
+    pub private_tmpfs: OwnedFd,
 }
 
 /// Arranges a new mount namespace.
-pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Arranged, Failure> {
+pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arranged, Failure> {
     let terminal = sys::standard_streams()
         .into_iter()
         .find_map(|fd| ttyname(fd).ok());
@@ -40,7 +40,7 @@ pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Arranged
         no_propagation,
         None::<&str>,
     )
-    .and_then(|()| mount_new("tmpfs", WORKSHOP, ""))
+    .and_then(|()| mount_new("tmpfs", PRIVATE_TMPFS, ""))
     .map_err(Failure::no_namespaces("mount"))?;
     for (index, path) in files.pins.iter().enumerate() {
         unless_gone(pin(path, index)).map_err(cannot_protect(path))?;
@@ -58,11 +58,12 @@ pub fn arrange(files: &Files, copies: &[(PathBuf, Snapshot)]) -> Result<Arranged
         reserved =
             replace_terminals(terminal).map_err(Failure::setup("mount a private /dev/pts"))?;
     }
-    let workshop = File::open(WORKSHOP).map_err(Failure::setup("open the private tmpfs"))?;
+    let private_tmpfs =
+        File::open(PRIVATE_TMPFS).map_err(Failure::setup("open the private tmpfs"))?;
     mount_new("proc", PROC, "").map_err(Failure::no_namespaces("mount /proc"))?;
     Ok(Arranged {
         terminal: reserved,
-        workshop: workshop.into(),
+        private_tmpfs: private_tmpfs.into(),
     })
 }
 
@@ -80,7 +81,7 @@ fn pin(path: &Path, index: usize) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Ok(());
     };
-    let copy = Path::new(WORKSHOP).join(format!("pin{index}"));
+    let copy = Path::new(PRIVATE_TMPFS).join(format!("pin{index}"));
     fs::create_dir(&copy)?;
     sys::attach_mounts(&sys::clone_mounts(parent)?, &copy)?;
     let twin = copy.join(name);
@@ -89,7 +90,7 @@ fn pin(path: &Path, index: usize) -> io::Result<()> {
 
 /// Mounts a read-only copy, which the user owns, over `path`.
 fn cover(path: &Path, snapshot: &Snapshot, index: usize) -> io::Result<()> {
-    let copy = Path::new(WORKSHOP).join(format!("copy{index}"));
+    let copy = Path::new(PRIVATE_TMPFS).join(format!("copy{index}"));
     snapshot.write_to(&File::create_new(&copy)?)?;
     let source = sys::clone_mounts(&copy)?;
     sys::make_read_only(&source)?;
@@ -128,7 +129,10 @@ fn source_of(mounts: &[Mount], index: usize) -> io::Result<OwnedFd> {
 
 /// An unreadable stand-in, holding only mount points for what is reopened below it.
 fn make_mask(mounts: &[Mount], index: usize) -> io::Result<PathBuf> {
-    let (hidden, mask) = (&mounts[index], Path::new(WORKSHOP).join(index.to_string()));
+    let (hidden, mask) = (
+        &mounts[index],
+        Path::new(PRIVATE_TMPFS).join(index.to_string()),
+    );
     let below = mounts[index + 1..].iter().map_while(|mount| {
         let relative = mount.path.strip_prefix(&hidden.path).ok()?;
         Some((mask.join(relative), mount.directory))
@@ -159,7 +163,7 @@ fn make_mount_point(path: &Path, directory: bool, mode: u32) -> io::Result<()> {
 }
 
 /// What the profile names below `/dev/shm`, such as a workspace, stays the real thing.
-fn replace_shared_memory(files: &Files) -> io::Result<()> {
+fn replace_shared_memory(files: &FilePlan) -> io::Result<()> {
     let mut carried = Vec::new();
     for grant in &files.grants {
         if grant

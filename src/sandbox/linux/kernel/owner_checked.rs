@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::snapshot::Snapshot;
-use crate::sandbox::linux::judge::Judge;
-use crate::sandbox::linux::plan::{Files, Right};
+use crate::sandbox::linux::plan::{FilePlan, Right};
+use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Operation, VnodeType};
 
 /// What to mount over each of `paths` that needs a copy. To be called outside the user namespace,
@@ -19,14 +19,14 @@ use crate::sbpl::{Operation, VnodeType};
 pub fn snapshots(
     paths: &[PathBuf],
     root: BorrowedFd,
-    judge: &Judge,
-    files: &Files,
+    query: &ProfileQuery,
+    files: &FilePlan,
 ) -> Vec<(PathBuf, Snapshot)> {
     if geteuid().is_root() {
         return Vec::new();
     }
     let is_readable = |path: &Path| {
-        let verdict = judge.file(Operation::FILE_READ_DATA, path, VnodeType::RegularFile);
+        let verdict = query.file(Operation::FILE_READ_DATA, path, VnodeType::RegularFile);
         verdict.is_ok() && files.grants(path, Right::Read) && !files.hides(path)
     };
     let snapshot = |path: &PathBuf| {

@@ -7,13 +7,13 @@ use nix::unistd::{getegid, geteuid};
 
 use super::channel::{Channel, Failure};
 use super::{command, fork, init, mounts, sys};
-use crate::sandbox::linux::plan::Files;
+use crate::sandbox::linux::plan::FilePlan;
 
 pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());
     in_child(init::BASIC_NAMESPACES | CloneFlags::CLONE_NEWNET, || {
         init::map_ids(ids)?;
-        mounts::arrange(&Files::default(), &[])?;
+        mounts::arrange(&FilePlan::default(), &[])?;
         sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))
     })
 }

@@ -15,7 +15,7 @@ use nix::sys::stat::fstat;
 
 use super::snapshot::FileId;
 use super::sys;
-use crate::sandbox::linux::plan::{Grant, Network, Plan, Ports, Right, Rights};
+use crate::sandbox::linux::plan::{NetworkPlan, PathGrant, Plan, Ports, Right, Rights};
 
 pub struct Rules {
     pub ruleset: OwnedFd,
@@ -75,7 +75,7 @@ pub fn stream_rights(stream: BorrowedFd) -> Option<Rights> {
 }
 
 /// A ruleset that denies all that this ABI can, with the granted ports allowed.
-fn restrict_network(network: &Network, abi: ABI) -> Result<RulesetCreated, RulesetError> {
+fn restrict_network(network: &NetworkPlan, abi: ABI) -> Result<RulesetCreated, RulesetError> {
     // Sending a datagram binds its socket to a port of the kernel's choice.
     let mut udp_sources = network.bind_udp.clone();
     if !network.connect_udp.is_empty() {
@@ -110,7 +110,7 @@ fn restrict_network(network: &Network, abi: ABI) -> Result<RulesetCreated, Rules
 }
 
 /// `None` if the path is gone or leads through a symlink: a rule does not grant a link's target.
-fn open(grant: &Grant) -> io::Result<Option<OwnedFd>> {
+fn open(grant: &PathGrant) -> io::Result<Option<OwnedFd>> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);

@@ -4,25 +4,25 @@ use std::fs;
 use std::path::Path;
 
 use super::files::plain_path;
-use super::{Files, Plan, Right, alternatives, denies_existence, governs};
-use crate::sandbox::linux::host::{Host, abi};
-use crate::sandbox::linux::judge::Judge;
+use super::{FilePlan, Plan, Right, alternatives, denies_existence, governs};
+use crate::sandbox::linux::host::{HostFeatures, abi};
+use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sandbox::{Coverage, Enforcement};
 use crate::sbpl::{
-    Action, Endpoint, Filter, Operation, PatternKind, Protocol, Rule, Verdict, VnodeType,
+    Action, AddressFilter, Filter, Operation, PatternKind, Protocol, Rule, Verdict, VnodeType,
 };
 
 /// Enforcement by less than the kernel, and why.
 type Shortfall = (Enforcement, &'static str);
 
 impl Plan {
-    pub fn coverage(&self, judge: &Judge, host: &Host) -> Vec<Coverage> {
+    pub fn coverage(&self, query: &ProfileQuery, host: &HostFeatures) -> Vec<Coverage> {
         let cover = |rule: &Rule| {
             let existence = denies_existence(rule).then_some((
                 Enforcement::Supervised,
                 "only the observer can make a path appear absent",
             ));
-            let shortfall = self.shortfall(judge, host, rule).max(existence);
+            let shortfall = self.shortfall(query, host, rule).max(existence);
             Coverage {
                 line: rule.line(),
                 rule: rule.to_string(),
@@ -30,11 +30,16 @@ impl Plan {
                 note: shortfall.map(|(_, note)| note.to_owned()),
             }
         };
-        judge.rules().iter().map(cover).collect()
+        query.rules().iter().map(cover).collect()
     }
 
     /// That of the rule's weakest part.
-    fn shortfall(&self, judge: &Judge, host: &Host, rule: &Rule) -> Option<Shortfall> {
+    fn shortfall(
+        &self,
+        query: &ProfileQuery,
+        host: &HostFeatures,
+        rule: &Rule,
+    ) -> Option<Shortfall> {
         let rights = Right::ALL
             .into_iter()
             .filter(|right| governs(rule, right.operation()));
@@ -50,11 +55,11 @@ impl Plan {
             )),
             (_, Action::Allow) => self
                 .files
-                .omission(judge, filter, right)
+                .omission(query, filter, right)
                 .map(|note| (Enforcement::NotEnforced, note)),
             (_, Action::Deny) => self
                 .files
-                .supervision(judge, filter, right)
+                .supervision(query, filter, right)
                 .map(|note| (Enforcement::Supervised, note)),
         };
         let of_filter = |filter: &Filter| match filter {
@@ -73,9 +78,9 @@ impl Plan {
 
     fn address_shortfall(
         &self,
-        endpoint: &Endpoint,
+        endpoint: &AddressFilter,
         action: Action,
-        host: &Host,
+        host: &HostFeatures,
     ) -> Option<Shortfall> {
         let needed_abi = match endpoint.protocol {
             Some(Protocol::Tcp) => abi::TCP,
@@ -101,7 +106,7 @@ impl Plan {
 }
 
 /// For a rule on no operation that Landlock has a right for.
-fn beyond_landlock(rule: &Rule, host: &Host) -> Option<Shortfall> {
+fn beyond_landlock(rule: &Rule, host: &HostFeatures) -> Option<Shortfall> {
     let is_about = |family| {
         rule.operations()
             .iter()
@@ -140,11 +145,11 @@ fn beyond_landlock(rule: &Rule, host: &Host) -> Option<Shortfall> {
     }
 }
 
-impl Files {
+impl FilePlan {
     /// Why the kernel alone would let through some of what this filter denies.
     pub(super) fn supervision(
         &self,
-        judge: &Judge,
+        query: &ProfileQuery,
         filter: &Filter,
         right: Right,
     ) -> Option<&'static str> {
@@ -169,7 +174,7 @@ impl Files {
         let is_pinned = self.pins.iter().any(|pin| pin == path);
         let is_literal = kind == PatternKind::Literal;
         let is_overruled = || {
-            let verdict = judge
+            let verdict = query
                 .decide(right.operation(), path, VnodeType::RegularFile)
                 .verdict;
             verdict == Verdict::Allow && matches!(filter, Filter::Path(_))
@@ -192,14 +197,19 @@ impl Files {
     }
 
     /// Why the kernel will refuse some of what this filter allows.
-    fn omission(&self, judge: &Judge, filter: &Filter, right: Right) -> Option<&'static str> {
+    fn omission(
+        &self,
+        query: &ProfileQuery,
+        filter: &Filter,
+        right: Right,
+    ) -> Option<&'static str> {
         let Some((path, kind)) = plain_path(filter) else {
             return Some("Landlock has no patterns: allowed only where another rule allows it");
         };
         let found = fs::symlink_metadata(path)
             .ok()
             .map(|metadata| VnodeType::from(metadata.file_type()));
-        let decision = judge.decide(
+        let decision = query.decide(
             right.operation(),
             path,
             found.unwrap_or(VnodeType::RegularFile),

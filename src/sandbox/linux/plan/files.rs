@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{PROC, Right, Rights, SHARED_MEMORY, TERMINALS, governs};
-use crate::sandbox::linux::judge::Judge;
+use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Action, Decision, Filter, PatternKind, Verdict, VnodeType};
 
 /// Stands for whatever a directory may come to hold. No file has this name.
 const ANY_CHILD: &str = "\0";
 
 #[derive(Debug, Default)]
-pub struct Files {
+pub struct FilePlan {
     /// Parents come before their children, here and in `mounts`.
-    pub grants: Vec<Grant>,
+    pub grants: Vec<PathGrant>,
     pub mounts: Vec<Mount>,
     /// What lies in a writable directory and must not be moved or removed.
     pub pins: Vec<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Files {
 
 /// Rights on a file, or on a directory and all below it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Grant {
+pub struct PathGrant {
     pub path: PathBuf,
     pub directory: bool,
     pub rights: Rights,
@@ -57,10 +57,10 @@ impl View {
     }
 }
 
-impl Files {
-    pub fn plan(judge: &Judge, can_mount: bool) -> Files {
-        let mut files = Files::default();
-        for (path, is_allowed) in named_paths(judge) {
+impl FilePlan {
+    pub fn plan(query: &ProfileQuery, can_mount: bool) -> FilePlan {
+        let mut files = FilePlan::default();
+        for (path, is_allowed) in named_paths(query) {
             let inherited = path
                 .parent()
                 .map_or(Rights::NONE, |parent| files.rights_at(parent));
@@ -72,14 +72,14 @@ impl Files {
                 Ok(metadata) => metadata.is_file(),
                 Err(error) => error.kind() == io::ErrorKind::NotFound,
             };
-            if can_be_a_file && is_read_alone(judge, path, inherited) {
+            if can_be_a_file && is_read_alone(query, path, inherited) {
                 files.read_alone.push(path.to_owned());
             }
             let Ok(metadata) = found else {
                 continue;
             };
-            let node = Node {
-                judge,
+            let node = NamedPath {
+                query,
                 path,
                 kind: metadata.file_type().into(),
                 inherited,
@@ -126,12 +126,12 @@ impl Files {
         held.copied().fold(Rights::NONE, Rights::union)
     }
 
-    fn grant(&mut self, node: &Node, allowed: Rights) {
+    fn grant(&mut self, node: &NamedPath, allowed: Rights) {
         let is_new = allowed.union(node.inherited) != node.inherited;
         // What is named below /dev/shm has to be carried into the sandbox's own.
         if is_new || (allowed != Rights::NONE && node.path.starts_with(SHARED_MEMORY)) {
             self.granted.insert(node.path.into(), allowed);
-            self.grants.push(Grant {
+            self.grants.push(PathGrant {
                 path: node.path.to_owned(),
                 directory: node.is_directory(),
                 rights: allowed,
@@ -139,7 +139,7 @@ impl Files {
         }
     }
 
-    fn restrict(&mut self, node: &Node, allowed: Rights) {
+    fn restrict(&mut self, node: &NamedPath, allowed: Rights) {
         let around = self
             .mount_over(node.path)
             .map_or(View::Open, |mount| mount.view);
@@ -167,15 +167,15 @@ impl Files {
 }
 
 /// A path that a rule names, and that exists.
-struct Node<'a> {
-    judge: &'a Judge,
+struct NamedPath<'a> {
+    query: &'a ProfileQuery,
     path: &'a Path,
     kind: VnodeType,
     /// What Landlock grants here through the directories above.
     inherited: Rights,
 }
 
-impl Node<'_> {
+impl NamedPath<'_> {
     fn is_directory(&self) -> bool {
         self.kind == VnodeType::Directory
     }
@@ -193,10 +193,10 @@ impl Node<'_> {
     /// A literal or a pattern gives a directory nothing, and takes nothing from a rule on all of it.
     fn allows_throughout(&self, right: Right, child: &Path) -> bool {
         let on_file = |path: &Path| {
-            self.judge
+            self.query
                 .decide(right.operation(), path, VnodeType::RegularFile)
         };
-        let on_itself = || self.judge.decide(right.operation(), self.path, self.kind);
+        let on_itself = || self.query.decide(right.operation(), self.path, self.kind);
         let on_child = on_file(child);
         match on_child.verdict {
             Verdict::Allow => allows_a_tree(on_child) || allows_a_tree(on_itself()),
@@ -206,7 +206,7 @@ impl Node<'_> {
     }
 
     fn allows(&self, right: Right) -> bool {
-        self.judge
+        self.query
             .decide(right.operation(), self.path, self.kind)
             .verdict
             == Verdict::Allow
@@ -225,9 +225,9 @@ impl Node<'_> {
 }
 
 /// Where the sandbox can change a directory above, it could choose the file that takes the path.
-fn is_read_alone(judge: &Judge, path: &Path, inherited: Rights) -> bool {
+fn is_read_alone(query: &ProfileQuery, path: &Path, inherited: Rights) -> bool {
     let allows = |right: Right| {
-        judge
+        query
             .file(right.operation(), path, VnodeType::RegularFile)
             .is_ok()
     };
@@ -264,9 +264,9 @@ pub(super) fn plain_path(filter: &Filter) -> Option<(&Path, PatternKind)> {
 }
 
 /// Every path at which a verdict may change, and whether an allow names it.
-fn named_paths(judge: &Judge) -> BTreeMap<&Path, bool> {
+fn named_paths(query: &ProfileQuery) -> BTreeMap<&Path, bool> {
     let mut paths = BTreeMap::from([(Path::new("/"), true)]);
-    for rule in judge.rules() {
+    for rule in query.rules() {
         if !Right::ALL
             .iter()
             .any(|right| governs(rule, right.operation()))

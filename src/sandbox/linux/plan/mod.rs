@@ -9,12 +9,12 @@ mod rights;
 #[cfg(test)]
 mod tests;
 
-pub use files::{Files, Grant, Mount, View};
-pub use network::{Network, Ports};
+pub use files::{FilePlan, Mount, PathGrant, View};
+pub use network::{NetworkPlan, Ports};
 pub use rights::{Right, Rights};
 
-use super::host::{Host, abi};
-use super::judge::Judge;
+use super::host::{HostFeatures, abi};
+use super::profile_query::ProfileQuery;
 use crate::sandbox::Observe;
 use crate::sbpl::{Action, Filter, Operation, Rule};
 
@@ -24,18 +24,18 @@ pub const SHARED_MEMORY: &str = "/dev/shm";
 pub const TERMINALS: &str = "/dev/pts";
 
 pub struct Plan {
-    pub files: Files,
-    pub network: Network,
+    pub files: FilePlan,
+    pub network: NetworkPlan,
     /// What the observer has to decide, since the kernel cannot.
-    pub supervised: Watch,
+    pub supervised: WatchedCalls,
     /// That, and what the observer only records before it leaves the call to the kernel.
-    pub watch: Watch,
+    pub watch: WatchedCalls,
     pub records: bool,
 }
 
 /// The calls that wait for the observer, beyond changes to metadata, `connect`, `bind` and `listen`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Watch {
+pub struct WatchedCalls {
     /// Creating, removing, renaming and opening to write.
     pub writes: bool,
     /// Opening to read, and executing.
@@ -49,11 +49,11 @@ pub struct Watch {
 }
 
 impl Plan {
-    pub fn new(judge: &Judge, host: &Host, observe: Observe) -> Plan {
-        let files = Files::plan(judge, host.has_namespaces());
-        let network = Network::plan(judge, host);
+    pub fn new(query: &ProfileQuery, host: &HostFeatures, observe: Observe) -> Plan {
+        let files = FilePlan::plan(query, host.has_namespaces());
+        let network = NetworkPlan::plan(query, host);
         let denies = |right: Right| {
-            let denies = judge
+            let denies = query
                 .rules()
                 .iter()
                 .filter(|rule| rule.action() == Action::Deny);
@@ -62,9 +62,9 @@ impl Plan {
                 .flat_map(alternatives)
         };
         let supervises =
-            |right| denies(right).any(|filter| files.supervision(judge, filter, right).is_some());
+            |right| denies(right).any(|filter| files.supervision(query, filter, right).is_some());
         let (records, imitates) = (observe != Observe::Nothing, observe == Observe::AsSeatbelt);
-        let needed = Watch {
+        let needed = WatchedCalls {
             // Also where a mount holds a deny: one on a file is lost if the file is replaced.
             writes: host.abi < abi::TRUNCATE
                 || [Right::Write, Right::Create, Right::Unlink]
@@ -75,9 +75,9 @@ impl Plan {
                 || (!network.private && (host.abi < abi::UDP || network.udp_hosts_matter))
                 || supervises(Right::Connect),
             metadata: imitates,
-            existence: judge.rules().iter().any(denies_existence),
+            existence: query.rules().iter().any(denies_existence),
         };
-        let all = Watch {
+        let all = WatchedCalls {
             writes: true,
             opens: true,
             datagrams: true,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use super::{alternatives, governs};
-use crate::sandbox::linux::host::{Host, abi};
-use crate::sandbox::linux::judge::Judge;
+use crate::sandbox::linux::host::{HostFeatures, abi};
+use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Action, Filter, Operation, Protocol, Rule};
 
 /// To ask the evaluator about any host but this one, and about any port.
@@ -13,7 +13,7 @@ const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const SOME_PORT: u16 = u16::MAX;
 
 #[derive(Debug)]
-pub struct Network {
+pub struct NetworkPlan {
     /// The sandbox has a network of its own, with only a loopback interface.
     pub private: bool,
     pub connect_tcp: Ports,
@@ -43,16 +43,16 @@ impl Ports {
     }
 }
 
-impl Network {
-    pub fn plan(judge: &Judge, host: &Host) -> Network {
-        let ports = |operation, protocol, ip| allowed_ports(judge, operation, protocol, ip);
+impl NetworkPlan {
+    pub fn plan(query: &ProfileQuery, host: &HostFeatures) -> NetworkPlan {
+        let ports = |operation, protocol, ip| allowed_ports(query, operation, protocol, ip);
         let connect = |protocol, ip| ports(Operation::NETWORK_OUTBOUND, protocol, ip);
         let bind = |protocol| ports(Operation::NETWORK_BIND, protocol, Ipv4Addr::LOCALHOST);
         let connect_udp = connect(Protocol::Udp, Ipv4Addr::LOCALHOST);
         let udp_elsewhere = connect(Protocol::Udp, ELSEWHERE);
         let is_local = udp_elsewhere.is_empty() && connect(Protocol::Tcp, ELSEWHERE).is_empty();
         let private = is_local && host.has_namespaces();
-        Network {
+        NetworkPlan {
             private,
             connect_tcp: connect(Protocol::Tcp, Ipv4Addr::LOCALHOST),
             bind_tcp: bind(Protocol::Tcp),
@@ -70,14 +70,19 @@ impl Network {
     }
 }
 
-fn allowed_ports(judge: &Judge, operation: Operation, protocol: Protocol, ip: Ipv4Addr) -> Ports {
+fn allowed_ports(
+    query: &ProfileQuery,
+    operation: Operation,
+    protocol: Protocol,
+    ip: Ipv4Addr,
+) -> Ports {
     let allows = |port: &u16| {
-        judge
+        query
             .address(operation, protocol, (ip, *port).into())
             .is_ok()
     };
     let is_relevant = |rule: &&Rule| rule.action() == Action::Allow && governs(rule, operation);
-    let filters = judge
+    let filters = query
         .rules()
         .iter()
         .filter(is_relevant)

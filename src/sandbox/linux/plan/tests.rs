@@ -7,14 +7,14 @@ use super::Right::*;
 use super::*;
 use crate::sandbox::Enforcement::{self, *};
 
-const FULL: Host = Host {
+const FULL: HostFeatures = HostFeatures {
     abi: abi::UDP,
     no_namespaces: None,
 };
 const WRITABLE: &str = r#"(allow file-read* file-write* (subpath "@"))"#;
 
 /// A directory, which rules call `@`, that holds `dir/file`, `dir/sub/` and a symlink `link`.
-struct Tree {
+struct Fixture {
     root: PathBuf,
     _directory: TempDir,
 }
@@ -25,21 +25,21 @@ struct Planned {
     coverage: Vec<Enforcement>,
 }
 
-impl Tree {
-    fn new() -> Tree {
+impl Fixture {
+    fn new() -> Fixture {
         let _directory = TempDir::with_prefix("tree").unwrap();
         let root = _directory.path().canonicalize().unwrap();
         fs::create_dir_all(root.join("dir/sub")).unwrap();
         fs::write(root.join("dir/file"), "").unwrap();
         std::os::unix::fs::symlink("dir", root.join("link")).unwrap();
-        Tree { root, _directory }
+        Fixture { root, _directory }
     }
 
-    fn plan(&self, host: &Host, rules: &[&str]) -> Planned {
+    fn plan(&self, host: &HostFeatures, rules: &[&str]) -> Planned {
         let rules = rules.concat().replace('@', self.root.to_str().unwrap());
-        let judge = Judge::new(&format!("(version 1) (deny default) {rules}")).unwrap();
-        let plan = Plan::new(&judge, host, crate::sandbox::Observe::Nothing);
-        let coverage = plan.coverage(&judge, host).into_iter().skip(1);
+        let query = ProfileQuery::new(&format!("(version 1) (deny default) {rules}")).unwrap();
+        let plan = Plan::new(&query, host, crate::sandbox::Observe::Nothing);
+        let coverage = plan.coverage(&query, host).into_iter().skip(1);
         let coverage = coverage.map(|rule| rule.enforcement).collect();
         Planned { plan, coverage }
     }
@@ -51,8 +51,8 @@ impl Tree {
     }
 }
 
-fn without_namespaces() -> Host {
-    Host {
+fn without_namespaces() -> HostFeatures {
+    HostFeatures {
         no_namespaces: Some("off".into()),
         ..FULL
     }
@@ -70,7 +70,7 @@ fn what_has_no_landlock_form_is_left_out_and_reported() {
         r#"(allow file-read* (regex "^@/dir/[^/]*$"))"#,
         r#"(allow file-write* (subpath "@/absent"))"#,
     ];
-    let Planned { plan, coverage } = Tree::new().plan(&FULL, &rules);
+    let Planned { plan, coverage } = Fixture::new().plan(&FULL, &rules);
     assert_eq!(plan.files.grants, []);
     assert_eq!(coverage, [NotEnforced; 4]);
 }
@@ -78,13 +78,13 @@ fn what_has_no_landlock_form_is_left_out_and_reported() {
 #[test]
 fn a_rule_on_a_symlink_grants_nothing() {
     let Planned { plan, .. } =
-        Tree::new().plan(&FULL, &[r#"(allow file-read* (subpath "@/link"))"#]);
+        Fixture::new().plan(&FULL, &[r#"(allow file-read* (subpath "@/link"))"#]);
     assert_eq!(plan.files.grants, []);
 }
 
 #[test]
 fn only_read_only_files_outside_every_directory_grant_are_read_alone() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     let rules = [
         r#"(allow file-read* (literal "@/dir/file") (literal "@/absent") (literal "@/link"))"#,
         r#"(allow file-read* (literal "@/denied")) (deny file-read* (regex "denied$"))"#,
@@ -99,12 +99,12 @@ fn only_read_only_files_outside_every_directory_grant_are_read_alone() {
 
 #[test]
 fn the_evaluator_and_not_the_order_decides() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     let rules = [
         r#"(deny file-write-data (subpath "@/dir"))"#,
         r#"(allow file-read* file-write* (subpath "@/dir/sub"))"#,
     ];
-    let grant = Grant {
+    let grant = PathGrant {
         path: tree.root.join("dir/sub"),
         directory: true,
         rights: [Read, Create, Unlink].into_iter().collect(),
@@ -114,7 +114,7 @@ fn the_evaluator_and_not_the_order_decides() {
 
 #[test]
 fn denies_inside_an_allow_become_mounts_and_can_be_reopened() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     let rules = [
         WRITABLE,
         r#"(deny file-read* file-write* (subpath "@/dir"))"#,
@@ -137,7 +137,7 @@ fn denies_inside_an_allow_become_mounts_and_can_be_reopened() {
 
 #[test]
 fn a_deny_through_a_symlink_or_outside_every_allow_needs_nothing() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     let through_link = [WRITABLE, r#"(deny file-read* (subpath "@/link/sub"))"#];
     assert_eq!(tree.plan(&FULL, &through_link).plan.files.mounts, []);
 
@@ -152,7 +152,7 @@ fn a_deny_through_a_symlink_or_outside_every_allow_needs_nothing() {
 
 #[test]
 fn what_must_not_be_unlinked_is_pinned() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     let pins = r#"(deny file-write-unlink (literal "@") (literal "@/dir") (literal "@/link"))"#;
     let Planned { plan, coverage } = tree.plan(&FULL, &[WRITABLE, pins]);
     assert_eq!(
@@ -164,7 +164,7 @@ fn what_must_not_be_unlinked_is_pinned() {
 
 #[test]
 fn reads_are_watched_only_for_a_read_deny_that_no_mount_holds() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     let filters = [
         (FULL, r#"(subpath "@/absent")"#),
         (FULL, r#"(literal "@/dir/file")"#),
@@ -191,14 +191,14 @@ fn a_pattern_rooted_above_a_grant_is_supervised() {
         r#"(allow file-read* (subpath "@/dir/sub"))"#,
         r#"(deny file-read* (require-all (subpath "@") (regex "[.]env$")))"#,
     ];
-    let Planned { plan, coverage } = Tree::new().plan(&FULL, &rules);
+    let Planned { plan, coverage } = Fixture::new().plan(&FULL, &rules);
     assert_eq!(coverage, [Kernel, Supervised]);
     assert!(plan.watch.opens);
 }
 
 #[test]
 fn a_pattern_takes_nothing_from_a_wider_allow() {
-    let tree = Tree::new();
+    let tree = Fixture::new();
     for root in ["@", "@/dir"] {
         let glob = format!(
             r#"(allow file-read* (require-all (subpath "{root}") (regex "^{root}/[^/]+$")))"#
@@ -219,7 +219,7 @@ fn stat_is_watched_only_for_a_deny_of_existence() {
     ];
     for (head, existence, enforcement) in cases {
         let rule = format!(r#"({head} (literal "@/dir/file"))"#);
-        let Planned { plan, coverage } = Tree::new().plan(&FULL, &[&rule]);
+        let Planned { plan, coverage } = Fixture::new().plan(&FULL, &[&rule]);
         assert_eq!(plan.watch.existence, existence, "{rule}");
         assert_eq!(coverage, [enforcement], "{rule}");
         assert!(!plan.watch.metadata && !plan.watch.opens, "{rule}");
@@ -232,7 +232,7 @@ fn loopback_rules_get_a_private_network() {
         r#"(allow network-outbound (remote tcp "localhost:8080"))"#,
         r#"(allow network-inbound (local tcp "localhost:*"))"#,
     ];
-    let Planned { plan, coverage } = Tree::new().plan(&FULL, &rules);
+    let Planned { plan, coverage } = Fixture::new().plan(&FULL, &rules);
     assert!(plan.network.private && plan.network.connect_udp.is_empty());
     assert_eq!(
         (plan.network.connect_tcp, plan.network.bind_tcp),
@@ -240,7 +240,7 @@ fn loopback_rules_get_a_private_network() {
     );
     assert_eq!(coverage, [Kernel; 2]);
 
-    let Planned { plan, coverage } = Tree::new().plan(&without_namespaces(), &rules);
+    let Planned { plan, coverage } = Fixture::new().plan(&without_namespaces(), &rules);
     assert!(!plan.network.private);
     assert_eq!(coverage, [Supervised; 2]);
 }
@@ -248,7 +248,7 @@ fn loopback_rules_get_a_private_network() {
 #[test]
 fn a_service_alone_needs_no_relay() {
     let rule = r#"(allow network-outbound (remote tcp "localhost:8080"))"#;
-    let network = Tree::new().plan(&FULL, &[rule]).plan.network;
+    let network = Fixture::new().plan(&FULL, &[rule]).plan.network;
     assert!(!network.needs_relay(&[8080]) && network.needs_relay(&[]));
 }
 
@@ -264,7 +264,7 @@ fn what_an_old_abi_cannot_filter_is_watched() {
         (abi::REFER, [Supervised, Supervised], true, true),
     ];
     for (abi, enforcement, datagrams, writes) in expected {
-        let Planned { plan, coverage } = Tree::new().plan(&Host { abi, ..FULL }, &rules);
+        let Planned { plan, coverage } = Fixture::new().plan(&HostFeatures { abi, ..FULL }, &rules);
         assert!(!plan.network.private);
         assert_eq!(
             (plan.network.connect_tcp, plan.network.connect_udp),

@@ -48,9 +48,9 @@ fn a_client_too_many_is_turned_away_until_there_is_room() {
 
 /// A client of a server on the test's own runtime, whose clock the test can run forward.
 async fn client_that_sent(request: &str) -> tokio::net::TcpStream {
-    let Config { allow, deny, .. } = config("127.0.0.1");
+    let ProxyConfig { allow, deny, .. } = config("127.0.0.1");
     let dialer = Dialer::new(Upstream::default(), Arc::new(resolver));
-    let server = Arc::new(Server::new(Access { allow, deny }, dialer));
+    let server = Arc::new(ProxyServer::new(HostRules { allow, deny }, dialer));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     server.start(&Handle::current(), listener, None).unwrap();

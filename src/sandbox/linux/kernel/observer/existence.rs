@@ -2,8 +2,8 @@
 
 use super::files::{Lookup, open_flags, opened_name, vnode_type};
 use super::request::Request;
-use super::{Observer, Ruling, Stop};
-use crate::sandbox::linux::kernel::calls::{self, Call, LastLink};
+use super::{Checked, Observer, Rejection};
+use crate::sandbox::linux::kernel::calls::{self, LastLink, Syscall};
 use crate::sbpl::Operation;
 
 impl Observer {
@@ -11,13 +11,13 @@ impl Observer {
     ///
     /// A call that cannot be understood is left to the other checks, so that it ends as it would
     /// under a profile without such a deny.
-    pub(super) fn test_existence(&mut self, request: &Request, call: Call) -> Ruling {
+    pub(super) fn test_existence(&mut self, request: &Request, call: Syscall) -> Checked {
         let name = match call {
-            Call::Look(name) | Call::Access { name, .. } => Ok(name),
-            Call::Open { name, flags } => {
+            Syscall::Look(name) | Syscall::Access { name, .. } => Ok(name),
+            Syscall::Open { name, flags } => {
                 open_flags(request, flags).map(|flags| opened_name(name, flags))
             }
-            Call::Execute => Ok(calls::path(0, LastLink::Followed)),
+            Syscall::Execute => Ok(calls::path(0, LastLink::Followed)),
             _ => return Ok(()),
         };
         let Ok(lookup) = name.and_then(|name| Lookup::read(request, name)) else {
@@ -32,10 +32,10 @@ impl Observer {
             &mut |path, file| {
                 if ruling.is_ok() {
                     let kind = vnode_type(file.map_or(0, |file| file.st_mode));
-                    let verdict = self.judge.file(Operation::FILE_TEST_EXISTENCE, path, kind);
+                    let verdict = self.query.file(Operation::FILE_TEST_EXISTENCE, path, kind);
                     ruling = verdict.map_err(|mut refusal| {
                         refusal.is_silent |= file.is_none();
-                        Stop::Absent(refusal)
+                        Rejection::Absent(refusal)
                     });
                 }
             },

@@ -11,8 +11,9 @@ use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 
 use super::request::{Caller, Request};
-use super::resolve::Place;
-use super::{Observer, Ruling, Stop, interpreter};
+use super::resolve::ResolvedName;
+use super::{Checked, Observer, Rejection};
+use crate::executable;
 use crate::sandbox::Ungranted;
 use crate::sandbox::linux::kernel::calls::{Argument, LastLink, Made, Name, OpenFlags};
 use crate::sandbox::linux::plan::{Right, Rights};
@@ -22,41 +23,41 @@ use crate::sbpl::{Operation, VnodeType};
 const MAX_INTERPRETERS: usize = 6;
 
 impl Observer {
-    pub(super) fn open(&mut self, request: &Request, name: Name, flags: OpenFlags) -> Ruling {
+    pub(super) fn open(&mut self, request: &Request, name: Name, flags: OpenFlags) -> Checked {
         let flags = open_flags(request, flags)?;
         let has = |flag| flags & flag == flag;
         let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
         let exclusive = has(libc::O_CREAT | libc::O_EXCL);
-        let Some(place) = self.locate(request, opened_name(name, flags))? else {
+        let Some(resolved) = self.locate(request, opened_name(name, flags))? else {
             return Ok(());
         };
-        match place.file {
+        match resolved.file {
             Some(_) if has(libc::O_PATH) && !self.plan.watch.metadata => Ok(()),
-            Some(_) if has(libc::O_PATH) => self.check(Operation::FILE_READ_METADATA, &place),
-            Some(_) if has(libc::O_TMPFILE) => self.create(&place.path.join("#"), libc::S_IFREG),
+            Some(_) if has(libc::O_PATH) => self.check(Operation::FILE_READ_METADATA, &resolved),
+            Some(_) if has(libc::O_TMPFILE) => self.create(&resolved.path.join("#"), libc::S_IFREG),
             Some(_) if exclusive => Ok(()),
             Some(_) => {
                 if writes {
-                    self.check(Operation::FILE_WRITE_DATA, &place)?;
+                    self.check(Operation::FILE_WRITE_DATA, &resolved)?;
                 }
                 match flags & libc::O_ACCMODE {
                     libc::O_WRONLY => Ok(()),
-                    _ => self.check(Operation::FILE_READ_DATA, &place),
+                    _ => self.check(Operation::FILE_READ_DATA, &resolved),
                 }
             }
-            None if has(libc::O_CREAT) => self.create(&place.path, libc::S_IFREG),
+            None if has(libc::O_CREAT) => self.create(&resolved.path, libc::S_IFREG),
             None => Ok(()),
         }
     }
 
-    pub(super) fn make(&mut self, request: &Request, name: Name, made: Made) -> Ruling {
+    pub(super) fn make(&mut self, request: &Request, name: Name, made: Made) -> Checked {
         let mode = match made {
             Made::Directory => libc::S_IFDIR,
             Made::Symlink => libc::S_IFLNK,
             Made::Node(mode) => request.int(mode).cast_unsigned(),
         };
         match self.locate(request, name)? {
-            Some(Place { path, file: None }) => self.create(&path, mode),
+            Some(ResolvedName { path, file: None }) => self.create(&path, mode),
             _ => Ok(()),
         }
     }
@@ -66,29 +67,29 @@ impl Observer {
         request: &Request,
         name: Name,
         operation: Operation,
-    ) -> Ruling {
+    ) -> Checked {
         match self.locate(request, name)? {
-            Some(place) => self.check(operation, &place),
+            Some(resolved) => self.check(operation, &resolved),
             None => Ok(()),
         }
     }
 
-    pub(super) fn look(&mut self, request: &Request, name: Name) -> Ruling {
+    pub(super) fn look(&mut self, request: &Request, name: Name) -> Checked {
         let (operation, lookup) = (Operation::FILE_READ_METADATA, Lookup::read(request, name)?);
         // Most calls in a walk over a tree are allowed whatever the entry is, or whether it is.
         if lookup.is_entry()
             && let Ok(mut path) = self.resolver.directory(request.caller(), lookup.directory)
         {
             path.push(&lookup.path);
-            if self.judge.allows_any_type(operation, &path) {
+            if self.query.allows_any_type(operation, &path) {
                 return Ok(());
             }
         }
-        let place = self.resolve(request, &lookup)?;
-        place.map_or(Ok(()), |place| self.check(operation, &place))
+        let resolved = self.resolve(request, &lookup)?;
+        resolved.map_or(Ok(()), |resolved| self.check(operation, &resolved))
     }
 
-    pub(super) fn access(&mut self, request: &Request, name: Name, mode: c_int) -> Ruling {
+    pub(super) fn access(&mut self, request: &Request, name: Name, mode: c_int) -> Checked {
         // Seatbelt is reported (libgit2#5503) to ask only `file-test-existence` for this.
         if mode == libc::F_OK {
             return Ok(());
@@ -107,7 +108,7 @@ impl Observer {
         from: Name,
         to: Name,
         flags: Option<Argument>,
-    ) -> Ruling {
+    ) -> Checked {
         let Some((from, moved, to)) = self.locate_both(request, from, to)? else {
             return Ok(());
         };
@@ -124,9 +125,9 @@ impl Observer {
     }
 
     /// A second name must not open a file to more than its first does.
-    pub(super) fn link(&mut self, request: &Request, from: Name, to: Name) -> Ruling {
+    pub(super) fn link(&mut self, request: &Request, from: Name, to: Name) -> Checked {
         let source = self.locate(request, from)?;
-        let Some(Place { path, file: None }) = self.locate(request, to)? else {
+        let Some(ResolvedName { path, file: None }) = self.locate(request, to)? else {
             return Ok(());
         };
         if let Some(source) = &source {
@@ -139,38 +140,38 @@ impl Observer {
     }
 
     /// The kernel also reads a program's interpreter, with no call that could be watched.
-    pub(super) fn execute(&mut self, caller: Caller, program: &Path) -> Ruling {
+    pub(super) fn execute(&mut self, caller: Caller, program: &Path) -> Checked {
         let mut next = Some(program.to_owned());
         for _ in 0..=MAX_INTERPRETERS {
             let Some(path) = next.take() else { break };
-            if let Some(place) = self.resolver.resolve(caller, libc::AT_FDCWD, &path, true)?
-                && place
+            if let Some(resolved) = self.resolver.resolve(caller, libc::AT_FDCWD, &path, true)?
+                && resolved
                     .file
                     .is_some_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFREG)
             {
-                self.check(Operation::FILE_READ_DATA, &place)?;
-                next = interpreter::of(&place.path);
+                self.check(Operation::FILE_READ_DATA, &resolved)?;
+                next = executable::interpreter(&resolved.path);
             }
         }
         Ok(())
     }
 
-    /// Judges an operation on the file at `place`, if there is one.
-    pub(super) fn check(&mut self, operation: Operation, place: &Place) -> Ruling {
-        match place.file {
+    /// Judges an operation on the file at `resolved`, if there is one.
+    pub(super) fn check(&mut self, operation: Operation, resolved: &ResolvedName) -> Checked {
+        match resolved.file {
             Some(file) if !self.is_stream(&file, operation) => {
-                self.judge_path(operation, &place.path, file.st_mode)
+                self.check_path(operation, &resolved.path, file.st_mode)
             }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn create(&mut self, path: &Path, mode: mode_t) -> Ruling {
-        self.judge_path(Operation::FILE_WRITE_CREATE, path, mode)
+    pub(super) fn create(&mut self, path: &Path, mode: mode_t) -> Checked {
+        self.check_path(Operation::FILE_WRITE_CREATE, path, mode)
     }
 
-    fn judge_path(&mut self, operation: Operation, path: &Path, mode: mode_t) -> Ruling {
-        self.judge.file(operation, path, vnode_type(mode))?;
+    fn check_path(&mut self, operation: Operation, path: &Path, mode: mode_t) -> Checked {
+        self.query.file(operation, path, vnode_type(mode))?;
         // The call may have come before inotify's report of a save.
         if operation == Operation::FILE_READ_DATA && self.saved.prepare_to_read(path) {
             return Ok(());
@@ -208,18 +209,18 @@ impl Observer {
         request: &Request,
         from: Name,
         to: Name,
-    ) -> Result<Option<(Place, FileStat, Place)>, Stop> {
+    ) -> Result<Option<(ResolvedName, FileStat, ResolvedName)>, Rejection> {
         let (from, to) = (self.locate(request, from)?, self.locate(request, to)?);
         Ok(from
             .zip(to)
             .and_then(|(from, to)| from.file.map(|file| (from, file, to))))
     }
 
-    fn locate(&mut self, request: &Request, name: Name) -> nix::Result<Option<Place>> {
+    fn locate(&mut self, request: &Request, name: Name) -> nix::Result<Option<ResolvedName>> {
         self.resolve(request, &Lookup::read(request, name)?)
     }
 
-    fn resolve(&mut self, request: &Request, lookup: &Lookup) -> nix::Result<Option<Place>> {
+    fn resolve(&mut self, request: &Request, lookup: &Lookup) -> nix::Result<Option<ResolvedName>> {
         self.resolver.resolve(
             request.caller(),
             lookup.directory,

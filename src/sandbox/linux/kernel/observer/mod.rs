@@ -5,7 +5,6 @@
 
 mod existence;
 mod files;
-mod interpreter;
 mod request;
 mod resolve;
 mod sockets;
@@ -18,45 +17,45 @@ use nix::errno::Errno;
 use nix::sys::stat::fstat;
 use nix::unistd::getpid;
 
-use self::request::{Answer, Caller, Listener, Request};
-use self::resolve::Resolver;
-use super::calls::{self, Call};
+use self::request::{Caller, NotifyListener, Reply, Request};
+use self::resolve::PathResolver;
+use super::calls::{self, Syscall};
 use super::relay::Relay;
 use super::saved::SavedFiles;
 use super::{filter, ruleset, sys};
-use crate::sandbox::linux::judge::{Judge, Refusal};
 use crate::sandbox::linux::ledger::Ledger;
 use crate::sandbox::linux::plan::{Plan, Rights};
+use crate::sandbox::linux::profile_query::{DeniedAccess, ProfileQuery};
 use crate::sbpl::Operation;
 
 /// Why a call does not go ahead.
-enum Stop {
-    Refused(Refusal),
+enum Rejection {
+    Refused(DeniedAccess),
     /// Refused as if there were no such file.
-    Absent(Refusal),
+    Absent(DeniedAccess),
     /// The call could not be understood.
     Failed(Errno),
-    Answered(Answer),
+    Answered(Reply),
 }
 
-impl From<Errno> for Stop {
-    fn from(errno: Errno) -> Stop {
-        Stop::Failed(errno)
+impl From<Errno> for Rejection {
+    fn from(errno: Errno) -> Rejection {
+        Rejection::Failed(errno)
     }
 }
 
-impl From<Refusal> for Stop {
-    fn from(refusal: Refusal) -> Stop {
-        Stop::Refused(refusal)
+impl From<DeniedAccess> for Rejection {
+    fn from(refusal: DeniedAccess) -> Rejection {
+        Rejection::Refused(refusal)
     }
 }
 
-type Ruling = Result<(), Stop>;
+type Checked = Result<(), Rejection>;
 
 pub struct Observer {
-    judge: Arc<Judge>,
+    query: Arc<ProfileQuery>,
     plan: Arc<Plan>,
-    resolver: Resolver,
+    resolver: PathResolver,
     /// The device and inode of each standard stream, which the command may open again.
     streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
     pub relay: Option<Relay>,
@@ -66,7 +65,7 @@ pub struct Observer {
 
 /// Answers calls until no process is left to make one.
 pub fn serve(observer: &Mutex<Observer>, listener: OwnedFd) {
-    let listener = Listener::new(listener);
+    let listener = NotifyListener::new(listener);
     while let Some(request) = listener.receive()
         && let Ok(mut observer) = observer.lock()
     {
@@ -77,7 +76,7 @@ pub fn serve(observer: &Mutex<Observer>, listener: OwnedFd) {
 impl Observer {
     /// To be called while this process still has the command's standard streams.
     pub fn new(
-        judge: Arc<Judge>,
+        query: Arc<ProfileQuery>,
         plan: Arc<Plan>,
         outer_root: OwnedFd,
         relay: Option<Relay>,
@@ -88,8 +87,8 @@ impl Observer {
             Some(((file.st_dev, file.st_ino), ruleset::stream_rights(stream)?))
         };
         Observer {
-            judge,
-            resolver: Resolver::new(plan.clone(), outer_root),
+            query,
+            resolver: PathResolver::new(plan.clone(), outer_root),
             plan,
             streams: sys::standard_streams()
                 .into_iter()
@@ -101,32 +100,32 @@ impl Observer {
         }
     }
 
-    fn answer(&mut self, listener: &Listener, request: Request) {
+    fn answer(&mut self, listener: &NotifyListener, request: Request) {
         let Some(call) = calls::find(request.number()) else {
-            listener.answer(&request, Answer::Fail(Errno::ENOSYS));
+            listener.answer(&request, Reply::Fail(Errno::ENOSYS));
             return;
         };
         // A call that is watched only to be recorded must end as it does when it is not.
         let decides = filter::is_watched(call, self.plan.supervised, |index| request.int(index));
         let fail = |errno| {
             if decides {
-                Answer::Fail(errno)
+                Reply::Fail(errno)
             } else {
-                Answer::Proceed
+                Reply::Proceed
             }
         };
         let answer = match self.rule(&request, call) {
-            Ok(()) => Answer::Proceed,
-            Err(Stop::Answered(answer)) => answer,
-            Err(Stop::Failed(errno)) => {
+            Ok(()) => Reply::Proceed,
+            Err(Rejection::Answered(answer)) => answer,
+            Err(Rejection::Failed(errno)) => {
                 self.note_unread(request.caller(), errno, decides);
                 fail(errno)
             }
-            Err(Stop::Refused(refusal)) => {
+            Err(Rejection::Refused(refusal)) => {
                 return self.refuse(listener, &request, refusal, fail(Errno::EPERM));
             }
-            Err(Stop::Absent(refusal)) => {
-                return self.refuse(listener, &request, refusal, Answer::Fail(Errno::ENOENT));
+            Err(Rejection::Absent(refusal)) => {
+                return self.refuse(listener, &request, refusal, Reply::Fail(Errno::ENOENT));
             }
         };
         listener.answer(&request, answer);
@@ -135,12 +134,12 @@ impl Observer {
     /// The file that keeps `program` from being executed, if the profile is the cause.
     pub fn unreadable_part_of(&mut self, program: &Path) -> Option<String> {
         match self.execute(Caller(getpid()), program) {
-            Err(Stop::Refused(refusal)) => Some(refusal.target),
+            Err(Rejection::Refused(refusal)) => Some(refusal.target),
             _ => None,
         }
     }
 
-    fn rule(&mut self, request: &Request, call: Call) -> Ruling {
+    fn rule(&mut self, request: &Request, call: Syscall) -> Checked {
         if self.plan.watch.existence {
             self.test_existence(request, call)?;
             if !filter::is_watched(call, self.plan.watch, |index| request.int(index)) {
@@ -148,30 +147,40 @@ impl Observer {
             }
         }
         match call {
-            Call::Open { name, flags } => self.open(request, name, flags),
-            Call::Make(name, made) => self.make(request, name, made),
-            Call::Remove(name) => self.use_file(request, name, Operation::FILE_WRITE_UNLINK),
-            Call::Rename { from, to, flags } => self.rename(request, from, to, flags),
-            Call::Link { from, to } => self.link(request, from, to),
-            Call::Change(name, operation) => self.use_file(request, name, operation),
-            Call::Look(name) => self.look(request, name),
-            Call::Access { name, mode } => self.access(request, name, request.int(mode)),
-            Call::Execute => {
+            Syscall::Open { name, flags } => self.open(request, name, flags),
+            Syscall::Make(name, made) => self.make(request, name, made),
+            Syscall::Remove(name) => self.use_file(request, name, Operation::FILE_WRITE_UNLINK),
+            Syscall::Rename { from, to, flags } => self.rename(request, from, to, flags),
+            Syscall::Link { from, to } => self.link(request, from, to),
+            Syscall::Change(name, operation) => self.use_file(request, name, operation),
+            Syscall::Look(name) => self.look(request, name),
+            Syscall::Access { name, mode } => self.access(request, name, request.int(mode)),
+            Syscall::Execute => {
                 let program = request.caller().read_path(request.address(0))?;
                 self.execute(request.caller(), &program)
             }
-            Call::Ioctl if request.int(1) == libc::TIOCSPGRP as i32 => hand_terminal_back(request),
-            Call::Ioctl => self.use_file(request, calls::DESCRIPTOR, Operation::FILE_WRITE_FLAGS),
-            Call::Connect => self.send_to(request, request.address(1), request.int(2)),
-            Call::SendTo => self.send_to(request, request.address(4), request.int(5)),
-            Call::SendMessage => self.send_messages(request, 1),
-            Call::SendMessages => self.send_messages(request, request.int(2).cast_unsigned()),
-            Call::Bind => self.bind(request),
-            Call::Listen => self.listen(request),
+            Syscall::Ioctl if request.int(1) == libc::TIOCSPGRP as i32 => {
+                hand_terminal_back(request)
+            }
+            Syscall::Ioctl => {
+                self.use_file(request, calls::DESCRIPTOR, Operation::FILE_WRITE_FLAGS)
+            }
+            Syscall::Connect => self.send_to(request, request.address(1), request.int(2)),
+            Syscall::SendTo => self.send_to(request, request.address(4), request.int(5)),
+            Syscall::SendMessage => self.send_messages(request, 1),
+            Syscall::SendMessages => self.send_messages(request, request.int(2).cast_unsigned()),
+            Syscall::Bind => self.bind(request),
+            Syscall::Listen => self.listen(request),
         }
     }
 
-    fn refuse(&mut self, listener: &Listener, request: &Request, refusal: Refusal, answer: Answer) {
+    fn refuse(
+        &mut self,
+        listener: &NotifyListener,
+        request: &Request,
+        refusal: DeniedAccess,
+        answer: Reply,
+    ) {
         // Once answered, the process may be gone.
         let process = (self.plan.records && !refusal.is_silent).then(|| request.caller().process());
         let named = process.map(|process| (process.name(), process.0.as_raw().cast_unsigned()));
@@ -201,9 +210,9 @@ impl Observer {
 
 /// A job outside the PID namespace has the number 0 in it. A shell that gives the terminal back to
 /// that job is told that it worked, and the launcher takes the terminal when the shell has ended.
-fn hand_terminal_back(request: &Request) -> Ruling {
+fn hand_terminal_back(request: &Request) -> Checked {
     match request.caller().read_array(request.address(2)) {
-        Ok([0, 0, 0, 0]) => Err(Stop::Answered(Answer::Succeed)),
+        Ok([0, 0, 0, 0]) => Err(Rejection::Answered(Reply::Succeed)),
         _ => Ok(()),
     }
 }

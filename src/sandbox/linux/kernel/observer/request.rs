@@ -20,17 +20,17 @@ use crate::sandbox::linux::kernel::sys;
 /// Most paths are shorter, and copying less is faster.
 const PATH_CHUNK: usize = 256;
 
-pub enum Answer {
+pub enum Reply {
     /// The kernel carries the call out, under Landlock.
     Proceed,
     Succeed,
     Fail(Errno),
 }
 
-pub struct Listener(OwnedFd);
+pub struct NotifyListener(OwnedFd);
 
-impl Listener {
-    pub fn new(fd: OwnedFd) -> Listener {
+impl NotifyListener {
+    pub fn new(fd: OwnedFd) -> NotifyListener {
         const SYNC_WAKE_UP: libc::c_ulong = 1;
         // Caller and observer then take turns on one CPU. Before Linux 6.6 it is only slower.
         // SAFETY: the argument is passed by value.
@@ -41,7 +41,7 @@ impl Listener {
                 SYNC_WAKE_UP,
             )
         };
-        Listener(fd)
+        NotifyListener(fd)
     }
 
     /// Waits for a call. `None` once no process is left.
@@ -64,11 +64,11 @@ impl Listener {
     }
 
     /// False if the caller has gone, and then what was read of it may be another's.
-    pub fn answer(&self, request: &Request, answer: Answer) -> bool {
+    pub fn answer(&self, request: &Request, answer: Reply) -> bool {
         let (error, flags) = match answer {
-            Answer::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Answer::Succeed => (0, 0),
-            Answer::Fail(errno) => (-(errno as i32), 0),
+            Reply::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Reply::Succeed => (0, 0),
+            Reply::Fail(errno) => (-(errno as i32), 0),
         };
         let (id, val) = (request.0.id, 0);
         let response = libc::seccomp_notif_resp {

@@ -17,7 +17,7 @@ use crate::sandbox::linux::plan::{PROC, Plan};
 const MAX_LINKS: usize = 40;
 
 /// A name in an existing directory, with no symlink on the way.
-pub struct Place {
+pub struct ResolvedName {
     pub path: PathBuf,
     /// What is there now.
     pub file: Option<FileStat>,
@@ -26,7 +26,7 @@ pub struct Place {
 /// Is shown a path, and what is there now.
 type Visit<'a> = &'a mut dyn FnMut(&Path, Option<FileStat>);
 
-pub struct Resolver {
+pub struct PathResolver {
     plan: Arc<Plan>,
     /// `/` as it is outside, where what a mask hides can be seen.
     outer_root: OwnedFd,
@@ -34,9 +34,9 @@ pub struct Resolver {
     descriptors: Option<(Caller, OwnedFd)>,
 }
 
-impl Resolver {
-    pub fn new(plan: Arc<Plan>, outer_root: OwnedFd) -> Resolver {
-        Resolver {
+impl PathResolver {
+    pub fn new(plan: Arc<Plan>, outer_root: OwnedFd) -> PathResolver {
+        PathResolver {
             plan,
             outer_root,
             descriptors: None,
@@ -73,7 +73,7 @@ impl Resolver {
         directory: c_int,
         path: &Path,
         follow: bool,
-    ) -> nix::Result<Option<Place>> {
+    ) -> nix::Result<Option<ResolvedName>> {
         let found = if path.as_os_str().is_empty() {
             caller.with_link(directory, open_file)
         } else {
@@ -95,9 +95,9 @@ impl Resolver {
         visit: Visit,
     ) {
         if !path.as_os_str().is_empty()
-            && let Ok(place) = self.find(caller, directory, path, follow, visit)
+            && let Ok(resolved) = self.find(caller, directory, path, follow, visit)
         {
-            visit(&place.path, place.file);
+            visit(&resolved.path, resolved.file);
         }
     }
 
@@ -108,7 +108,7 @@ impl Resolver {
         path: &Path,
         follow: bool,
         on_link: Visit,
-    ) -> nix::Result<Place> {
+    ) -> nix::Result<ResolvedName> {
         let start = match path.is_absolute() {
             true => PathBuf::from("/"),
             false => self.directory(caller, directory)?,
@@ -135,7 +135,7 @@ impl Resolver {
         path: &Path,
         follow: bool,
         on_link: Visit,
-    ) -> nix::Result<Place> {
+    ) -> nix::Result<ResolvedName> {
         let (mut pending, mut links) = (names_in_reverse(path), 0);
         while let Some(name) = pending.pop() {
             if name == ".." {
@@ -146,7 +146,7 @@ impl Resolver {
             let (file, is_last) = (self.look_at(&here)?, pending.is_empty());
             let is_link = file.is_some_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFLNK);
             if is_last && !(is_link && follow) {
-                return Ok(Place { path: here, file });
+                return Ok(ResolvedName { path: here, file });
             }
             if !is_link {
                 file.ok_or(Errno::ENOENT)?;
@@ -158,13 +158,13 @@ impl Resolver {
                 return Err(Errno::ELOOP);
             }
             match (link_kind(&here), is_last) {
-                (Link::Open, true) => return open_file(&here),
-                (Link::Open, false) => here = target_of(&here)?,
-                (Link::Own, _) => match descriptor_in(&pending).filter(|_| follow) {
+                (ProcLink::Open, true) => return open_file(&here),
+                (ProcLink::Open, false) => here = target_of(&here)?,
+                (ProcLink::Own, _) => match descriptor_in(&pending).filter(|_| follow) {
                     Some(fd) if name == "self" => return caller.process().with_link(fd, open_file),
                     _ => here = own_directory(caller, &name),
                 },
-                (Link::Plain, _) => {
+                (ProcLink::Plain, _) => {
                     let target = PathBuf::from(readlink(&here)?);
                     here.pop();
                     if target.is_absolute() {
@@ -175,7 +175,7 @@ impl Resolver {
             }
         }
         let file = Some(self.look_at(&here)?.ok_or(Errno::ENOENT)?);
-        Ok(Place { path: here, file })
+        Ok(ResolvedName { path: here, file })
     }
 
     fn look_at(&self, path: &Path) -> nix::Result<Option<FileStat>> {
@@ -192,7 +192,7 @@ impl Resolver {
     }
 }
 
-enum Link {
+enum ProcLink {
     Plain,
     /// `/proc/self`, which read here would be the observer.
     Own,
@@ -200,14 +200,14 @@ enum Link {
     Open,
 }
 
-fn link_kind(link: &Path) -> Link {
+fn link_kind(link: &Path) -> ProcLink {
     let Ok(relative) = link.strip_prefix(PROC) else {
-        return Link::Plain;
+        return ProcLink::Plain;
     };
     match relative.as_os_str().as_bytes() {
-        b"self" | b"thread-self" => Link::Own,
-        [b'0'..=b'9', ..] => Link::Open,
-        _ => Link::Plain,
+        b"self" | b"thread-self" => ProcLink::Own,
+        [b'0'..=b'9', ..] => ProcLink::Open,
+        _ => ProcLink::Plain,
     }
 }
 
@@ -228,7 +228,7 @@ fn descriptor_in(pending: &[OsString]) -> Option<c_int> {
     }
 }
 
-/// The path behind a [`Link::Open`].
+/// The path behind a [`ProcLink::Open`].
 fn target_of(link: &Path) -> nix::Result<PathBuf> {
     named_file(readlink(link)?)
 }
@@ -239,13 +239,13 @@ fn named_file(target: OsString) -> nix::Result<PathBuf> {
     target.is_absolute().then_some(target).ok_or(Errno::ENOENT)
 }
 
-fn open_file(link: &Path) -> nix::Result<Place> {
+fn open_file(link: &Path) -> nix::Result<ResolvedName> {
     let (path, file) = (target_of(link)?, stat(link)?);
     if file.st_nlink == 0 {
         return Err(Errno::ENOENT);
     }
     let file = Some(file);
-    Ok(Place { path, file })
+    Ok(ResolvedName { path, file })
 }
 
 fn open_plain_directory(path: &Path) -> nix::Result<OwnedFd> {

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use super::request::{Answer, Caller, Request};
-use super::resolve::Place;
-use super::{Observer, Ruling, Stop};
+use super::request::{Caller, Reply, Request};
+use super::resolve::ResolvedName;
+use super::{Checked, Observer, Rejection};
 use crate::sandbox::linux::kernel::sys;
 use crate::sbpl::{Operation, Protocol, VnodeType};
 
@@ -26,14 +26,14 @@ enum Address {
 
 impl Observer {
     /// `connect`, or a send to an address.
-    pub(super) fn send_to(&mut self, request: &Request, address: usize, length: c_int) -> Ruling {
+    pub(super) fn send_to(&mut self, request: &Request, address: usize, length: c_int) -> Checked {
         match read_address(request.caller(), address, length)? {
             Address::Internet(address) => {
                 // The C library connects to port 0 only to learn its own address.
                 let Some(protocol) = protocol(request)?.filter(|_| address.port() != 0) else {
                     return Ok(());
                 };
-                self.judge
+                self.query
                     .address(Operation::NETWORK_OUTBOUND, protocol, address)?;
                 if let (Protocol::Tcp, Some(relay)) = (protocol, &mut self.relay) {
                     // Then the port is closed or served inside, and the kernel gives the answer.
@@ -46,12 +46,12 @@ impl Observer {
                     .resolver
                     .resolve(request.caller(), libc::AT_FDCWD, &path, true)?
                 {
-                    Some(place) => self.check(Operation::NETWORK_OUTBOUND, &place),
+                    Some(resolved) => self.check(Operation::NETWORK_OUTBOUND, &resolved),
                     None => Ok(()),
                 }
             }
             Address::Abstract(name) if !self.plan.network.abstract_sockets_are_private => {
-                Ok(self.judge.file(
+                Ok(self.query.file(
                     Operation::NETWORK_OUTBOUND,
                     name.as_ref(),
                     VnodeType::Socket,
@@ -62,7 +62,7 @@ impl Observer {
     }
 
     /// An `mmsghdr` begins with a `msghdr`.
-    pub(super) fn send_messages(&mut self, request: &Request, count: u32) -> Ruling {
+    pub(super) fn send_messages(&mut self, request: &Request, count: u32) -> Checked {
         let caller = request.caller();
         for index in 0..count.min(libc::UIO_MAXIOV as u32) as usize {
             let header = request
@@ -81,7 +81,7 @@ impl Observer {
         Ok(())
     }
 
-    pub(super) fn bind(&mut self, request: &Request) -> Ruling {
+    pub(super) fn bind(&mut self, request: &Request) -> Checked {
         let caller = request.caller();
         match read_address(caller, request.address(1), request.int(2))? {
             Address::Internet(address) => match protocol(request)? {
@@ -93,7 +93,7 @@ impl Observer {
                 }
                 Some(protocol) => {
                     Ok(self
-                        .judge
+                        .query
                         .address(Operation::NETWORK_BIND, protocol, address)?)
                 }
                 None => Ok(()),
@@ -103,10 +103,10 @@ impl Observer {
                     .resolver
                     .resolve(caller, libc::AT_FDCWD, &path, false)?
                 {
-                    Some(Place { path, file: None }) => {
+                    Some(ResolvedName { path, file: None }) => {
                         self.create(&path, libc::S_IFSOCK)?;
                         Ok(self
-                            .judge
+                            .query
                             .file(Operation::NETWORK_BIND, &path, VnodeType::Socket)?)
                     }
                     _ => Ok(()),
@@ -117,7 +117,7 @@ impl Observer {
     }
 
     /// Listening binds an unbound socket, which Landlock does not see.
-    pub(super) fn listen(&mut self, request: &Request) -> Ruling {
+    pub(super) fn listen(&mut self, request: &Request) -> Checked {
         if protocol(request)? != Some(Protocol::Tcp) {
             return Ok(());
         }
@@ -129,11 +129,11 @@ impl Observer {
             Err(errno) => return Err(errno.into()),
         };
         let address = server.local_addr().map_err(errno_of)?;
-        self.judge
+        self.query
             .address(Operation::NETWORK_INBOUND, Protocol::Tcp, address)?;
         if let Some(relay) = self.relay.as_mut().filter(|_| address.port() != 0) {
             let published = relay.publish(&OwnedFd::from(server), address);
-            published.map_err(|error| Stop::Answered(Answer::Fail(errno_of(error))))?;
+            published.map_err(|error| Rejection::Answered(Reply::Fail(errno_of(error))))?;
         }
         Ok(())
     }

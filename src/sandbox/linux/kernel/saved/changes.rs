@@ -22,10 +22,10 @@ const EVENTS: AddWatchFlags = AddWatchFlags::IN_CLOSE_WRITE
     .union(AddWatchFlags::IN_ONLYDIR);
 
 /// The nearest directory that exists above a path, and the name in it that leads to the path.
-type Watch<'a> = (WatchDescriptor, &'a OsStr);
+type WatchedDirectory<'a> = (WatchDescriptor, &'a OsStr);
 
 pub struct Changes<'a> {
-    paths: Vec<(&'a Path, Option<Watch<'a>>)>,
+    paths: Vec<(&'a Path, Option<WatchedDirectory<'a>>)>,
     /// When to start watching, until then.
     start: Option<Instant>,
     inotify: Option<Inotify>,
@@ -88,14 +88,14 @@ impl<'a> Changes<'a> {
     }
 }
 
-fn concerns(event: &InotifyEvent, watch: Option<Watch>) -> bool {
+fn concerns(event: &InotifyEvent, watch: Option<WatchedDirectory>) -> bool {
     event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW)
         || watch.is_some_and(|(directory, name)| {
             event.wd == directory && event.name.as_ref().is_none_or(|changed| changed == name)
         })
 }
 
-fn add_watch<'a>(inotify: &Inotify, path: &'a Path) -> nix::Result<Watch<'a>> {
+fn add_watch<'a>(inotify: &Inotify, path: &'a Path) -> nix::Result<WatchedDirectory<'a>> {
     for entry in path.ancestors() {
         let (Some(directory), Some(name)) = (entry.parent(), entry.file_name()) else {
             break;

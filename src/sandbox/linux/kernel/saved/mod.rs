@@ -23,7 +23,7 @@ pub use self::spares::Spares;
 use super::snapshot::{self, FileId, Snapshot};
 
 pub struct SavedFiles {
-    files: BTreeMap<PathBuf, State>,
+    files: BTreeMap<PathBuf, CopyState>,
     /// The files that were given a rule of their own at launch.
     granted: HashSet<FileId>,
     /// `None` without namespaces.
@@ -33,10 +33,10 @@ pub struct SavedFiles {
 }
 
 #[derive(Default)]
-struct State {
+struct CopyState {
     is_owner_checked: bool,
     /// The spare that holds its copy, and what was copied.
-    copy: Option<(Spare, Version)>,
+    copy: Option<(Spare, FileVersion)>,
     /// Why the latest copy failed.
     failure: Option<Obstacle>,
     /// Why its changes are not reported.
@@ -45,11 +45,11 @@ struct State {
 
 /// Differs after a save, unless two come within one tick of the file system's clock.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Version(FileId, u64, i64, i64);
+struct FileVersion(FileId, u64, i64, i64);
 
-impl Version {
-    fn of(file: &Metadata) -> Version {
-        Version(
+impl FileVersion {
+    fn of(file: &Metadata) -> FileVersion {
+        FileVersion(
             FileId::of(file),
             file.len(),
             file.ctime(),
@@ -102,9 +102,9 @@ impl SavedFiles {
         spares: Option<Spares>,
         outer_root: OwnedFd,
     ) -> SavedFiles {
-        let state = |path| State {
+        let state = |path| CopyState {
             is_owner_checked: owner_checked.contains(path),
-            ..State::default()
+            ..CopyState::default()
         };
         SavedFiles {
             files: paths
@@ -144,7 +144,7 @@ impl SavedFiles {
             .and_then(|file| spares.find(FileId::of(file)));
         let is_current = |(spare, version)| {
             let outside = || snapshot::look_below(&self.outer_root, path);
-            shown == Some(spare) && outside().is_ok_and(|file| Version::of(&file) == version)
+            shown == Some(spare) && outside().is_ok_and(|file| FileVersion::of(&file) == version)
         };
         if !has_changed && state.copy.is_some_and(is_current) {
             return;
@@ -164,7 +164,7 @@ impl SavedFiles {
             let spare = spare.map_err(Obstacle::copy_failed)?;
             Ok((
                 spare.ok_or(Obstacle::NoSpare)?,
-                Version::of(&snapshot.metadata),
+                FileVersion::of(&snapshot.metadata),
             ))
         });
         (state.copy, state.failure) = match copied {
@@ -204,13 +204,13 @@ impl SavedFiles {
     }
 
     /// Whether the sandbox finds at `path` what is there outside, or what it had at launch.
-    fn is_up_to_date(&self, path: &Path, state: &State) -> bool {
+    fn is_up_to_date(&self, path: &Path, state: &CopyState) -> bool {
         let Ok(inside) = snapshot::look(path) else {
             return true;
         };
         let is_copied = |(_, version)| {
             let outside = snapshot::look_below(&self.outer_root, path);
-            outside.is_ok_and(|file| Version::of(&file) == version)
+            outside.is_ok_and(|file| FileVersion::of(&file) == version)
         };
         self.granted.contains(&FileId::of(&inside)) || state.copy.is_some_and(is_copied)
     }

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::automaton::{Alphabet, Automaton, Shape};
-use crate::sbpl::decide::{Chain, Entry};
+use super::automaton::{Alphabet, Automaton, PathSyntax};
+use crate::sbpl::decide::{Chain, ChainEntry};
 use crate::sbpl::filter::Filter;
 use crate::sbpl::operation::Operation;
 use crate::sbpl::pattern::{PathMatching, Pattern, PatternKind};
@@ -16,7 +16,7 @@ use crate::sbpl::target::Form;
 /// How many steps through automata one comparison may take.
 const MAX_STEPS: usize = 20_000_000;
 
-pub struct Texts<'c> {
+pub struct SamplePaths<'c> {
     is_path: bool,
     matching: PathMatching,
     /// The stems of the changed entries. Elsewhere the chains agree.
@@ -52,14 +52,14 @@ fn each_use<'c>(filter: &'c Filter, among: usize, visit: &mut impl FnMut(&'c Fil
     }
 }
 
-impl<'c> Texts<'c> {
+impl<'c> SamplePaths<'c> {
     pub fn new(
         operation: Operation,
         form: Form,
         matching: PathMatching,
         chains: [&'c Chain; 2],
-        changed: &[&'c Entry],
-    ) -> Texts<'c> {
+        changed: &[&'c ChainEntry],
+    ) -> SamplePaths<'c> {
         let is_path = form == Form::Path;
         let focus = Stems::new(changed.iter().map(|entry| (entry.stem(operation), ())));
         let pattern_of = |test: &'c Filter| {
@@ -106,7 +106,7 @@ impl<'c> Texts<'c> {
             };
             changed_regexes.entry(region).or_default().push(regex);
         }
-        Texts {
+        SamplePaths {
             is_path,
             matching: if is_path {
                 matching
@@ -129,8 +129,8 @@ impl<'c> Texts<'c> {
         let mut automata = HashMap::new();
         let (mut is_complete, mut steps) = (true, MAX_STEPS);
         for (index, (stem, pattern)) in self.regions.iter().enumerate() {
-            let shape = Shape::start(self.is_path).after(stem);
-            if shape == Shape::Invalid || self.focus.along(stem).next().is_none() {
+            let shape = PathSyntax::start(self.is_path).after(stem);
+            if shape == PathSyntax::Invalid || self.focus.along(stem).next().is_none() {
                 continue;
             }
             let mut visit = |suffix: &str| visit(spelled(stem, *pattern) + suffix);
@@ -139,7 +139,7 @@ impl<'c> Texts<'c> {
             if shape.is_whole() {
                 visit("");
             }
-            if shape != Shape::PathStart {
+            if shape != PathSyntax::PathStart {
                 visit(&alphabet.leaving(stem, inner).to_string());
             }
             let lists = Vec::from_iter(self.regexes.along(stem));

@@ -8,15 +8,15 @@ use super::token;
 use crate::text::Source;
 
 /// The text of a profile or of one of its imports.
-pub(super) struct File {
+pub(super) struct SourceFile {
     pub name: String,
     pub text: String,
     line_starts: OnceLock<Vec<usize>>,
 }
 
-impl File {
-    pub fn new(name: &str, text: &str) -> Arc<File> {
-        Arc::new(File {
+impl SourceFile {
+    pub fn new(name: &str, text: &str) -> Arc<SourceFile> {
+        Arc::new(SourceFile {
             name: name.to_owned(),
             text: text.trim_start_matches('\u{feff}').to_owned(),
             line_starts: OnceLock::new(),
@@ -31,7 +31,7 @@ impl File {
     }
 }
 
-impl fmt::Debug for File {
+impl fmt::Debug for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
@@ -39,12 +39,12 @@ impl fmt::Debug for File {
 
 /// A stretch of a file. Displays as `FILE:LINE:COLUMN`.
 #[derive(Clone, Debug)]
-pub(super) struct Place {
-    pub file: Arc<File>,
+pub(super) struct Span {
+    pub file: Arc<SourceFile>,
     pub bytes: Range<usize>,
 }
 
-impl Place {
+impl Span {
     /// Longer lines are not quoted in errors.
     const LONGEST_QUOTED_LINE: usize = 2000;
 
@@ -64,7 +64,7 @@ impl Place {
         self.file.line_starts()[self.line() - 1]
     }
 
-    pub fn contains(&self, other: &Place) -> bool {
+    pub fn contains(&self, other: &Span) -> bool {
         Arc::ptr_eq(&self.file, &other.file) && self.bytes.contains(&other.bytes.start)
     }
 
@@ -102,7 +102,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}:{}", self.file.name, self.line(), self.column())
     }

@@ -9,11 +9,11 @@ use crate::sbpl::{
     Decision, Loader, Operation, Profile, Protocol, Rule, Target, Verdict, VnodeType,
 };
 
-pub struct Judge(Profile);
+pub struct ProfileQuery(Profile);
 
 /// An operation that the profile does not allow.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct DeniedAccess {
     pub operation: Operation,
     pub target: String,
     pub is_directory: bool,
@@ -22,13 +22,13 @@ pub struct Refusal {
     pub is_silent: bool,
 }
 
-impl Judge {
-    pub fn new(profile: &str) -> Result<Judge, LaunchError> {
+impl ProfileQuery {
+    pub fn new(profile: &str) -> Result<ProfileQuery, LaunchError> {
         let loaded = Loader::new()
             .path_matching(Os::Linux)
             .load("profile", profile);
         loaded
-            .map(Judge)
+            .map(ProfileQuery)
             .map_err(|error| LaunchError::Profile(error.to_string()))
     }
 
@@ -46,14 +46,19 @@ impl Judge {
         self.0.decide(operation, &target).verdict == Verdict::Allow
     }
 
-    pub fn file(&self, operation: Operation, path: &Path, kind: VnodeType) -> Result<(), Refusal> {
+    pub fn file(
+        &self,
+        operation: Operation,
+        path: &Path,
+        kind: VnodeType,
+    ) -> Result<(), DeniedAccess> {
         let decision = self.decide(operation, path, kind);
-        rule_on(decision, operation, || path.to_string_lossy().into_owned()).map_err(|refusal| {
-            Refusal {
+        require_allowed(decision, operation, || path.to_string_lossy().into_owned()).map_err(
+            |refusal| DeniedAccess {
                 is_directory: kind == VnodeType::Directory,
                 ..refusal
-            }
-        })
+            },
+        )
     }
 
     pub fn address(
@@ -61,7 +66,7 @@ impl Judge {
         operation: Operation,
         protocol: Protocol,
         address: SocketAddr,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), DeniedAccess> {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let decision = self
             .0
@@ -70,20 +75,20 @@ impl Judge {
             Operation::NETWORK_OUTBOUND => "remote",
             _ => "local",
         };
-        rule_on(decision, operation, || format!("{side}:{address}"))
+        require_allowed(decision, operation, || format!("{side}:{address}"))
     }
 }
 
 /// What the evaluator cannot tell is refused.
-fn rule_on(
+fn require_allowed(
     decision: Decision,
     operation: Operation,
     target: impl FnOnce() -> String,
-) -> Result<(), Refusal> {
+) -> Result<(), DeniedAccess> {
     if decision.verdict == Verdict::Allow {
         return Ok(());
     }
-    Err(Refusal {
+    Err(DeniedAccess {
         operation,
         target: target(),
         is_directory: false,
