@@ -10,8 +10,8 @@ fuzz_target!(|bytes: &[u8]| {
     let denials: Vec<_> = Log::new(bytes).map_while(Result::ok).collect();
     table(&group(&denials)).to_markdown();
     for denial in &denials {
-        if let (Ok(operation), Some(target)) = (denial.operation.parse(), &denial.target) {
-            let _ = Target::parse(operation, target);
+        if let (Some(operation), Some(target)) = (denial.operation.known(), &denial.target) {
+            let _ = Target::parse(operation, &target.to_string());
         }
     }
 });

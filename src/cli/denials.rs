@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::output;
-use crate::denial::{self, Denial, Group, Log, Tally};
+use crate::denial::{self, Denial, Group, Groups, Log};
 use crate::os::Os;
 use crate::sandbox::process;
 use crate::sandbox::seatbelt::{LogStream, Seatbelt};
@@ -148,16 +148,15 @@ impl<'a> Input<'a> {
 
     /// With `announce`, tells of each new group as it arrives, unless it is noise.
     fn group(mut self, announce: bool) -> Result<Report> {
-        let mut tally = Tally::with_limit(MAX_GROUPS);
+        let mut groups = Groups::<MAX_GROUPS>::default();
         while let Some(denial) = self.next()? {
-            let is_news = announce && denial.noise().is_none();
-            let news = is_news.then(|| format!("{}: {denial}", denial.process));
-            if let (true, Some(news)) = (tally.add(denial), news) {
-                output::note(printable(&news));
+            let new = groups.add_denial(&denial);
+            if announce && new.is_some_and(|group| group.noise.is_none()) {
+                output::note(printable(&format!("{}: {denial}", denial.process)));
             }
         }
         let mut warnings = self.warnings()?;
-        if let left_out @ 1.. = tally.ungrouped() {
+        if let left_out @ 1.. = groups.left_out() {
             warnings.push(format!(
                 "denials left out past the first {MAX_GROUPS} groups: {left_out}; \
                  `sbgen denials --format jsonl` lists them all"
@@ -165,20 +164,20 @@ impl<'a> Input<'a> {
         }
         Ok(Report {
             format: 1,
-            groups: tally.into_groups(),
+            groups: groups.sorted(),
             warnings,
         })
     }
 
     fn warnings(self) -> Result<Vec<String>> {
-        let census = self.log.census();
-        let gaps = String::from_iter(census.gaps().iter().map(|gap| format!(" ({gap})")));
+        let stats = self.log.stats();
+        let gaps = String::from_iter(stats.gaps().iter().map(|gap| format!(" ({gap})")));
         ensure!(
-            !census.nothing_recognised(),
+            !stats.nothing_recognised(),
             "nothing in {} is a denial or a line of the unified log{gaps}; \
              save the log as UTF-8 text with `/usr/bin/log show --style ndjson`",
             self.name
         );
-        Ok(census.warnings())
+        Ok(stats.warnings())
     }
 }

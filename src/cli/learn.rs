@@ -14,6 +14,7 @@ use super::{denials, output};
 use crate::denial::Group;
 use crate::learn::{self, Advisor, Experiment, Halt, Lesson, Proof, Stuck};
 use crate::os::Os;
+use crate::policy::AbsPath;
 use crate::sandbox::session::{Run, SessionError};
 use crate::sandbox::{self, Exit, Outcome, process};
 use crate::text::shell_command;
@@ -200,16 +201,17 @@ fn check_destination(file: &Path) -> Result<()> {
 /// The home directory that a Mac's log mentions most.
 fn likely_home(denials: &[Group]) -> Option<PathBuf> {
     let mut mentions = BTreeMap::new();
-    for target in denials.iter().filter_map(|denial| denial.target.as_deref()) {
-        let user = target
-            .strip_prefix("/Users/")
-            .and_then(|rest| rest.split('/').next());
-        if let Some(user) = user.filter(|user| !matches!(*user, "" | "Shared")) {
-            *mentions.entry(user).or_insert(0) += 1;
-        }
+    let paths = denials.iter().filter_map(Group::path);
+    for home in paths.filter_map(|path| {
+        path.ancestors()
+            .chain([path.clone()])
+            .find(AbsPath::is_a_home)
+    }) {
+        *mentions.entry(home).or_insert(0) += 1;
     }
-    let (user, _) = mentions.into_iter().max_by_key(|(_, count)| *count)?;
-    Some(Path::new("/Users").join(user))
+    mentions.remove(&AbsPath::from_text("/Users/Shared"));
+    let (home, _) = mentions.into_iter().max_by_key(|(_, count)| *count)?;
+    Some(home.as_path().to_owned())
 }
 
 /// Indented lines, each after a line break.

@@ -1,12 +1,14 @@
 //! Denials of the same thing, counted together.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, Origin, describe, message, noise};
+use super::{Counter, Denial, DeniedBy, LoggedOperation, Resource, describe};
+use crate::policy::AbsPath;
+use crate::sbpl::{self, Decision, Profile};
 use crate::text::Table;
 
 /// Names beyond this many would not help the reader, and a long log has no end of them.
@@ -15,9 +17,9 @@ const MAX_PROCESSES: usize = 8;
 /// All the denials of one operation on one target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
-    pub operation: String,
-    pub target: Option<String>,
-    pub origin: Origin,
+    pub operation: LoggedOperation,
+    pub target: Option<Resource>,
+    pub origin: DeniedBy,
     pub count: u64,
     /// The first few processes that were refused.
     pub processes: BTreeSet<String>,
@@ -26,26 +28,36 @@ pub struct Group {
 }
 
 impl Group {
-    /// Whether the log cut the messages short, which leaves only the start of the target.
-    pub fn is_cut_short(&self) -> bool {
-        self.target.as_deref().is_some_and(message::is_cut_short)
+    pub fn path(&self) -> Option<AbsPath> {
+        self.target.as_ref()?.path()
+    }
+
+    /// The target as the log spells it; empty if there is none.
+    pub fn target_text(&self) -> String {
+        (self.target.as_ref()).map_or_else(String::new, Resource::to_string)
+    }
+
+    /// What `profile` says to the same operation, if it is one that a profile can name.
+    pub fn decided_by<'p>(&self, profile: &'p Profile) -> Option<Decision<'p>> {
+        let (operation, text) = (self.operation.known()?, self.target_text());
+        Some(profile.decide(operation, &sbpl::Target::parse(operation, &text).ok()?))
     }
 }
 
 /// The operation and its target.
 impl fmt::Display for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        describe(&self.operation, self.target.as_deref(), f)
+        describe(&self.operation, self.target.as_ref(), f)
     }
 }
 
 /// Groups `denials`: the most frequent first, known noise last.
 pub fn group<'a>(denials: impl IntoIterator<Item = &'a Denial>) -> Vec<Group> {
-    let mut tally = Tally::with_limit(usize::MAX);
+    let mut groups = Groups::<{ usize::MAX }>::default();
     for denial in denials {
-        tally.add(denial.clone());
+        groups.add_denial(denial);
     }
-    tally.into_groups()
+    groups.sorted()
 }
 
 /// A row for each group.
@@ -54,14 +66,14 @@ pub fn table(groups: &[Group]) -> Table {
     for group in groups {
         let note = match (&group.noise, group.origin) {
             (Some(reason), _) => format!("noise: {reason}"),
-            (None, Origin::SystemPolicy) => "refused by macOS, not by a profile".to_owned(),
-            (None, Origin::Profile) => String::new(),
+            (None, DeniedBy::SystemPolicy) => "refused by macOS, not by a profile".to_owned(),
+            (None, DeniedBy::Profile) => String::new(),
         };
         let processes: Vec<_> = group.processes.iter().map(String::as_str).collect();
         table.row([
             group.count.to_string(),
-            group.operation.clone(),
-            group.target.clone().unwrap_or_default(),
+            group.operation.to_string(),
+            group.target_text(),
             processes.join(", "),
             note,
         ]);
@@ -69,72 +81,46 @@ pub fn table(groups: &[Group]) -> Table {
     table
 }
 
-/// Groups a stream of denials in bounded memory.
-#[derive(Debug)]
-pub struct Tally {
-    groups: HashMap<(String, Option<String>, Origin), Refusals>,
-    limit: usize,
-    ungrouped: u64,
-}
+/// A stream of denials, as at most `LIMIT` groups.
+pub type Groups<const LIMIT: usize> =
+    Counter<(LoggedOperation, Option<Resource>, DeniedBy), Group, LIMIT>;
 
-#[derive(Debug, Default)]
-struct Refusals {
-    count: u64,
-    processes: BTreeSet<String>,
-}
-
-impl Tally {
-    /// Keeps the first `limit` groups, and only counts the denials that fit in none of them.
-    pub fn with_limit(limit: usize) -> Tally {
-        Tally {
-            groups: HashMap::new(),
-            limit,
-            ungrouped: 0,
+impl<const LIMIT: usize> Groups<LIMIT> {
+    /// Returns the group, if `denial` is its first.
+    pub fn add_denial(&mut self, denial: &Denial) -> Option<&Group> {
+        let key = (
+            denial.operation.clone(),
+            denial.target.clone(),
+            denial.origin,
+        );
+        let group = self.add(key, denial.count, |_| Group {
+            operation: denial.operation.clone(),
+            target: denial.target.clone(),
+            origin: denial.origin,
+            count: 0,
+            processes: BTreeSet::new(),
+            noise: denial.noise().map(str::to_owned),
+        })?;
+        let is_new = group.processes.is_empty();
+        if group.processes.len() < MAX_PROCESSES && !group.processes.contains(&denial.process) {
+            group.processes.insert(denial.process.clone());
         }
-    }
-
-    /// Says whether `denial` began a new group.
-    pub fn add(&mut self, denial: Denial) -> bool {
-        let known = self.groups.len();
-        let key = (denial.operation, denial.target, denial.origin);
-        if known == self.limit && !self.groups.contains_key(&key) {
-            self.ungrouped = self.ungrouped.saturating_add(denial.count);
-            return false;
-        }
-        let refusals = self.groups.entry(key).or_default();
-        refusals.count = refusals.count.saturating_add(denial.count);
-        if refusals.processes.len() < MAX_PROCESSES {
-            refusals.processes.insert(denial.process);
-        }
-        self.groups.len() > known
-    }
-
-    /// How many denials the limit left out.
-    pub fn ungrouped(&self) -> u64 {
-        self.ungrouped
+        is_new.then_some(group)
     }
 
     /// The most frequent first, known noise last.
-    pub fn into_groups(self) -> Vec<Group> {
-        let mut groups = Vec::from_iter(self.groups.into_iter().map(|(key, refusals)| {
-            let (operation, target, origin) = key;
-            Group {
-                noise: noise::reason(&operation, target.as_deref()).map(str::to_owned),
-                operation,
-                target,
-                origin,
-                count: refusals.count,
-                processes: refusals.processes,
-            }
-        }));
-        groups.sort_by(|a, b| rank(a).cmp(&rank(b)));
+    pub fn sorted(&self) -> Vec<Group> {
+        let counted = |(group, count): &(Group, u64)| Group {
+            count: *count,
+            ..group.clone()
+        };
+        let mut groups = Vec::from_iter(self.counts().iter().map(counted));
+        groups.sort_by_cached_key(|group| {
+            let weight = (group.noise.is_some(), group.origin, Reverse(group.count));
+            (weight, group.operation.to_string(), group.target_text())
+        });
         groups
     }
-}
-
-fn rank(group: &Group) -> impl Ord {
-    let weight = (group.noise.is_some(), group.origin, Reverse(group.count));
-    (weight, &group.operation, &group.target)
 }
 
 #[cfg(test)]
@@ -142,14 +128,10 @@ mod tests {
     use super::*;
 
     fn read(process: &str, path: &str, count: u64) -> Denial {
+        let path = Resource::Path(path.to_owned());
         Denial {
-            process: process.to_owned(),
-            pid: Some(7),
-            operation: "file-read-data".to_owned(),
-            target: Some(path.to_owned()),
             count,
-            tag: None,
-            origin: Origin::Profile,
+            ..Denial::of_profile(process, sbpl::Operation::FILE_READ_DATA, path)
         }
     }
 
@@ -169,15 +151,5 @@ mod tests {
         ];
         assert_eq!(order, expected);
         assert_eq!(Vec::from_iter(&groups[0].processes), ["cat", "sh"]);
-    }
-
-    #[test]
-    fn a_full_tally_still_counts() {
-        let mut tally = Tally::with_limit(1);
-        for denial in [read("a", "/x", 1), read("a", "/y", 4), read("a", "/x", 1)] {
-            tally.add(denial);
-        }
-        assert_eq!(tally.ungrouped(), 4);
-        assert_eq!(tally.into_groups(), group(&[read("a", "/x", 2)]));
     }
 }

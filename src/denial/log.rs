@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 
-use super::record::{Event, Record, is_log_line};
-use super::{Census, Denial};
+use super::record::{Event, LogRecord, is_log_line};
+use super::{Denial, LogStats};
 
 /// The most of a log that is held at once, and so the longest record that can be read.
 const WINDOW: usize = 256 << 10;
@@ -16,7 +16,7 @@ pub struct Log<R> {
     window: Box<[u8]>,
     unread: Range<usize>,
     ended: bool,
-    census: Census,
+    stats: LogStats,
 }
 
 impl<R: Read> Log<R> {
@@ -27,13 +27,13 @@ impl<R: Read> Log<R> {
             window: vec![0; WINDOW].into(),
             unread: 0..0,
             ended: false,
-            census: Census::default(),
+            stats: LogStats::default(),
         }
     }
 
     /// What has been read so far, besides the denials.
-    pub fn census(&self) -> &Census {
-        &self.census
+    pub fn stats(&self) -> &LogStats {
+        &self.stats
     }
 
     fn next_denial(&mut self) -> io::Result<Option<Denial>> {
@@ -43,8 +43,8 @@ impl<R: Read> Log<R> {
                 Some(b'{') => (self.event()?, false),
                 Some(_) => self.text()?,
             };
-            self.census.count(&record);
-            if let Record::Denial(mut denial) = record {
+            self.stats.count(&record);
+            if let LogRecord::Denial(mut denial) = record {
                 if tag_may_follow {
                     denial.tag = self.tag()?;
                 }
@@ -68,13 +68,13 @@ impl<R: Read> Log<R> {
     }
 
     /// Reads one JSON object, on however many lines.
-    fn event(&mut self) -> io::Result<Record> {
+    fn event(&mut self) -> io::Result<LogRecord> {
         loop {
             let mut events = serde_json::Deserializer::from_slice(self.unread()).into_iter();
             let incomplete = match events.next() {
                 Some(Ok::<Event, _>(event)) => {
                     self.unread.start += events.byte_offset();
-                    return Ok(Record::from_event(&event));
+                    return Ok(LogRecord::from_event(&event));
                 }
                 failure => matches!(failure, Some(Err(error)) if error.is_eof()),
             };
@@ -84,18 +84,18 @@ impl<R: Read> Log<R> {
             let too_long = incomplete && !self.ended;
             self.skip_line()?;
             return Ok(if too_long {
-                Record::Oversized
+                LogRecord::Oversized
             } else {
-                Record::Damaged
+                LogRecord::Damaged
             });
         }
     }
 
     /// Reads one line of text, and says whether it has the log's columns.
-    fn text(&mut self) -> io::Result<(Record, bool)> {
+    fn text(&mut self) -> io::Result<(LogRecord, bool)> {
         let read = match self.peek_line()? {
-            Some(line) => (Record::from_line(&line), is_log_line(&line)),
-            None => (Record::Oversized, false),
+            Some(line) => (LogRecord::from_line(&line), is_log_line(&line)),
+            None => (LogRecord::Oversized, false),
         };
         self.skip_line()?;
         Ok(read)
@@ -106,7 +106,7 @@ impl<R: Read> Log<R> {
         let is_tag = |line: &String| {
             !line.is_empty()
                 && !line.starts_with(['{', '['])
-                && matches!(Record::from_line(line), Record::Foreign)
+                && matches!(LogRecord::from_line(line), LogRecord::Foreign)
         };
         let tag = self.peek_line()?.filter(is_tag);
         if tag.is_some() {
@@ -195,6 +195,6 @@ mod tests {
 
         assert_eq!(denials[0].tag.as_deref(), Some("tag"));
         assert_eq!(trickle.by_ref().flatten().collect::<Vec<_>>(), denials);
-        assert_eq!(trickle.census(), whole.census());
+        assert_eq!(trickle.stats(), whole.stats());
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! Nothing in it is quoted, and both the name and the target are chosen by the refused program.
 
-use super::{Denial, Origin};
+use super::{Denial, DeniedBy};
 
 const PROFILE: &str = "Sandbox: ";
 const SYSTEM_POLICY: &str = "System Policy: ";
@@ -28,7 +28,7 @@ pub fn parse(message: &str) -> Option<Denial> {
 
     let (who, what) = split_at_verdict(rest, late_count.is_some())?;
     if who.ends_with(SYSTEM_POLICY.trim_end()) {
-        origin = Origin::SystemPolicy;
+        origin = DeniedBy::SystemPolicy;
     }
     let (process, pid) = split_pid(who).map_or((who, None), |(name, pid)| (name, Some(pid)));
     let (what, tag) = match what.rsplit_once('\n') {
@@ -40,8 +40,8 @@ pub fn parse(message: &str) -> Option<Denial> {
     Some(Denial {
         process: process.to_owned(),
         pid,
-        operation: operation.to_owned(),
-        target: present(target),
+        operation: operation.to_owned().into(),
+        target: present(target).map(Into::into),
         count: count.unwrap_or(1),
         tag: tag.and_then(present),
         origin,
@@ -76,10 +76,13 @@ fn strip_count(text: &str) -> (Option<u64>, &str) {
     counted().unwrap_or((None, text))
 }
 
-fn strip_origin(text: &str) -> (Origin, &str) {
+fn strip_origin(text: &str) -> (DeniedBy, &str) {
     match text.strip_prefix(SYSTEM_POLICY) {
-        Some(rest) => (Origin::SystemPolicy, rest),
-        None => (Origin::Profile, text.strip_prefix(PROFILE).unwrap_or(text)),
+        Some(rest) => (DeniedBy::SystemPolicy, rest),
+        None => (
+            DeniedBy::Profile,
+            text.strip_prefix(PROFILE).unwrap_or(text),
+        ),
     }
 }
 

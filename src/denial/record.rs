@@ -12,7 +12,7 @@ const MAX_MESSAGE: usize = 2048;
 
 /// What a record turned out to be.
 #[derive(Debug)]
-pub enum Record {
+pub enum LogRecord {
     Denial(Denial),
     /// Reads like a denial, but any process can log such a message.
     Forged,
@@ -71,8 +71,8 @@ enum Sender {
     Other,
 }
 
-impl Record {
-    pub fn from_event(event: &Event) -> Record {
+impl LogRecord {
+    pub fn from_event(event: &Event) -> LogRecord {
         let sender = match (&event.process_image_path, &event.sender_image_path) {
             (Some(Image::Kernel), Some(Image::SandboxExtension)) if event.process_id == Some(0) => {
                 Sender::Kernel
@@ -81,41 +81,44 @@ impl Record {
             _ => Sender::Other,
         };
         match &event.event_message {
-            _ if event.event_type == Some(EventType::Loss) => Record::Loss,
-            Some(message) => Record::from_message(message, sender).unwrap_or(Record::Unrelated),
-            None if event.event_type.is_some() || event.finished.is_some() => Record::Unrelated,
-            None => Record::Foreign,
+            _ if event.event_type == Some(EventType::Loss) => LogRecord::Loss,
+            Some(message) => {
+                LogRecord::from_message(message, sender).unwrap_or(LogRecord::Unrelated)
+            }
+            None if event.event_type.is_some() || event.finished.is_some() => LogRecord::Unrelated,
+            None => LogRecord::Foreign,
         }
     }
 
     /// A line in any of the text styles, or pasted without the log's columns.
-    pub fn from_line(line: &str) -> Record {
+    pub fn from_line(line: &str) -> LogRecord {
         if line.starts_with('"') {
             // A field of a damaged JSON object. As text it would escape the check of its sender.
-            return Record::Foreign;
+            return LogRecord::Foreign;
         }
         if line.split('\r').skip(1).any(looks_like_denial) {
             // Several lines that end in a bare carriage return.
-            return Record::Damaged;
+            return LogRecord::Damaged;
         }
-        let denial = message::split_columns(line)
-            .and_then(|(columns, message)| Record::from_message(message, sender(columns, message)));
+        let denial = message::split_columns(line).and_then(|(columns, message)| {
+            LogRecord::from_message(message, sender(columns, message))
+        });
         match denial {
             Some(record) => record,
-            None if line.starts_with("=== Messages dropped") => Record::Loss,
-            None if looks_like_denial(line) => Record::Damaged,
-            None if is_log_line(line) => Record::Unrelated,
-            None => Record::Foreign,
+            None if line.starts_with("=== Messages dropped") => LogRecord::Loss,
+            None if looks_like_denial(line) => LogRecord::Damaged,
+            None if is_log_line(line) => LogRecord::Unrelated,
+            None => LogRecord::Foreign,
         }
     }
 
-    fn from_message(message: &str, sender: Sender) -> Option<Record> {
+    fn from_message(message: &str, sender: Sender) -> Option<LogRecord> {
         let denial = message::parse(message)?;
         Some(match sender {
-            Sender::Kernel if message.len() > MAX_MESSAGE => Record::Oversized,
-            Sender::Kernel => Record::Denial(denial),
-            Sender::Sandboxd => Record::Repeat,
-            Sender::Other => Record::Forged,
+            Sender::Kernel if message.len() > MAX_MESSAGE => LogRecord::Oversized,
+            Sender::Kernel => LogRecord::Denial(denial),
+            Sender::Sandboxd => LogRecord::Repeat,
+            Sender::Other => LogRecord::Forged,
         })
     }
 }

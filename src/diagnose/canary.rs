@@ -1,10 +1,10 @@
 //! Proof that commands under a policy are confined, which no variable can give.
 
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use super::check::{Check, Status};
+use crate::denial::Denial;
 use crate::policy::{AbsPath, Entry, Override, Policy, Target};
 use crate::sandbox::seatbelt::DENIALS_NEEDED;
 use crate::sandbox::session::{self, Job, SessionError};
@@ -66,8 +66,9 @@ impl Canary {
         };
 
         let denials = outcome.evidence.denials.iter();
-        let mut targets = denials.filter_map(|denial| denial.target.as_deref());
-        let seen = targets.any(|target| Path::new(target).starts_with(&denied));
+        let seen = denials
+            .filter_map(Denial::path)
+            .any(|path| denied.contains(&path));
         Ok(match &*String::from_utf8_lossy(&outcome.stdout) {
             read if read.contains(DECOY) => Canary::Escaped,
             read if read != granted.name() => {

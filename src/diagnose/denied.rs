@@ -1,15 +1,14 @@
 //! One thing that a run was denied, and how much that suggests.
 
 use std::fmt;
-use std::path::Path;
 
 use serde::Serialize;
 
 use super::Verdict;
 use super::places::PLACES;
-use crate::denial::Group;
+use crate::denial::{Address, Group, Resource};
 use crate::policy::AbsPath;
-use crate::sandbox::proxy;
+use crate::sbpl::Operation;
 
 /// A group of denials, and what can be done about it.
 #[derive(Clone, Debug, Serialize)]
@@ -31,11 +30,16 @@ pub struct Denied {
 impl Denied {
     /// Programs print paths as they were given them, so the end of the real path is enough.
     pub(super) fn is_named_in(&self, text: &str) -> bool {
-        let Some(target) = self.group.target.as_deref().filter(|path| *path != "/") else {
-            return false;
+        let target = match &self.group.target {
+            Some(Resource::Host(endpoint)) => return mentions(text, &endpoint.host.to_string()),
+            Some(Resource::Remote(Address { ip, port })) => {
+                return mentions(text, &ip.map_or(port.to_string(), |ip| ip.to_string()));
+            }
+            _ => self.group.target_text(),
         };
-        if let Some((host, port)) = self.endpoint() {
-            return mentions(text, if host == "*" { port } else { host });
+        let target = target.as_str();
+        if matches!(target, "" | "/") {
+            return false;
         }
         let from_slash = |nth| {
             target
@@ -52,12 +56,13 @@ impl Denied {
     }
 
     pub(super) fn lies_in(&self, directory: &AbsPath) -> bool {
-        let target = self.group.target.as_deref();
-        target.is_some_and(|path| Path::new(path).starts_with(directory))
+        self.group
+            .path()
+            .is_some_and(|path| directory.contains(&path))
     }
 
     pub(super) fn is_read(&self) -> bool {
-        self.group.operation.starts_with("file-read")
+        self.group.operation.reads_file()
     }
 
     pub(super) fn is_grantable(&self) -> bool {
@@ -70,16 +75,18 @@ impl Denied {
 
     /// Whether programs often try this at start-up and carry on.
     pub(super) fn is_routine(&self) -> bool {
-        let operation = self.group.operation.as_str();
-        let probes = operation == "file-read-metadata" || PLACES.probed.hold(&self.short);
+        let operation = &self.group.operation;
+        let probes = *operation == Operation::FILE_READ_METADATA || PLACES.probed.hold(&self.short);
         // `mkdir -p` looks at each directory on its way, and stops at the first that is hidden.
         let looks = self.is_read() && probes && !self.group.processes.contains("mkdir");
-        looks || matches!(operation, "sysctl-read" | "user-preference-read")
+        looks || matches!(operation.name(), "sysctl-read" | "user-preference-read")
     }
 
-    /// The host and port of a refused connection.
-    pub(super) fn endpoint(&self) -> Option<(&str, &str)> {
-        self.short.strip_prefix("remote:")?.rsplit_once(':')
+    pub(super) fn is_connection(&self) -> bool {
+        matches!(
+            self.group.target,
+            Some(Resource::Host(_) | Resource::Remote(_))
+        )
     }
 }
 
@@ -97,7 +104,7 @@ impl fmt::Display for Denied {
             .group
             .processes
             .first()
-            .filter(|name| *name != proxy::PROCESS);
+            .filter(|_| !matches!(self.group.target, Some(Resource::Host(_))));
         write!(
             f,
             "{} was denied {}",

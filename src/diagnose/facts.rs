@@ -6,11 +6,11 @@ use super::denied::Denied;
 use super::judge::Facts;
 use super::places::PLACES;
 use super::{Verdict, pasted};
-use crate::denial::{self, Group};
-use crate::learn::{self, Advisor, Refusal};
+use crate::denial::{self, Group, Resource};
+use crate::learn::{Advisor, Refusal};
 use crate::policy::{AbsPath, Target};
+use crate::sandbox::Evidence;
 use crate::sandbox::session::Run;
-use crate::sandbox::{Evidence, proxy};
 use crate::sbpl::{self, Operation, Profile};
 use crate::text::shell_word;
 
@@ -23,11 +23,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
     let trace = |group: Group| {
         let refusal = advisor.judge(&group).err();
         Denied {
-            short: short(
-                group.target.as_deref().unwrap_or_default(),
-                &workspace,
-                advisor.home(),
-            ),
+            short: short(&group.target_text(), &workspace, advisor.home()),
             rule: deciding_rule(run.enforced.profile(), &group),
             verdict: refusal.as_ref().map_or(Verdict::Sandbox, verdict),
             advice: refusal.map(|refusal| advice(&refusal, &group, &outcome.evidence)),
@@ -71,14 +67,14 @@ fn advice(refusal: &Refusal, group: &Group, evidence: &Evidence) -> String {
     let outside = |why: &dyn Display| {
         format!("Do this step outside the sandbox. No grant is offered: {why}.")
     };
-    let path = group.target.as_deref().unwrap_or_default();
+    let path = &group.target_text();
     match refusal {
         // Its own words would name the flag that lifts the protection.
         Refusal::Protected(protected) => outside(&format_args!(
             "it is in the protected group {}",
             protected.name
         )),
-        Refusal::NoGrant if group.operation == "forbidden-exec-sugid" => {
+        Refusal::NoGrant if group.operation.starts_setuid_program() => {
             outside(&"setuid programs never start in a sandbox")
         }
         Refusal::SystemPolicy => {
@@ -89,7 +85,7 @@ fn advice(refusal: &Refusal, group: &Group, evidence: &Evidence) -> String {
         {
             format!("Have it use $TMPDIR: a grant would open all of {directory}.")
         }
-        Refusal::TooBroad(directory) if group.operation == "file-write-create" => {
+        Refusal::TooBroad(directory) if group.operation == Operation::FILE_WRITE_CREATE => {
             let word = shell_word(path);
             let is_shared_itself = directory.as_str() == path;
             if is_shared_itself || evidence.directories.contains(path) {
@@ -123,12 +119,12 @@ fn short(target: &str, workspace: &AbsPath, home: &AbsPath) -> String {
 
 /// Asks the very text that was enforced.
 fn deciding_rule(profile: &Profile, group: &Group) -> String {
-    if group.origin == denial::Origin::SystemPolicy {
+    if group.origin == denial::DeniedBy::SystemPolicy {
         return "macOS itself, not the profile".to_owned();
-    } else if group.processes.contains(proxy::PROCESS) {
+    } else if matches!(group.target, Some(Resource::Host(_))) {
         return "the policy's domain lists, at the proxy".to_owned();
     }
-    let decision = learn::decide(profile, group);
+    let decision = group.decided_by(profile);
     let denying = decision.filter(|decision| decision.verdict != sbpl::Verdict::Allow);
     match denying.and_then(|decision| decision.rule) {
         None => "the kernel, not a rule of the profile".to_owned(),

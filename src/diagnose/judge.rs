@@ -274,7 +274,7 @@ impl<'a> Case<'a> {
                 || NETWORK_WORDS.split(' ').any(|word| errors.contains(word))
         };
         denied.is_routine()
-            || denied.endpoint().is_some() && self.facts.exit != Exit::TimedOut && !about_network()
+            || denied.is_connection() && self.facts.exit != Exit::TimedOut && !about_network()
     }
 
     fn ungranted_in(&self, text: &str) -> Option<&'a Ungranted> {

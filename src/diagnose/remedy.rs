@@ -1,7 +1,5 @@
 //! Changes to a policy that would let a command through.
 
-use std::path::Path;
-
 use serde::Serialize;
 
 use super::denied::Denied;
@@ -9,6 +7,7 @@ use super::places::PLACES;
 use crate::denial::Group;
 use crate::learn::{Advisor, Need};
 use crate::policy::{AbsPath, Document, Entry, Policy, Target};
+use crate::sbpl::Operation;
 use crate::text::shell_word;
 
 /// One change to a policy, in both of its spellings.
@@ -33,7 +32,7 @@ pub fn by_variable(advisor: &Advisor, target: &Target, denials: &[Denied]) -> Op
     let cache_dir = target.workspace.join(".cache");
     let mut document = Document::default();
     for denied in denials {
-        let writes = denied.group.operation.starts_with("file-write");
+        let writes = denied.group.operation.writes_file();
         let (name, value) = PLACES
             .variable_for(&denied.short, cache_dir.as_str())
             .filter(|_| writes)?;
@@ -94,12 +93,9 @@ fn enclosing_checkout(advisor: &Advisor, target: &Target, denials: &[Denied]) ->
 /// A program that may not look at a file never gets to ask for its content.
 fn intent(group: &Group) -> Group {
     let mut group = group.clone();
-    let is_file = group
-        .target
-        .as_ref()
-        .is_some_and(|path| Path::new(path).is_file());
-    if group.operation == "file-read-metadata" && is_file {
-        group.operation = "file-read-data".to_owned();
+    let is_file = group.path().is_some_and(|path| path.as_path().is_file());
+    if group.operation == Operation::FILE_READ_METADATA && is_file {
+        group.operation = Operation::FILE_READ_DATA.into();
     }
     group
 }

@@ -6,27 +6,27 @@ use super::fold::{self, Candidate, Wanted};
 use super::limits::Limits;
 use super::need::{Need, PathNeed};
 use super::{Refusal, temporary};
-use crate::denial::{Group, Origin};
+use crate::denial::{Address, DeniedBy, Group, LoggedOperation, Resource};
 use crate::enforced::Enforced;
 use crate::os::Os;
 use crate::policy::host::{Endpoint, Host, Listing};
 use crate::policy::{AbsPath, Access, Filter, NetworkMode, Policy, Port, Scope, Target};
 use crate::sandbox::proxy;
 use crate::sandbox::session::SessionError;
-use crate::sbpl::{self, Decision, Operation, Profile, Verdict};
+use crate::sbpl::{Operation, Verdict};
 
 /// Where macOS starts to pick ports for a program that asked for any.
 const FIRST_EPHEMERAL_PORT: u16 = 49152;
 /// A prefix shorter than this says too little about whose files it matches.
 const SHORTEST_STEM: usize = 3;
 
-/// Operations on a name, and the filter that tests it. `*` stands for any text.
+/// Families of operations on a name, and the filter that tests it.
 const NAMED: [(&str, Filter); 6] = [
     ("mach-lookup", Filter::GlobalName),
     ("sysctl-read", Filter::SysctlName),
     ("system-info", Filter::InfoType),
     ("user-preference-read", Filter::PreferenceDomain),
-    ("ipc-posix-*", Filter::IpcPosixName),
+    ("ipc-posix*", Filter::IpcPosixName),
     ("iokit-open*", Filter::IokitUserClientClass),
 ];
 
@@ -99,21 +99,29 @@ impl Advisor {
     }
 
     pub fn judge(&self, denial: &Group) -> Result<Need, Refusal> {
-        if denial.origin == Origin::SystemPolicy {
+        if denial.origin == DeniedBy::SystemPolicy {
             return Err(Refusal::SystemPolicy);
         }
-        if denial.is_cut_short() {
-            return Err(Refusal::CutShort);
-        }
-        let target = denial.target.as_deref().unwrap_or_default();
-        if let Some(address) = target.strip_prefix("remote:") {
-            return self.remote(address, denial.processes.contains(proxy::PROCESS));
-        }
-        let need = self.need_for(&denial.operation, target);
+        let operation = &denial.operation;
+        let need = match &denial.target {
+            Some(Resource::Truncated(_)) => return Err(Refusal::CutShort),
+            Some(Resource::Host(endpoint)) => return self.domain(endpoint.clone()),
+            Some(Resource::Remote(address)) => return direct_connection(*address),
+            Some(Resource::Local(address)) => Ok(Need::Listen(match address.port {
+                port @ 1..FIRST_EPHEMERAL_PORT => Port::Number(port),
+                _ => Port::Any,
+            })),
+            Some(Resource::Name(text) | Resource::Path(text)) if text.contains('\0') => {
+                Err(Refusal::NoGrant)
+            }
+            Some(Resource::Name(name)) => self.named(operation, name),
+            Some(Resource::Path(path)) => self.file(operation, path),
+            None => Err(Refusal::NoGrant),
+        };
         if matches!(need, Err(Refusal::Credential(_) | Refusal::Protected(_))) {
             return need;
         }
-        let decision = decide(self.enforced.profile(), denial);
+        let decision = denial.decided_by(self.enforced.profile());
         let rule = decision.and_then(|decision| decision.rule);
         match (decision.map(|decision| decision.verdict), rule) {
             (Some(Verdict::Allow), _) => Err(Refusal::AlreadyAllowed),
@@ -124,71 +132,51 @@ impl Advisor {
         }
     }
 
-    fn need_for(&self, operation: &str, target: &str) -> Result<Need, Refusal> {
-        if let Some(address) = target.strip_prefix("local:") {
-            return match port_of(address)? {
-                port @ 1..FIRST_EPHEMERAL_PORT => Ok(Need::Listen(Port::Number(port))),
-                _ => Ok(Need::Listen(Port::Any)),
-            };
-        }
+    fn named(&self, operation: &LoggedOperation, name: &str) -> Result<Need, Refusal> {
+        let applies = |(family, _): &&(&str, Filter)| {
+            let family = Operation::named(family).zip(operation.known());
+            family.is_some_and(|(family, operation)| family.covers(operation))
+        };
         // A name with a space has a suffix such as `(per-pid)`, which asks for another filter.
-        let is_plain = !target.is_empty() && !target.contains([' ', '\0']);
-        let named = NAMED
-            .iter()
-            .find(|(pattern, _)| crate::text::wildcard_match(pattern, operation));
-        if let Some(&(_, filter)) =
-            named.filter(|_| is_plain && Operation::named(operation).is_some())
-        {
-            self.limits.check_name(target)?;
-            return Ok(Need::Named {
-                operation: operation.to_owned(),
-                filter,
-                name: target.to_owned(),
-            });
-        }
-        if !target.starts_with('/') || target.contains('\0') {
-            return Err(Refusal::NoGrant);
-        }
-        let path = AbsPath::from_text(target);
-        match operation {
-            "network-outbound" if path.name() == "mDNSResponder" => Err(Refusal::DirectNetwork),
-            "network-outbound" | "network-bind" | "network-inbound" => {
+        let found = NAMED.iter().find(applies).filter(|_| !name.contains(' '));
+        let &(_, filter) = found.ok_or(Refusal::NoGrant)?;
+        self.limits.check_name(name)?;
+        Ok(Need::Named {
+            operation: operation.to_string(),
+            filter,
+            name: name.to_owned(),
+        })
+    }
+
+    fn file(&self, operation: &LoggedOperation, text: &str) -> Result<Need, Refusal> {
+        let path = AbsPath::from_text(text);
+        match operation.known() {
+            Some(Operation::NETWORK_OUTBOUND) if path.name() == "mDNSResponder" => {
+                Err(Refusal::DirectNetwork)
+            }
+            Some(
+                Operation::NETWORK_OUTBOUND | Operation::NETWORK_BIND | Operation::NETWORK_INBOUND,
+            ) => {
                 self.limits.check_socket(&path)?;
                 Ok(Need::Socket(path))
             }
-            "file-read-metadata" | "file-test-existence" => {
+            Some(Operation::FILE_READ_METADATA | Operation::FILE_TEST_EXISTENCE) => {
                 self.grant(path, Access::Metadata, Scope::Literal)
             }
-            "file-map-executable" | "process-exec" | "process-exec*" => self.read(path),
-            _ if operation.starts_with("file-read") => self.read(path),
-            _ if operation.starts_with("file-write") => self.write(operation, path),
-            _ => Err(Refusal::NoGrant),
-        }
-    }
-
-    fn remote(&self, address: &str, by_proxy: bool) -> Result<Need, Refusal> {
-        let port = port_of(address)?;
-        let endpoint = address.parse::<Endpoint>().ok();
-        let ip = endpoint.as_ref().and_then(|endpoint| match endpoint.host {
-            Host::Address(ip) => Some(ip),
-            Host::Name(_) => None,
-        });
-        match (endpoint, ip) {
-            (Some(endpoint), Some(ip)) if by_proxy && !ip.is_loopback() && proxy::is_local(ip) => {
-                Err(Refusal::LocalAddress(endpoint))
+            Some(Operation::PROCESS_EXEC) => self.read(path),
+            _ if operation.reads_file() || operation.name() == "file-map-executable" => {
+                self.read(path)
             }
-            (Some(endpoint), _) if by_proxy => self.domain(endpoint),
-            _ if port == 53 => Err(Refusal::DirectNetwork),
-            (_, Some(ip)) if ip.is_loopback() || ip.is_unspecified() => {
-                Ok(Need::Connect(Port::Number(port)))
-            }
-            // macOS logs no host. Above the well-known ports, it is most likely this machine.
-            (None, _) if port >= 1024 => Ok(Need::Connect(Port::Number(port))),
-            _ => Err(Refusal::DirectNetwork),
+            _ if operation.writes_file() => self.write(operation, path),
+            // The name of a POSIX semaphore or shared memory object starts with a slash.
+            _ => self.named(operation, text),
         }
     }
 
     fn domain(&self, endpoint: Endpoint) -> Result<Need, Refusal> {
+        if matches!(endpoint.host, Host::Address(ip) if !ip.is_loopback() && proxy::is_local(ip)) {
+            return Err(Refusal::LocalAddress(endpoint));
+        }
         if let Listing::Denied(pattern) = self.enforced.listing(&endpoint) {
             Err(Refusal::Denied(format!("deny_domains has {pattern}")))
         } else if self.policy.flags.network.mode == Some(NetworkMode::None) {
@@ -207,7 +195,7 @@ impl Advisor {
         }
     }
 
-    fn write(&self, operation: &str, path: AbsPath) -> Result<Need, Refusal> {
+    fn write(&self, operation: &LoggedOperation, path: AbsPath) -> Result<Need, Refusal> {
         self.limits.check_path(&path, Access::Write)?;
         let tree = |path| self.grant(path, Access::Write, Scope::Subpath);
         let prefix = |path| self.grant(path, Access::Write, Scope::Prefix);
@@ -218,16 +206,23 @@ impl Advisor {
                 _ => tree(directory),
             };
         }
-        match (os, operation) {
+        match (os, operation.known()) {
             // A writable tree cannot itself be removed or replaced; a prefix can.
-            (Os::Macos, "file-write-unlink") if !self.limits.is_shared(&path) => prefix(path),
-            (Os::Linux, "file-write-create") if self.directories.contains(path.as_str()) => self
-                .checked(PathNeed {
+            (Os::Macos, Some(Operation::FILE_WRITE_UNLINK)) if !self.limits.is_shared(&path) => {
+                prefix(path)
+            }
+            (Os::Linux, Some(Operation::FILE_WRITE_CREATE))
+                if self.directories.contains(path.as_str()) =>
+            {
+                self.checked(PathNeed {
                     create: true,
                     ..PathNeed::new(path, Access::Write, Scope::Subpath)
-                }),
+                })
+            }
             // To Landlock, adding or removing a name is an act on its directory.
-            (Os::Linux, "file-write-create" | "file-write-unlink") => tree(path.join("..")),
+            (Os::Linux, Some(Operation::FILE_WRITE_CREATE | Operation::FILE_WRITE_UNLINK)) => {
+                tree(path.join(".."))
+            }
             _ => tree(path),
         }
     }
@@ -270,19 +265,13 @@ impl Advisor {
     }
 }
 
-fn port_of(address: &str) -> Result<u16, Refusal> {
-    let port = address
-        .rsplit(':')
-        .next()
-        .and_then(|port| port.parse().ok());
-    port.ok_or(Refusal::NoGrant)
-}
-
-/// What `profile` says to a denied operation, if it is one that the evaluator knows.
-pub fn decide<'p>(profile: &'p Profile, denial: &Group) -> Option<Decision<'p>> {
-    let operation = Operation::named(&denial.operation)?;
-    let target = sbpl::Target::parse(operation, denial.target.as_deref().unwrap_or_default());
-    Some(profile.decide(operation, &target.ok()?))
+fn direct_connection(Address { ip, port }: Address) -> Result<Need, Refusal> {
+    // macOS logs no host. Above the well-known ports, it is most likely this machine.
+    let is_local = ip.map_or(port >= 1024, |ip| ip.is_loopback() || ip.is_unspecified());
+    match is_local && port != 53 {
+        true => Ok(Need::Connect(Port::Number(port))),
+        false => Err(Refusal::DirectNetwork),
+    }
 }
 
 #[cfg(test)]

@@ -133,7 +133,7 @@ fn advance(
 fn make_shared_directories(advisor: &Advisor, proposal: &Proposal) -> bool {
     let is_made = |(denial, refusal): &&(Group, Refusal)| match refusal {
         Refusal::TooBroad(directory) => {
-            denial.target.as_deref() == Some(directory.as_str())
+            denial.path().as_ref() == Some(directory)
                 && advisor.home().contains(directory)
                 && fs::create_dir(directory).is_ok()
         }

@@ -141,13 +141,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::denial::Origin;
+    use crate::denial::DeniedBy;
 
     fn wanted(need: Need) -> Wanted {
         let cause = Group {
-            operation: need.to_string(),
+            operation: need.to_string().into(),
             target: None,
-            origin: Origin::Profile,
+            origin: DeniedBy::Profile,
             count: 1,
             processes: BTreeSet::new(),
             noise: None,

@@ -103,16 +103,12 @@ fn reason(grant: &Candidate, home: &AbsPath) -> String {
 
 fn describe(denial: &Group, home: &AbsPath) -> String {
     let process = denial.processes.first().map_or("a process", String::as_str);
-    let target = denial
-        .target
-        .as_ref()
-        .map(|target| match target.starts_with('/') {
-            true => from_home(&AbsPath::from_text(target), home),
-            false => target.clone(),
-        });
-    let denial = Group {
-        target,
-        ..denial.clone()
-    };
-    format!("{process} was denied {denial}")
+    match denial.path() {
+        Some(path) => format!(
+            "{process} was denied {} {}",
+            denial.operation,
+            from_home(&path, home)
+        ),
+        None => format!("{process} was denied {denial}"),
+    }
 }

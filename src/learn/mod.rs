@@ -21,7 +21,7 @@ mod temporary;
 
 use std::path::Path;
 
-pub use advisor::{Advisor, Proposal, decide};
+pub use advisor::{Advisor, Proposal};
 pub use command::Experiment;
 pub use explore::{Halt, Stuck};
 pub use fold::{Candidate, Wanted};

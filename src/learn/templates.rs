@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::advisor::{Advisor, decide};
+use super::advisor::Advisor;
 use super::{Candidate, Need};
 use crate::enforced::Enforced;
 use crate::policy::builtin::{TEMPLATES, Template};
@@ -99,7 +99,8 @@ impl Offer {
     /// A denial does not say whether it was of a symlink, which a template's root may not become.
     fn covers(&self, grant: &Candidate) -> bool {
         grant.parts.iter().all(|part| {
-            decide(self.enforced.profile(), &part.cause)
+            part.cause
+                .decided_by(self.enforced.profile())
                 .is_some_and(|found| found.otherwise == Action::Allow)
         })
     }

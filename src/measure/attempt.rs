@@ -1,6 +1,6 @@
 //! What one run of a probe left behind.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::report::Grant;
 use crate::denial::{self, Denial, Group};
 use crate::sandbox::Exit;
 use crate::sandbox::session::Run;
+use crate::sbpl::Operation;
 use crate::text::without_credentials;
 
 /// A longer message would not fit a table.
@@ -52,13 +53,13 @@ impl Attempt {
         let general = |denial: &Denial| Denial {
             target: denial
                 .target
-                .as_deref()
-                .map(|target| placeholders.apply(target)),
+                .as_ref()
+                .map(|target| placeholders.apply(&target.to_string()).into()),
             ..denial.clone()
         };
         let lists_an_ancestor = |denial: &Denial| {
-            let is_above = |path: &str| scratch.home.starts_with(Path::new(path));
-            denial.operation == "file-read-data" && denial.target.as_deref().is_some_and(is_above)
+            let is_above = |path| scratch.home.starts_with(path);
+            denial.operation == Operation::FILE_READ_DATA && denial.path().is_some_and(is_above)
         };
         Attempt {
             scratch: scratch.root.clone(),

@@ -149,17 +149,8 @@ pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, Sess
 fn try_baseline(harness: &Harness, case: &Case, baseline: &[Grant]) -> Result<Seen, SessionError> {
     let Judged { attempt, failure } =
         case.retry(harness, &[Override::Baseline(baseline.to_vec())])?;
-    let targets = attempt
-        .run
-        .outcome
-        .evidence
-        .denials
-        .iter()
-        .filter_map(|denial| denial.target.as_deref());
-    let denied = targets
-        .filter(|target| target.starts_with('/'))
-        .map(AbsPath::from_text)
-        .collect();
+    let denials = attempt.run.outcome.evidence.denials.iter();
+    let denied = denials.filter_map(|denial| denial.path()).collect();
     Ok(Seen { failure, denied })
 }
 

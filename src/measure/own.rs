@@ -15,6 +15,7 @@ use crate::policy::host::{Endpoint, Listing};
 use crate::policy::{AbsPath, Access, Policy, Target};
 use crate::sandbox::session::{Run, SessionError};
 use crate::sandbox::{Exit, Observe};
+use crate::sbpl::Operation;
 use crate::text::without_credentials;
 
 /// A probe in the user's own home, ready to be run again under other policies.
@@ -143,9 +144,8 @@ impl<'a> OwnCase<'a> {
         // Nothing in the user's policy can be about this run's own folder, or its decoy.
         evidence.denials.retain(|denial| {
             !denial
-                .target
-                .as_ref()
-                .is_some_and(|path| Path::new(path).starts_with(&scratch))
+                .path()
+                .is_some_and(|path| path.as_path().starts_with(&scratch))
         });
         // The run was spared these writes, so it is told of them as if it had been refused.
         for cache in self.unwritable_caches(&Enforced::new(policy, self.target())?) {
@@ -158,8 +158,8 @@ impl<'a> OwnCase<'a> {
                 .unwrap_or_default();
             evidence.denials.push(Denial::of_profile(
                 program,
-                "file-write-create",
-                cache.to_string(),
+                Operation::FILE_WRITE_CREATE,
+                (&cache).into(),
             ));
             evidence.directories.insert(cache.to_string());
             has_failed = true;

@@ -15,6 +15,7 @@ use crate::os::Os;
 use crate::policy::{Override, Policy};
 use crate::sandbox::session::SessionError;
 use crate::sandbox::{Exit, Observe};
+use crate::sbpl::Operation;
 
 /// The status with which a script says that its tool is absent, as in Automake's tests.
 const SKIP: Exit = Exit::Code(77);
@@ -174,7 +175,9 @@ impl Case {
     ) -> Result<Judged, SessionError> {
         let attempt = harness.attempt(probe, setup)?;
         let mut failure = self.failure(&attempt);
-        let hid = |group: &Group| group.operation == "file-read-metadata" && group.noise.is_none();
+        let hid = |group: &Group| {
+            group.operation == Operation::FILE_READ_METADATA && group.noise.is_none()
+        };
         if failure.is_none() && Os::HOST == Os::Linux && attempt.groups.iter().any(hid) {
             let plain = Setup {
                 observe: Observe::Nothing,

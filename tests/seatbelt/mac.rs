@@ -127,7 +127,8 @@ pub fn launch(root: &Path, tag: &str, command: &[&str]) -> Launch {
 pub fn summary(outcome: &Outcome) -> Vec<String> {
     let denials = outcome.evidence.denials.iter();
     let lines = denials.map(|denial| {
-        let name = denial.target.as_deref().and_then(|t| t.rsplit('/').next());
+        let target = denial.target.as_ref().map(ToString::to_string);
+        let name = target.as_deref().and_then(|t| t.rsplit('/').next());
         format!(
             "{} {} {}",
             denial.count,

@@ -1,21 +1,22 @@
 use super::Verdict::{Harmless, NoFix, NotSandbox, Protected, Sandbox, Unknown};
 use super::*;
-use crate::denial::{self, Denial, Origin};
+use crate::denial::{self, Denial, DeniedBy};
 use crate::sandbox::proxy::Cause;
 
 fn denied(operation: &str, short: &str, verdict: Verdict) -> Denied {
     let denial = Denial {
         process: "tool".to_owned(),
         pid: None,
-        operation: operation.to_owned(),
+        operation: operation.to_owned().into(),
         target: Some(
             short
                 .replacen("~/", "/Users/ann/", 1)
-                .replacen("./", "/work/", 1),
+                .replacen("./", "/work/", 1)
+                .into(),
         ),
         count: 1,
         tag: None,
-        origin: Origin::Profile,
+        origin: DeniedBy::Profile,
     };
     Denied {
         group: denial::group([&denial]).remove(0),

@@ -12,14 +12,21 @@ pub fn advisor(os: Os) -> Advisor {
     Advisor::new(&policy, &target).unwrap()
 }
 
-/// From `PROCESS OPERATION TARGET`.
+/// From `PROCESS OPERATION TARGET`. The process `proxy` stands for sbgen's own.
 pub fn denial(line: &str) -> Group {
     let mut words = line.splitn(3, ' ').map(str::to_owned);
+    let (process, operation) = (words.next().unwrap(), words.next().unwrap());
+    let target = words.next().map(|text| match Resource::from(text) {
+        Resource::Remote(address) if process == "proxy" => {
+            Resource::Host(address.to_string().parse().unwrap())
+        }
+        other => other,
+    });
     Group {
-        processes: words.next().into_iter().collect(),
-        operation: words.next().unwrap(),
-        target: words.next(),
-        origin: Origin::Profile,
+        processes: [process].into(),
+        operation: operation.into(),
+        target,
+        origin: DeniedBy::Profile,
         count: 1,
         noise: None,
     }
@@ -48,6 +55,9 @@ fn a_mac_gets_the_very_path_or_name() {
         t file-read-data /Users/me/src => ancestors list
         t mach-lookup com.example.helper => mach-lookup com.example.helper
         t mach-lookup com.example.helper (per-pid) => no: no safe grant
+        t ipc-posix-sem-create /t.lock => ipc-posix-sem-create /t.lock
+        t iokit-open AClient => iokit-open AClient
+        t iokit-open-user-client AClient => iokit-open-user-client AClient
         t job-creation => no: no safe grant
         t file-read-data /Users/me/src/app/main.c => no: already";
     assert_judged(&advisor(Os::Macos), cases);

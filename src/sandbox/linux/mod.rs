@@ -11,10 +11,10 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod bpf;
+mod denial_log;
 mod host;
 #[cfg(target_os = "linux")]
 mod kernel;
-mod ledger;
 mod plan;
 mod profile_query;
 

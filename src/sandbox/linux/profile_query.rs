@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use crate::Os;
+use crate::denial::Resource;
 use crate::sandbox::LaunchError;
 use crate::sbpl::{
     Decision, Loader, Operation, Profile, Protocol, Rule, Target, Verdict, VnodeType,
@@ -15,7 +16,7 @@ pub struct ProfileQuery(Profile);
 #[derive(Debug, PartialEq, Eq)]
 pub struct DeniedAccess {
     pub operation: Operation,
-    pub target: String,
+    pub target: Resource,
     pub is_directory: bool,
     pub tag: Option<String>,
     /// The rule asks for no report.
@@ -53,12 +54,13 @@ impl ProfileQuery {
         kind: VnodeType,
     ) -> Result<(), DeniedAccess> {
         let decision = self.decide(operation, path, kind);
-        require_allowed(decision, operation, || path.to_string_lossy().into_owned()).map_err(
-            |refusal| DeniedAccess {
-                is_directory: kind == VnodeType::Directory,
-                ..refusal
-            },
-        )
+        require_allowed(decision, operation, || {
+            Resource::Path(path.to_string_lossy().into_owned())
+        })
+        .map_err(|refusal| DeniedAccess {
+            is_directory: kind == VnodeType::Directory,
+            ..refusal
+        })
     }
 
     pub fn address(
@@ -72,10 +74,10 @@ impl ProfileQuery {
             .0
             .decide(operation, &Target::address(protocol, address));
         let side = match operation {
-            Operation::NETWORK_OUTBOUND => "remote",
-            _ => "local",
+            Operation::NETWORK_OUTBOUND => Resource::Remote,
+            _ => Resource::Local,
         };
-        require_allowed(decision, operation, || format!("{side}:{address}"))
+        require_allowed(decision, operation, || side(address.into()))
     }
 }
 
@@ -83,7 +85,7 @@ impl ProfileQuery {
 fn require_allowed(
     decision: Decision,
     operation: Operation,
-    target: impl FnOnce() -> String,
+    target: impl FnOnce() -> Resource,
 ) -> Result<(), DeniedAccess> {
     if decision.verdict == Verdict::Allow {
         return Ok(());

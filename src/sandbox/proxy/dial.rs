@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::access::HostRules;
 use super::client::request_tunnel;
-use super::failure::{Cause, Failure, Record, Report};
+use super::failure::{Cause, Failure, Failures, Report};
 use super::upstream::{Hop, Upstream};
 use crate::policy::host::{Endpoint, Host};
 
@@ -72,7 +72,7 @@ pub enum Peer {
 pub struct Dialer {
     upstream: Upstream,
     resolver: Resolver,
-    record: Mutex<Record>,
+    record: Mutex<Failures>,
 }
 
 impl Dialer {
@@ -102,7 +102,10 @@ impl Dialer {
     pub fn fail(&self, endpoint: &Endpoint, cause: Cause) -> Failure {
         let endpoint = endpoint.clone();
         let failure = Failure { endpoint, cause };
-        self.record.lock().unwrap().add(&failure);
+        self.record
+            .lock()
+            .unwrap()
+            .add(failure.clone(), 1, Failure::clone);
         failure
     }
 

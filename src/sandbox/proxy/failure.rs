@@ -3,24 +3,25 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use crate::denial::Denial;
+use crate::denial::{Counter, Denial, Resource};
 use crate::policy::host::{Endpoint, HostPattern};
+use crate::sbpl::Operation;
 use crate::text::shell_word;
 
 /// The `process` of the proxy's denials. It cannot tell which process was its client.
-pub const PROCESS: &str = "proxy";
+const PROCESS: &str = "proxy";
 
 /// A client that invents names cannot make the record grow past this.
 const MAX_DISTINCT: usize = 1000;
 
 /// A connection that was asked for and not made.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Failure {
     pub endpoint: Endpoint,
     pub cause: Cause,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
     NotListed,
     Denied(HostPattern),
@@ -93,33 +94,21 @@ impl fmt::Display for Failure {
 }
 
 /// Failures as they happen, with how often each did.
-#[derive(Default)]
-pub struct Record {
-    counts: Vec<(Failure, u64)>,
-    left_out: u64,
-}
+pub type Failures = Counter<Failure, Failure, MAX_DISTINCT>;
 
-impl Record {
-    pub fn add(&mut self, failure: &Failure) {
-        match self.counts.iter().position(|(seen, _)| seen == failure) {
-            Some(index) => self.counts[index].1 += 1,
-            None if self.counts.len() < MAX_DISTINCT => self.counts.push((failure.clone(), 1)),
-            None => self.left_out += 1,
-        }
-    }
-
+impl Failures {
     pub fn report(&self) -> Report {
         let denial = |(failure, count): &(Failure, u64)| {
-            let target = format!("remote:{}", failure.refused()?);
+            let target = Resource::Host(failure.refused()?);
             Some(Denial {
                 count: *count,
-                ..Denial::of_profile(PROCESS, "network-outbound", target)
+                ..Denial::of_profile(PROCESS, Operation::NETWORK_OUTBOUND, target)
             })
         };
-        let left_out = self.left_out;
+        let left_out = self.left_out();
         Report {
-            denials: self.counts.iter().filter_map(denial).collect(),
-            failures: self.counts.iter().map(|(seen, _)| seen.clone()).collect(),
+            denials: self.counts().iter().filter_map(denial).collect(),
+            failures: self.counts().iter().map(|(seen, _)| seen.clone()).collect(),
             gap: (left_out > 0).then(|| {
                 format!("the proxy records {MAX_DISTINCT} hosts, and left out {left_out} more")
             }),
@@ -133,12 +122,13 @@ mod tests {
 
     #[test]
     fn the_record_is_bounded_and_says_so() {
-        let mut record = Record::default();
+        let mut record = Failures::default();
         for number in (0..MAX_DISTINCT + 5).chain([0]) {
-            record.add(&Failure {
+            let failure = Failure {
                 endpoint: format!("h{number}.example:443").parse().unwrap(),
                 cause: Cause::NotListed,
-            });
+            };
+            record.add(failure, 1, Failure::clone);
         }
         let report = record.report();
         assert_eq!(report.denials.len(), MAX_DISTINCT);

@@ -26,7 +26,7 @@ use tokio::sync::oneshot;
 pub use access::is_local;
 pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
-pub use failure::{Cause, Failure, PROCESS, Report};
+pub use failure::{Cause, Failure, Report};
 pub use upstream::Upstream;
 
 use super::{Environment, Service};

@@ -178,8 +178,7 @@ fn an_unlisted_host_is_refused_without_a_lookup_and_recorded() {
     let [denial] = &proxy.finish().denials[..] else {
         panic!("one denial is expected");
     };
-    assert_eq!(denial.operation, "network-outbound");
-    assert_eq!(denial.target.as_deref(), Some("remote:other.test:443"));
+    assert_eq!(denial.to_string(), "network-outbound remote:other.test:443");
     assert_eq!(denial.count, 2);
 }
 

@@ -2,27 +2,28 @@
 
 use std::collections::HashSet;
 
-use crate::denial::{Denial, Origin};
+use crate::denial::{Counter, Denial, DeniedBy, Resource};
 use crate::sandbox::Evidence;
 
 /// A session may last for days.
 const MAX_KEPT: usize = 100_000;
 
+/// Denials that differ only in their count are kept once.
+type Denials = Counter<Denial, Denial, MAX_KEPT>;
+
 /// A run's denials carry its tag. The few kinds that never carry one are matched by process.
-pub struct Attribution<'a> {
+#[derive(Default)]
+pub struct RunFilter<'a> {
     tag: &'a str,
-    tagged: Vec<Denial>,
-    untagged: Vec<Denial>,
-    dropped: u64,
+    tagged: Denials,
+    untagged: Denials,
 }
 
-impl Attribution<'_> {
-    pub fn new(tag: &str) -> Attribution<'_> {
-        Attribution {
+impl RunFilter<'_> {
+    pub fn new(tag: &str) -> RunFilter<'_> {
+        RunFilter {
             tag,
-            tagged: Vec::new(),
-            untagged: Vec::new(),
-            dropped: 0,
+            ..RunFilter::default()
         }
     }
 
@@ -32,30 +33,28 @@ impl Attribution<'_> {
             None if cannot_carry_tag(&denial) => &mut self.untagged,
             _ => return,
         };
-        if kept.len() < MAX_KEPT {
-            kept.push(denial);
-        } else {
-            self.dropped += 1;
-        }
+        let count = denial.count;
+        kept.add(Denial { count: 0, ..denial }, count, Denial::clone);
     }
 
     /// `command` is the process that the run began with.
     pub fn into_evidence(self, command: u32, mut gaps: Vec<String>) -> Evidence {
-        let mut denials = self.tagged;
+        let dropped = (self.tagged.left_out()).saturating_add(self.untagged.left_out());
+        let mut denials = self.tagged.into_denials();
         let pids: HashSet<_> = denials.iter().filter_map(|denial| denial.pid).collect();
         let is_ours = |d: &Denial| d.pid.is_some_and(|p| p == command || pids.contains(&p));
-        let (ours, unknown): (Vec<_>, Vec<_>) = self.untagged.into_iter().partition(is_ours);
+        let (ours, unknown): (Vec<_>, Vec<_>) =
+            self.untagged.into_denials().into_iter().partition(is_ours);
         denials.extend(ours);
 
         // macOS refuses its own daemons things all day, so only a profile's denial is suspect.
-        if let Some(suspect) = unknown.iter().find(|d| d.origin == Origin::Profile) {
+        if let Some(suspect) = unknown.iter().find(|d| d.origin == DeniedBy::Profile) {
             let process = &suspect.process;
             gaps.push(format!(
                 "a denial without a tag may be this run's: {process} {suspect}"
             ));
         }
-        if self.dropped > 0 {
-            let dropped = self.dropped;
+        if dropped > 0 {
             gaps.push(format!(
                 "events dropped past the first {MAX_KEPT}: {dropped}"
             ));
@@ -71,10 +70,9 @@ impl Attribution<'_> {
 
 /// Whether no rule of a profile decided `denial`, or the log cut its tag off.
 fn cannot_carry_tag(denial: &Denial) -> bool {
-    let built_in = ["forbidden-", "job-creation", "file-write-setugid"];
-    denial.origin == Origin::SystemPolicy
-        || denial.is_cut_short()
-        || built_in.iter().any(|op| denial.operation.starts_with(op))
+    denial.origin == DeniedBy::SystemPolicy
+        || matches!(denial.target, Some(Resource::Truncated(_)))
+        || denial.operation.is_always_refused()
 }
 
 #[cfg(test)]
@@ -86,9 +84,13 @@ mod tests {
     fn an_endless_run_keeps_a_bounded_number_and_says_so() {
         let line = &b"00:00:00.0 Sandbox: ls(3) deny(1) file-read-data /x\nrun"[..];
         let denial = Log::new(line).next().unwrap().unwrap();
-        let mut attribution = Attribution::new("run");
-        for _ in 0..MAX_KEPT + 2 {
-            attribution.add(denial.clone());
+        let mut attribution = RunFilter::new("run");
+        for pid in 0..MAX_KEPT as u32 + 2 {
+            let pid = Some(pid);
+            attribution.add(Denial {
+                pid,
+                ..denial.clone()
+            });
         }
         let evidence = attribution.into_evidence(3, Vec::new());
         assert_eq!(evidence.denials.len(), MAX_KEPT);

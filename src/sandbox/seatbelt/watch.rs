@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{io, panic, thread};
 
-use super::attribution::Attribution;
+use super::attribution::RunFilter;
 use super::canary::{Call, Canary};
 use super::{LogStream, Seatbelt};
 use crate::denial::Log;
@@ -30,7 +30,7 @@ pub fn observe<T>(
     let listener = Listener {
         before: (&before.tag, heard_before.0),
         after: (&after.tag, heard_after.0),
-        attribution: Attribution::new(tag),
+        filter: RunFilter::new(tag),
     };
     thread::scope(|scope| {
         let stop = StopOnDrop(&stream);
@@ -46,13 +46,13 @@ pub fn observe<T>(
         };
         drop(stop);
 
-        let (attribution, read) = listening.join().unwrap_or_else(|p| panic::resume_unwind(p));
+        let (filter, read) = listening.join().unwrap_or_else(|p| panic::resume_unwind(p));
         let gaps = match (read, unheard) {
             (Err(cause), _) => vec![format!("{consequence}: {cause}")],
             (_, Some(cause)) => vec![format!("{consequence}: {cause}")],
             (Ok(losses), None) => losses,
         };
-        Ok((result, attribution.into_evidence(pid, gaps)))
+        Ok((result, filter.into_evidence(pid, gaps)))
     })
 }
 
@@ -84,15 +84,15 @@ fn repeat_until_heard(
 struct Listener<'a> {
     before: (&'a str, Sender<()>),
     after: (&'a str, Sender<()>),
-    attribution: Attribution<'a>,
+    filter: RunFilter<'a>,
 }
 
 impl<'a> Listener<'a> {
     /// The denials, and what the log is known to have lost or else why it ended.
-    fn listen(mut self, stream: &LogStream) -> (Attribution<'a>, io::Result<Vec<String>>) {
+    fn listen(mut self, stream: &LogStream) -> (RunFilter<'a>, io::Result<Vec<String>>) {
         let mut log = Log::new(stream);
         let read = self.read(&mut log);
-        (self.attribution, read.map(|()| log.census().gaps()))
+        (self.filter, read.map(|()| log.stats().gaps()))
     }
 
     fn read(&mut self, log: &mut Log<&LogStream>) -> io::Result<()> {
@@ -105,7 +105,7 @@ impl<'a> Listener<'a> {
                     _ = self.after.1.send(());
                     break;
                 }
-                _ => self.attribution.add(denial),
+                _ => self.filter.add(denial),
             }
         }
         Ok(())

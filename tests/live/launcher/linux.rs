@@ -148,11 +148,16 @@ fn denials_are_recorded(scratch: &Scratch) {
     let found = evidence
         .denials
         .iter()
-        .filter(|denial| denial.operation != "file-read-metadata");
+        .filter(|denial| denial.operation.name() != "file-read-metadata");
     let found = found.map(|denial| {
         assert_eq!(denial.tag.as_deref(), Some("tag"));
-        let target = denial.target.clone().unwrap().into();
-        (&*denial.process, &*denial.operation, target, denial.count)
+        let target = denial.target.as_ref().unwrap().to_string().into();
+        (
+            &*denial.process,
+            denial.operation.name(),
+            target,
+            denial.count,
+        )
     });
     let expected = [
         ("cat", "file-read-data", secret, 3),

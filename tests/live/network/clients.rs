@@ -69,7 +69,9 @@ fn fetch_with(template: &str, script: &str) {
     let run = site.run(template, script, &format!("https://{endpoint}"));
     assert_ne!(run.outcome.exit, Exit::Code(0));
     let denials = run.outcome.evidence.denials.into_iter();
-    let targets: Vec<_> = denials.filter_map(|denial| denial.target).collect();
+    let targets: Vec<_> = denials
+        .filter_map(|denial| Some(denial.target?.to_string()))
+        .collect();
     assert_eq!(targets, [format!("remote:{endpoint}")]);
 }
 

@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::linux::ledger::Ledger;
+use crate::sandbox::linux::denial_log::DenialLog;
 
 /// From the launcher.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub enum Report {
     Stopped(i32),
     Ended {
         status: i32,
-        ledger: Ledger,
+        denial_log: DenialLog,
     },
 }
 

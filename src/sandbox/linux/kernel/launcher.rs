@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::channel::{Channel, Failure, Order, Report};
 use super::fork;
-use crate::sandbox::linux::ledger::Ledger;
+use crate::sandbox::linux::denial_log::DenialLog;
 use crate::sandbox::process::{Event, Running, exec_error};
 use crate::sandbox::{Launch, LaunchError, Service};
 
@@ -19,7 +19,7 @@ pub struct Sandbox<'a> {
     channel: Channel,
     /// Whether the last report has come.
     is_over: bool,
-    pub ledger: Ledger,
+    pub denial_log: DenialLog,
     /// Why the run failed, if it was for want of namespaces.
     pub no_namespaces: Option<String>,
 }
@@ -31,7 +31,7 @@ impl<'a> Sandbox<'a> {
             init,
             channel,
             is_over: false,
-            ledger: Ledger::default(),
+            denial_log: DenialLog::default(),
             no_namespaces: None,
         }
     }
@@ -92,8 +92,8 @@ impl Running for Sandbox<'_> {
                 Ok(None)
             }
             (Report::Stopped(status), _) => Ok(Event::of(status)),
-            (Report::Ended { status, ledger }, _) => {
-                self.ledger = ledger;
+            (Report::Ended { status, denial_log }, _) => {
+                self.denial_log = denial_log;
                 Ok(Event::of(status))
             }
         }

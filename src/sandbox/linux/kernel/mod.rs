@@ -33,7 +33,7 @@ use super::plan::Plan;
 use super::profile_query::ProfileQuery;
 use crate::sandbox::process::{Attendant, Wiring};
 use crate::sandbox::{
-    Backend, Capability, Coverage, Evidence, Launch, LaunchError, Observe, Outcome, Support,
+    Backend, Capability, Coverage, Launch, LaunchError, Observe, Outcome, Support,
 };
 
 /// Enforces a profile with Landlock, private namespaces and a seccomp observer.
@@ -157,18 +157,14 @@ fn attempt(
     if let Some(reason) = sandbox.no_namespaces.take() {
         return Err(Setback::NoNamespaces(reason));
     }
-    let (finished, ledger) = (finished?, std::mem::take(&mut sandbox.ledger));
+    let finished = finished?;
+    let (evidence, warnings) = std::mem::take(&mut sandbox.denial_log).finish();
     Ok(Outcome {
         exit: finished.exit,
         stdout: finished.stdout,
         stderr: finished.stderr,
-        evidence: Evidence {
-            denials: ledger.denials,
-            gap: ledger.gap,
-            directories: ledger.directories,
-            ungranted: ledger.ungranted,
-        },
-        warnings: ledger.warnings.into_iter().collect(),
+        evidence,
+        warnings,
     })
 }
 

@@ -128,11 +128,11 @@ impl Supervisor<'_> {
             relay.finish();
         }
         if let Some(status) = ended {
-            let mut ledger = mem::take(&mut self.observer().ledger);
-            ledger
+            let mut denial_log = mem::take(&mut self.observer().denial_log);
+            denial_log
                 .warnings
                 .extend(self.observer().saved.warnings(status != 0));
-            self.report(&Report::Ended { status, ledger });
+            self.report(&Report::Ended { status, denial_log });
             self.launcher = None;
         }
         any_left

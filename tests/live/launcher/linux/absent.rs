@@ -59,7 +59,7 @@ fn every_call_finds_nothing(scratch: &Scratch) {
     for observe in EVERY_OBSERVE {
         let outcome = probe(scratch, rules, "inside ../outside up/outside link", observe);
         let denials = outcome.evidence.denials.iter();
-        let recorded = denials.filter(|denial| denial.operation == "file-test-existence");
+        let recorded = denials.filter(|denial| denial.operation.name() == "file-test-existence");
         assert_eq!(
             recorded.count(),
             if observe == Observe::Nothing { 0 } else { 2 }

@@ -180,13 +180,13 @@ impl Observer {
         if Right::behind(operation).is_some_and(|right| !self.plan.files.grants(path, right))
             && path.parent().is_some()
         {
-            self.ledger.warn(format!(
+            self.denial_log.warn(format!(
                 "the profile allows {operation} on {}, but Landlock can only grant a file or a \
                  whole directory that exists at launch",
                 path.display()
             ));
             if operation == Operation::FILE_WRITE_CREATE {
-                self.ledger.note_ungranted(Ungranted {
+                self.denial_log.note_ungranted(Ungranted {
                     path: path.to_string_lossy().into_owned(),
                     is_directory: vnode_type(mode) == VnodeType::Directory,
                 });

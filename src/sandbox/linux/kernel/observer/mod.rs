@@ -23,7 +23,7 @@ use super::calls::{self, Syscall};
 use super::relay::Relay;
 use super::saved::SavedFiles;
 use super::{filter, ruleset, sys};
-use crate::sandbox::linux::ledger::Ledger;
+use crate::sandbox::linux::denial_log::DenialLog;
 use crate::sandbox::linux::plan::{Plan, Rights};
 use crate::sandbox::linux::profile_query::{DeniedAccess, ProfileQuery};
 use crate::sbpl::Operation;
@@ -60,7 +60,7 @@ pub struct Observer {
     streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
     pub relay: Option<Relay>,
     pub saved: SavedFiles,
-    pub ledger: Ledger,
+    pub denial_log: DenialLog,
 }
 
 /// Answers calls until no process is left to make one.
@@ -96,7 +96,7 @@ impl Observer {
                 .collect(),
             relay,
             saved,
-            ledger: Ledger::default(),
+            denial_log: DenialLog::default(),
         }
     }
 
@@ -134,7 +134,7 @@ impl Observer {
     /// The file that keeps `program` from being executed, if the profile is the cause.
     pub fn unreadable_part_of(&mut self, program: &Path) -> Option<String> {
         match self.execute(Caller(getpid()), program) {
-            Err(Rejection::Refused(refusal)) => Some(refusal.target),
+            Err(Rejection::Refused(refusal)) => Some(refusal.target.to_string()),
             _ => None,
         }
     }
@@ -187,7 +187,7 @@ impl Observer {
         if listener.answer(request, answer)
             && let Some((name, pid)) = named
         {
-            self.ledger.record(name, pid, refusal);
+            self.denial_log.record(name, pid, refusal);
         }
     }
 
@@ -200,9 +200,9 @@ impl Observer {
             };
             let name = caller.name();
             let reason = format!("{name} hides its memory, so its watched calls were {outcome}");
-            self.ledger.note_gap(|| reason.clone());
+            self.denial_log.note_gap(|| reason.clone());
             if is_refused {
-                self.ledger.warn(reason);
+                self.denial_log.warn(reason);
             }
         }
     }

@@ -1,10 +1,10 @@
 //! What a log held besides denials, so that an empty report is never taken for a clean one.
 
-use super::record::Record;
+use super::record::LogRecord;
 
 /// How many records of each kind a log held.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct LogStats {
     denials: u64,
     forged: u64,
     repeats: u64,
@@ -15,17 +15,17 @@ pub struct Census {
     foreign: u64,
 }
 
-impl Census {
-    pub(super) fn count(&mut self, record: &Record) {
+impl LogStats {
+    pub(super) fn count(&mut self, record: &LogRecord) {
         *match record {
-            Record::Denial(_) => &mut self.denials,
-            Record::Forged => &mut self.forged,
-            Record::Repeat => &mut self.repeats,
-            Record::Loss => &mut self.losses,
-            Record::Unrelated => &mut self.unrelated,
-            Record::Damaged => &mut self.damaged,
-            Record::Oversized => &mut self.oversized,
-            Record::Foreign => &mut self.foreign,
+            LogRecord::Denial(_) => &mut self.denials,
+            LogRecord::Forged => &mut self.forged,
+            LogRecord::Repeat => &mut self.repeats,
+            LogRecord::Loss => &mut self.losses,
+            LogRecord::Unrelated => &mut self.unrelated,
+            LogRecord::Damaged => &mut self.damaged,
+            LogRecord::Oversized => &mut self.oversized,
+            LogRecord::Foreign => &mut self.foreign,
         } += 1;
     }
 
@@ -44,9 +44,9 @@ impl Census {
         ])
     }
 
-    /// The [gaps](Census::gaps), and whatever else was left out and might have been expected.
+    /// The [gaps](LogStats::gaps), and whatever else was left out and might have been expected.
     pub fn warnings(&self) -> Vec<String> {
-        if *self == Census::default() {
+        if *self == LogStats::default() {
             return vec!["the log is empty".to_owned()];
         }
         // Beside the kernel's own events, sandboxd's copies and stray lines are no news.
