@@ -41,6 +41,7 @@ mod learn;
 mod measure;
 mod os;
 mod policy;
+mod prefix_map;
 mod render;
 mod sandbox;
 mod sbpl;

@@ -9,6 +9,15 @@ use unicode_normalization::UnicodeNormalization;
 /// On macOS each of these is a symlink to its namesake in `/private`.
 pub const PRIVATE_LINKS: [&str; 3] = ["/etc", "/tmp", "/var"];
 
+/// Where macOS and Linux keep their users' home directories.
+pub const HOME_PARENTS: [&str; 2] = ["/Users", "/home"];
+
+/// Whether a normalised path is where some user's home directory usually is.
+pub fn is_a_home(path: &str) -> bool {
+    let parent = path.rsplit_once('/').unwrap_or_default().0;
+    path == "/root" || HOME_PARENTS.contains(&parent)
+}
+
 /// An operating system that a profile can be rendered for, on any host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -1,7 +1,7 @@
 //! `excludedCommands`: whether a command leaves Claude Code's sandbox, and why.
 
 use super::shell::Call;
-use crate::text::wildcard_match;
+use crate::policy::Glob;
 
 /// Words that permission rules look past. Whether exclusions do is not documented.
 const WRAPPERS: [&str; 8] = [
@@ -34,7 +34,8 @@ impl<'a> Exclusion<'a> {
     }
 
     pub fn matches(&self, command: &str) -> bool {
-        wildcard_match(&self.pattern, command) || self.pattern.strip_suffix(" *") == Some(command)
+        Glob::new(&self.pattern).matches_name(command)
+            || self.pattern.strip_suffix(" *") == Some(command)
     }
 
     /// Why this entry, which looks meant for `command`, misses it.

@@ -12,7 +12,7 @@ use crate::claude;
 use crate::enforced::Enforced;
 use crate::finding::{Finding, Severity};
 use crate::os::Os;
-use crate::policy::{self, Policy, default_path, sensitive};
+use crate::policy::{self, Policy, catalogue::CATALOGUE, default_path};
 use crate::render;
 use crate::sbpl::{self, Loader, SensitivePaths};
 use crate::text::{self, Table, printable, printable_lines};
@@ -119,7 +119,7 @@ fn sensitive_places(homes: Vec<String>) -> SensitivePaths {
         path if path.starts_with("/etc/") => format!("/private{path}"),
         path => path,
     };
-    let (stores, groups) = (sensitive::credential_stores(), sensitive::groups());
+    let (stores, groups) = (&CATALOGUE.credentials, &CATALOGUE.groups);
     let mut credentials = Vec::from_iter(stores.iter().flat_map(|one| &one.paths).map(on_macos));
     // A finding names the first few, and the short ones, such as ~/.ssh, are the best known.
     credentials.sort_by_key(String::len);

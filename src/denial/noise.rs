@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::text::wildcard_match;
+use crate::policy::{Glob, Scope};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,8 +15,8 @@ struct List {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Noise {
-    operations: Vec<String>,
-    targets: Vec<String>,
+    operations: Vec<Glob>,
+    targets: Vec<Glob>,
     reason: String,
 }
 
@@ -26,8 +26,10 @@ static LIST: LazyLock<List> =
 /// Why being refused `operation` on `target` is known to do no harm, if it is.
 pub fn reason(operation: &str, target: Option<&str>) -> Option<&'static str> {
     let target = target?;
-    let any = |patterns: &[String], text| patterns.iter().any(|p| wildcard_match(p, text));
-    let applies = |noise: &&Noise| any(&noise.operations, operation) && any(&noise.targets, target);
+    let applies = |noise: &&Noise| {
+        (noise.operations.iter()).any(|glob| glob.matches_name(operation))
+            && (noise.targets.iter()).any(|glob| glob.matches_path(target, Scope::Subpath))
+    };
     Some(&LIST.noise.iter().find(applies)?.reason)
 }
 

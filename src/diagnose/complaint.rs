@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::places::PLACES;
+use crate::policy::catalogue::CATALOGUE;
 
 /// How many lines from its error a path may stand, as under Rust's "Caused by:".
 const REACH: usize = 4;
@@ -202,7 +202,9 @@ fn is_name(word: &str) -> bool {
     let label = ["error", "exception", "."]
         .iter()
         .any(|label| lower.ends_with(label));
-    (word.contains('.') || PLACES.is_setuid(word)) && !word.contains([' ', '\'', '"']) && !label
+    (word.contains('.') || CATALOGUE.places.is_setuid(word))
+        && !word.contains([' ', '\'', '"'])
+        && !label
 }
 
 /// A rooted path runs to the end of its field, spaces included, or to the next rooted path.

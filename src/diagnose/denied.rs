@@ -5,9 +5,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::Verdict;
-use super::places::PLACES;
 use crate::denial::{Address, Group, Resource};
 use crate::policy::AbsPath;
+use crate::policy::catalogue::CATALOGUE;
 use crate::sbpl::Operation;
 
 /// A group of denials, and what can be done about it.
@@ -76,7 +76,8 @@ impl Denied {
     /// Whether programs often try this at start-up and carry on.
     pub(super) fn is_routine(&self) -> bool {
         let operation = &self.group.operation;
-        let probes = *operation == Operation::FILE_READ_METADATA || PLACES.probed.hold(&self.short);
+        let probes = *operation == Operation::FILE_READ_METADATA
+            || CATALOGUE.places.probed.hold(&self.short);
         // `mkdir -p` looks at each directory on its way, and stops at the first that is hidden.
         let looks = self.is_read() && probes && !self.group.processes.contains("mkdir");
         looks || matches!(operation.name(), "sysctl-read" | "user-preference-read")

@@ -4,10 +4,10 @@ use std::fmt::Display;
 
 use super::denied::Denied;
 use super::judge::Facts;
-use super::places::PLACES;
 use super::{Verdict, pasted};
 use crate::denial::{self, Group, Resource};
 use crate::learn::{Advisor, Refusal};
+use crate::policy::catalogue::CATALOGUE;
 use crate::policy::{AbsPath, Target};
 use crate::sandbox::Evidence;
 use crate::sandbox::session::Run;
@@ -81,7 +81,7 @@ fn advice(refusal: &Refusal, group: &Group, evidence: &Evidence) -> String {
             "Give the terminal access in System Settings, under Privacy & Security.".to_owned()
         }
         Refusal::TooBroad(directory)
-            if PLACES.temporary.hold(directory.as_str()) && directory.depth() <= 2 =>
+            if CATALOGUE.places.temporary.hold(directory.as_str()) && directory.depth() <= 2 =>
         {
             format!("Have it use $TMPDIR: a grant would open all of {directory}.")
         }

@@ -13,7 +13,6 @@ mod facts;
 mod inquiry;
 mod judge;
 pub mod pasted;
-mod places;
 mod program;
 mod refused_path;
 mod remedy;

@@ -3,12 +3,10 @@
 use std::path::Path;
 
 use super::complaint::{Access, Errno};
-use super::places::PLACES;
 use super::{Diagnosis, Verdict};
 use crate::os::Os;
 use crate::policy::builtin::{TEMPLATES, Template};
-use crate::policy::exits::EXITS;
-use crate::policy::sensitive::{self, Classifier, Group, Sensitive};
+use crate::policy::catalogue::{CATALOGUE, Classifier, Group, Sensitive};
 use crate::policy::{self, AbsPath, Document, Entry, Environment, Target};
 use crate::text::shell_word;
 
@@ -84,14 +82,16 @@ impl<'a> Refused<'a> {
             "{} is a setuid program, and those never start in a sandbox.",
             self.said
         );
-        let started = PLACES.is_setuid(self.said) && !self.is_written();
+        let started = CATALOGUE.places.is_setuid(self.said) && !self.is_written();
         started.then(|| Diagnosis::of_setuid(cause))
     }
 
     fn credential(&self) -> Option<Diagnosis> {
         let why = match self.sensitive() {
             Some(Sensitive::Credential(store)) => &store.why,
-            _ if PLACES.secrets.hold(&self.short) => "by its name, a file of secrets",
+            _ if CATALOGUE.secrets.file.of_path(&self.short).is_some() => {
+                "by its name, a file of secrets"
+            }
             _ => return None,
         };
         let cause = format!(
@@ -113,7 +113,8 @@ impl<'a> Refused<'a> {
             places().any(|at| at.ends_with(name) && at != Path::new("~").join(name))
         };
         let by_name = || {
-            sensitive::groups()
+            CATALOGUE
+                .groups
                 .iter()
                 .find(|group| group.paths.project.iter().any(inside))
         };
@@ -135,8 +136,8 @@ impl<'a> Refused<'a> {
     /// Refusals that may well have happened without a sandbox.
     fn system(&self) -> Option<Diagnosis> {
         let denied = self.errno == Errno::Denied && self.cache().is_none();
-        let is_users = self.short.starts_with('~') || PLACES.temporary.hold(&self.short);
-        let (verdict, why) = if PLACES.sealed.hold(&self.short) && self.is_written() {
+        let is_users = self.short.starts_with('~') || CATALOGUE.places.temporary.hold(&self.short);
+        let (verdict, why) = if CATALOGUE.places.sealed.hold(&self.short) && self.is_written() {
             (
                 Verdict::NotSandbox,
                 "belongs to the system, which refuses this write with or without a sandbox",
@@ -175,9 +176,9 @@ impl<'a> Refused<'a> {
     }
 
     fn cache(&self) -> Option<Diagnosis> {
-        let (template, entry) = (self.template(), PLACES.caches.entry_above(&self.short));
-        let variable = PLACES
-            .variable_for(&self.short, "\"$PWD\"/.cache")
+        let (template, entry) = (self.template(), CATALOGUE.places.cache_above(&self.short));
+        let variable = CATALOGUE
+            .redirect(&self.short, "\"$PWD\"/.cache")
             .filter(|_| !self.is_read());
         if template.is_none() && entry.is_none() && variable.is_none() {
             return None;
@@ -218,16 +219,16 @@ impl<'a> Refused<'a> {
             self.said
         );
         let fix = "Have the program use $TMPDIR. If it cannot, add `--write` for its own directory there, not for all of /tmp.";
-        PLACES
+        CATALOGUE
+            .places
             .temporary
             .hold(&self.short)
             .then(|| Diagnosis::new(Verdict::Sandbox, cause, fix))
     }
 
     fn way_out(&self) -> Option<Diagnosis> {
-        let reason = EXITS
-            .write
-            .reason(&self.short)
+        let reason = CATALOGUE
+            .write_escape(&self.short)
             .filter(|_| self.is_written())?;
         let cause = format!("{} is not writable on purpose: {reason}.", self.said);
         Some(Diagnosis::of_protected_write(cause))
@@ -236,7 +237,7 @@ impl<'a> Refused<'a> {
     fn ordinary(&self) -> Diagnosis {
         let (said, short) = (self.said, self.short.as_str());
         let mut cause = format!("{said} is outside what the sandbox grants, or under a deny rule.");
-        if PLACES.private.hold(short) {
+        if CATALOGUE.places.private.hold(short) {
             cause += " macOS also guards this folder: check the terminal's access in Privacy & Security.";
         }
         let classifier = Classifier::new(&self.machine);
@@ -244,7 +245,7 @@ impl<'a> Refused<'a> {
             let fix = "Grant the one thing that is needed in it: the whole holds credentials or protected files.";
             return Diagnosis::new(Verdict::Sandbox, cause, fix);
         }
-        if self.access.is_some() || EXITS.write.reason(short).is_some() {
+        if self.access.is_some() || CATALOGUE.write_escape(short).is_some() {
             return granting(cause, self.access.unwrap_or(Access::Read), short);
         }
         let fix = format!(
@@ -281,7 +282,7 @@ impl<'a> Refused<'a> {
     fn directory(&self) -> &str {
         let parent = Path::new(&self.short).parent().and_then(Path::to_str);
         parent
-            .filter(|parent| parent.contains('/') && EXITS.write.reason(parent).is_none())
+            .filter(|parent| parent.contains('/') && CATALOGUE.write_escape(parent).is_none())
             .unwrap_or(&self.short)
     }
 

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::denied::Denied;
-use super::places::PLACES;
 use crate::denial::Group;
 use crate::learn::{Advisor, Need};
+use crate::policy::catalogue::CATALOGUE;
 use crate::policy::{AbsPath, Document, Entry, Policy, Target};
 use crate::sbpl::Operation;
 use crate::text::shell_word;
@@ -33,8 +33,8 @@ pub fn by_variable(advisor: &Advisor, target: &Target, denials: &[Denied]) -> Op
     let mut document = Document::default();
     for denied in denials {
         let writes = denied.group.operation.writes_file();
-        let (name, value) = PLACES
-            .variable_for(&denied.short, cache_dir.as_str())
+        let (name, value) = CATALOGUE
+            .redirect(&denied.short, cache_dir.as_str())
             .filter(|_| writes)?;
         document.env.set.insert(name, value);
     }

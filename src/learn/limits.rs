@@ -1,34 +1,10 @@
 //! Where a proposed grant must stop.
 
-use std::sync::LazyLock;
-
-use serde::Deserialize;
-
 use super::Refusal;
-use super::need::from_home;
-use crate::policy::exits::EXITS;
-use crate::policy::sensitive::{Classifier, Sensitive};
+use crate::policy::catalogue::{CATALOGUE, Classifier, Sensitive};
 use crate::policy::{AbsPath, Access, Target};
-use crate::text::wildcard_match;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Lists {
-    shared: Vec<String>,
-    secret: Vec<Secret>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Secret {
-    names: Vec<String>,
-    kind: String,
-}
-
-static LISTS: LazyLock<Lists> =
-    LazyLock::new(|| toml::from_str(include_str!("limits.toml")).expect("limits.toml is valid"));
-
-/// The lists, laid out for one target.
+/// The catalogue, laid out for one target.
 pub struct Limits {
     /// With symlinks resolved, as in denials.
     pub home: AbsPath,
@@ -53,30 +29,26 @@ impl Limits {
             _ if access != Access::Write => Ok(()),
             Some(Sensitive::Protected(group)) => Err(Refusal::Protected(group)),
             None if self.is_shared(path) => Ok(()),
-            None => way_out(EXITS.write.reason(&self.spell(path))),
+            None => way_out(CATALOGUE.write_escape(&self.spell(path))),
         }
     }
 
     pub fn check_socket(&self, path: &AbsPath) -> Result<(), Refusal> {
         self.check_path(path, Access::Read)?;
-        check_secret(path.as_str())?;
-        way_out(EXITS.socket.reason(&self.spell(path)))
+        secret(CATALOGUE.secrets.socket.of_path(path.as_str()))?;
+        way_out(CATALOGUE.escapes.socket.of_path(&self.spell(path)))
     }
 
     pub fn check_name(&self, name: &str) -> Result<(), Refusal> {
-        check_secret(name)?;
-        way_out(EXITS.service.reason(name))
+        secret(CATALOGUE.secrets.service.of_name(name))?;
+        way_out(CATALOGUE.escapes.service.of_name(name))
     }
 
     /// Whether `directory` is a home, a system root, or a place for many programs' files.
     pub fn is_shared(&self, directory: &AbsPath) -> bool {
-        let spelled = self.spell(directory);
-        let leads_to = |listed: &String| {
-            let mut listed = listed.split('/');
-            let is_next = |next: &str, name: &str| next == "*" || next.eq_ignore_ascii_case(name);
-            (spelled.split('/')).all(|name| listed.next().is_some_and(|next| is_next(next, name)))
-        };
-        directory.depth() < 2 || directory.contains(&self.home) || LISTS.shared.iter().any(leads_to)
+        directory.depth() < 2
+            || directory.contains(&self.home)
+            || CATALOGUE.places.is_shared(&self.spell(directory))
     }
 
     /// Whether a grant on `directory` may stand in for grants on some of what it holds.
@@ -94,7 +66,7 @@ impl Limits {
 
     /// The same place in the target's home, for a path in someone else's: a log's, or root's.
     fn as_own(&self, path: &AbsPath) -> AbsPath {
-        let home = path.ancestors().find(AbsPath::is_a_home);
+        let home = path.enclosing_home();
         match home.and_then(|home| home.way_to(path)) {
             Some(way) if !self.home.contains(path) => self.home.join(way),
             _ => path.clone(),
@@ -103,19 +75,12 @@ impl Limits {
 
     /// As the lists spell it.
     fn spell(&self, path: &AbsPath) -> String {
-        from_home(&self.as_own(path), &self.home)
+        path.with_tilde(Some(&self.home))
     }
 }
 
-fn check_secret(name: &str) -> Result<(), Refusal> {
-    let applies = |secret: &&Secret| {
-        secret
-            .names
-            .iter()
-            .any(|listed| wildcard_match(listed, name))
-    };
-    let secret = LISTS.secret.iter().find(applies);
-    secret.map_or(Ok(()), |secret| Err(Refusal::Credential(&secret.kind)))
+fn secret(kind: Option<&'static str>) -> Result<(), Refusal> {
+    kind.map_or(Ok(()), |kind| Err(Refusal::Credential(kind)))
 }
 
 fn way_out(reason: Option<&'static str>) -> Result<(), Refusal> {

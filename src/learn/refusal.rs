@@ -3,14 +3,14 @@
 use std::fmt;
 
 use crate::policy::AbsPath;
+use crate::policy::catalogue;
 use crate::policy::host::Endpoint;
-use crate::policy::sensitive;
 
 #[derive(Clone, Debug)]
 pub enum Refusal {
     /// With the kind of secret.
     Credential(&'static str),
-    Protected(&'static sensitive::Group),
+    Protected(&'static catalogue::Group),
     /// A deny in the policy, with its reason.
     Denied(String),
     /// The grant would get something run, or read, outside the sandbox in this way.

@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
+use super::catalogue::CATALOGUE;
 use super::document::FORMAT;
-use super::sensitive;
 use super::{AbsPath, Document, Entry, Evidence, PolicyError, Scope};
-use crate::os::Os;
+use crate::os::{HOME_PARENTS, Os};
 use crate::text::Source;
 
 /// A template's name and its commented TOML.
@@ -83,14 +83,13 @@ impl Baseline {
 
     fn parse(source: Source) -> Result<Baseline, PolicyError> {
         let baseline: Baseline = FORMAT.parse_trusted(source)?;
-        let stores = sensitive::credential_stores()
-            .iter()
-            .flat_map(|store| &store.paths);
+        let stores = CATALOGUE.credentials.iter().flat_map(|store| &store.paths);
         let system_stores = stores
             .map(String::as_str)
             .filter(|path| path.starts_with('/'));
-        let private: Vec<_> = ["/Users", "/home", "/root", "/System/Volumes/Data"]
+        let private: Vec<_> = HOME_PARENTS
             .into_iter()
+            .chain(["/root", "/System/Volumes/Data"])
             .chain(system_stores)
             .map(comparable)
             .collect();

@@ -6,9 +6,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::builtin::Template;
+use super::catalogue::{CATALOGUE, CredentialStore, ProtectedPaths, WatchedKey};
 use super::conditional::Conditional;
 use super::host::{Forward, HostPattern};
-use super::sensitive::{self, CredentialStore, ProtectedPaths, WatchedKey};
 use super::settings::Settings;
 use super::{Access, Entry, PolicyError, Port, SystemRule};
 use crate::os::Os;
@@ -196,7 +196,7 @@ impl Document {
                     .unprotect
                     .iter()
                     .chain(section.protected.keys())
-                    .find_map(|name| Some((name, sensitive::group(name).err()?)))
+                    .find_map(|name| Some((name, CATALOGUE.group(name).err()?)))
             };
             if let Some((name, error)) = unknown_template.or_else(unknown_group) {
                 return Err(source.error_at_value(name, &error.to_string()).into());

@@ -7,7 +7,7 @@ use serde::de::{self, Deserializer, MapAccess};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::target::starts_with_variable;
-use super::{AbsPath, PolicyError, Region, Scope, Target, absolute};
+use super::{AbsPath, Glob, PolicyError, Region, Scope, Target, absolute};
 
 /// A path in a list: a bare string, or a table that says more.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -143,7 +143,7 @@ impl Entry {
         let below = self.scope == Scope::Prefix && self.glob.is_none() && path.ends_with('/');
         let region = Region {
             path: followed.path,
-            glob: self.glob.clone(),
+            glob: self.glob.as_ref().map(Glob::new),
             scope: if below { Scope::Subpath } else { self.scope },
         };
         (region, followed.links)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::catalogue::CATALOGUE;
 use super::{
     AbsPath, Access, Grant, Origin, PathSet, Region, Resolved, ResolvedPath, Scope, Target,
 };
@@ -9,18 +10,6 @@ use crate::executable::Shebang;
 
 /// Interpreters of interpreters: the kernel itself stops at four.
 const MAX_INTERPRETERS: usize = 4;
-
-/// Directories that many programs and much data share. None is ever one program's root.
-const SHARED_PREFIXES: &[&str] = &[
-    "/usr",
-    "/usr/local",
-    "/opt",
-    "/opt/homebrew",
-    "/opt/local",
-    "/tmp",
-    "/private/tmp",
-    "/var",
-];
 
 impl Resolved {
     /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.
@@ -92,8 +81,7 @@ impl Finder<'_> {
         }
         let origin = Origin::Install(wanted_by.to_owned());
         let region = Region::subpath(self.root_of(&path));
-        if !self.readable.holds(&path) {
-            self.readable.insert(&region);
+        if !self.is_readable(&path) {
             let grant = Grant::new(
                 region,
                 Access::Read,
@@ -101,7 +89,7 @@ impl Finder<'_> {
                 format!("where {} is installed", path.name()),
             );
             self.grants.push(Grant { links, ..grant });
-        } else if !links.iter().all(|link| self.readable.holds(link)) {
+        } else if !links.iter().all(|link| self.is_readable(link)) {
             let grant = Grant::new(
                 Region::new(path.clone(), Scope::Literal),
                 Access::Metadata,
@@ -119,6 +107,11 @@ impl Finder<'_> {
                 self.follow(interpreter, wanted_by, depth + 1);
             }
         }
+    }
+
+    fn is_readable(&self, path: &AbsPath) -> bool {
+        let holds = |grant: &Grant| grant.access >= Access::Read && grant.region.holds(path);
+        self.readable.holds(path) || self.grants.iter().any(holds)
     }
 
     fn find(&self, program: &str) -> Option<ResolvedPath> {
@@ -151,16 +144,13 @@ impl Finder<'_> {
     }
 
     fn is_shared(&self, directory: &AbsPath) -> bool {
-        let is_home = |path: &AbsPath| {
-            path.is_a_home() || self.homes.iter().flatten().any(|home| path.contains(home))
-        };
-        let in_home = matches!(
-            directory.name(),
-            ".local" | ".config" | "Library" | "Desktop" | "Documents" | "Downloads"
-        );
-        is_home(directory)
-            || (in_home && is_home(&directory.join("..")))
-            || SHARED_PREFIXES.contains(&directory.as_str())
+        let mut homes = self.homes.iter().flatten();
+        homes.any(|home| {
+            directory.contains(home)
+                || CATALOGUE
+                    .places
+                    .is_shared(&directory.with_tilde(Some(home)))
+        })
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use super::{AbsPath, Access, Deny, Grant, Origin, PathSet, Region, Resolved};
+use super::{AbsPath, Access, Deny, Glob, Grant, Origin, PathSet, Region, Resolved};
 use crate::os::Os;
-use crate::text::wildcard_match;
 
 /// Each costs a rule and, on Linux, perhaps a mount.
 const MAX_MATCHES: usize = 200;
@@ -77,11 +76,9 @@ fn search(
     roots: Vec<AbsPath>,
     consequence: &str,
 ) -> impl Iterator<Item = Region> + use<> {
-    let glob = pattern.glob.as_deref().unwrap_or_default();
-    let deepest = if glob.contains("**") {
-        usize::MAX
-    } else {
-        pattern.path.depth() + glob.split('/').count()
+    let deepest = match &pattern.glob {
+        Some(glob) if !glob.is_recursive() => pattern.path.depth() + glob.names().count(),
+        _ => usize::MAX,
     };
     let matching = PathSet::new(resolved.target.os, [pattern]);
     let (mut pending, mut found, mut visits) = (roots, Vec::new(), 0);
@@ -112,13 +109,13 @@ fn search(
 /// The paths that a pattern without `**` matches now, through any symlinks, as a shell finds them.
 pub fn existing(pattern: &Region) -> Vec<AbsPath> {
     let mut found = vec![pattern.path.clone()];
-    for name in pattern.glob.iter().flat_map(|glob| glob.split('/')) {
+    for name in pattern.glob.iter().flat_map(Glob::names) {
         let step = |directory: &AbsPath| {
             if !name.contains('*') {
                 return vec![directory.join(name)];
             }
             let paths = children(directory).into_iter().map(|(path, _)| path);
-            Vec::from_iter(paths.filter(|path| wildcard_match(name, path.name())))
+            Vec::from_iter(paths.filter(|path| Glob::new(name).matches_name(path.name())))
         };
         found = found.iter().flat_map(step).take(MAX_VISITS).collect();
     }

@@ -64,7 +64,20 @@ impl AbsPath {
 
     /// Whether this is where macOS or Linux usually keeps some user's home directory.
     pub fn is_a_home(&self) -> bool {
-        self.0 == "/root" || matches!(parent(&self.0), Some("/Users" | "/home"))
+        crate::os::is_a_home(&self.0)
+    }
+
+    /// The home directory that this path is or lies in, whoever's it is.
+    pub fn enclosing_home(&self) -> Option<AbsPath> {
+        let mut upward = [self.clone()].into_iter().chain(self.ancestors());
+        upward.find(AbsPath::is_a_home)
+    }
+
+    /// This path with `~` for `home`, or for anyone else's home directory.
+    pub fn with_tilde(&self, home: Option<&AbsPath>) -> String {
+        let homes = home.cloned().into_iter().chain(self.enclosing_home());
+        let mut spelled = homes.filter_map(|home| self.spelled_from(&home, "~"));
+        spelled.next().unwrap_or_else(|| self.to_string())
     }
 
     /// The last component; empty for the root.

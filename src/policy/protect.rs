@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::catalogue::{
+    CATALOGUE, CredentialStore, FoundAtLaunch, Group, ProtectedGlob, ProtectedPaths,
+};
 use super::git::{self, Config, Repository};
-use super::sensitive::{self, CredentialStore, Group, ProtectedPaths};
 use super::{
-    AbsPath, Access, Deny, Document, Exception, Grant, Origin, PathSet, PolicyFile, Region,
+    AbsPath, Access, Deny, Document, Exception, Glob, Grant, Origin, PathSet, PolicyFile, Region,
     Resolved, ResolvedPath, Scope, Target,
 };
 
@@ -37,7 +39,8 @@ pub fn apply(resolved: &mut Resolved, guards: &Guards, files: &[PolicyFile]) {
         warnings: BTreeSet::new(),
         seen: HashSet::new(),
     };
-    for group in sensitive::groups()
+    for group in CATALOGUE
+        .groups
         .iter()
         .filter(|group| !guards.unprotected.contains(group.name.as_str()))
     {
@@ -62,8 +65,8 @@ pub fn apply(resolved: &mut Resolved, guards: &Guards, files: &[PolicyFile]) {
         for repository in &resolved.repositories {
             protector.repository(group, &paths.git, repository);
         }
-        for file in files.iter().filter(|_| group.name == "policy") {
-            protector.path(group, &file.path);
+        for &found in &group.also {
+            protector.found_at_launch(group, found, &resolved.repositories, files);
         }
     }
     resolved.warnings.extend(protector.warnings);
@@ -147,7 +150,7 @@ fn hide_credentials(resolved: &mut Resolved, more: &[CredentialStore]) {
         grant.origin.is_user() || matches!(grant.origin, Origin::Template(_) | Origin::Workspace)
     });
     let mut chosen: Vec<_> = chosen.map(|grant| (by_text(&grant.named), grant)).collect();
-    for store in sensitive::credential_stores().iter().chain(more) {
+    for store in CATALOGUE.credentials.iter().chain(more) {
         let places = store.paths.iter().flat_map(|path| target.all_places(path));
         for name in places.map(|path| by_text(&AbsPath::from_text(&path))) {
             let ResolvedPath { path, links } = target.follow(name.as_str());
@@ -186,91 +189,75 @@ impl Protector<'_> {
         for name in names {
             self.path(group, top.join(name).as_str());
         }
-        let top = self.target.follow(top.as_str()).path;
-        match group.name.as_str() {
-            // In any repository, even a new one; `git init` only writes samples there.
-            "git-hooks" => {
-                let samples = Region::glob(top.clone(), "**/.git/hooks/*.sample", Scope::Literal);
-                self.pattern(
-                    group,
-                    Region::glob(top, "**/.git/hooks/*", Scope::Subpath),
-                    Some(Exception::Region(samples)),
-                );
-            }
-            "git-worktrees" => self.pattern(
-                group,
-                Region::glob(top, "**/.git", Scope::Literal),
-                Some(Exception::Directories),
-            ),
-            _ => {}
-        }
+        self.globs(group, top, &group.in_project);
     }
 
     fn repository(&mut self, group: &'static Group, names: &[String], repository: &Repository) {
-        if group.name == "git-worktrees" {
-            return self.worktrees(group, &repository.common_dir);
+        self.globs(group, &repository.common_dir, &group.in_git_dir);
+        if names.is_empty() {
+            return;
         }
-        for git_dir in if names.is_empty() {
-            Vec::new()
-        } else {
-            repository.git_dirs()
-        } {
+        for git_dir in repository.git_dirs() {
             for name in names {
                 self.path(group, git_dir.join(name).as_str());
             }
         }
-        let config = || Config::read(&repository.common_dir.join("config"));
-        let top = repository.top.as_ref().unwrap_or(&repository.git_dir);
-        match group.name.as_str() {
-            "git-hooks" => {
-                for config in [config(), Config::read(&self.target.home.join(".gitconfig"))] {
-                    self.named_by_git(group, top, config.values("core.hookspath"));
+    }
+
+    fn found_at_launch(
+        &mut self,
+        group: &'static Group,
+        found: FoundAtLaunch,
+        repositories: &[Repository],
+        files: &[PolicyFile],
+    ) {
+        let config = |repository: &Repository| Config::read(&repository.common_dir.join("config"));
+        match found {
+            FoundAtLaunch::PolicyFiles => {
+                files.iter().for_each(|file| self.path(group, &file.path))
+            }
+            FoundAtLaunch::HooksPath => {
+                for repository in repositories {
+                    let top = repository.top.as_ref().unwrap_or(&repository.git_dir);
+                    for config in [
+                        config(repository),
+                        Config::read(&self.target.home.join(".gitconfig")),
+                    ] {
+                        self.named_by_git(group, top, config.values("core.hookspath"));
+                    }
                 }
             }
-            "git-config" => {
-                let config = config();
-                self.named_by_git(group, &repository.common_dir, config.includes());
-                self.warnings.extend(config.is_malformed.then(|| format!(
-                    "{}/config is malformed, so the hooks and includes that it names are not protected; `git config --list` shows where",
-                    repository.common_dir
-                )));
-                let pointer = top.join(".git");
-                if repository.top.is_some() && pointer != repository.git_dir {
-                    let followed = self.target.follow_to_link(pointer.as_str());
-                    self.deny(
-                        group,
-                        Region::new(followed.path, Scope::Literal),
-                        followed.links,
-                        None,
-                    );
+            FoundAtLaunch::Includes => {
+                for repository in repositories {
+                    let config = config(repository);
+                    self.named_by_git(group, &repository.common_dir, config.includes());
+                    self.warnings.extend(config.is_malformed.then(|| format!(
+                        "{}/config is malformed, so the hooks and includes that it names are not protected; `git config --list` shows where",
+                        repository.common_dir
+                    )));
                 }
             }
-            _ => {}
+            FoundAtLaunch::GitFile => {
+                for repository in repositories {
+                    let file = repository.top.as_ref().map(|top| top.join(".git"));
+                    if let Some(file) = file.filter(|file| *file != repository.git_dir) {
+                        let ResolvedPath { path, links } =
+                            self.target.follow_to_link(file.as_str());
+                        self.deny(group, Region::new(path, Scope::Literal), links, None);
+                    }
+                }
+            }
         }
     }
 
-    /// Patterns, so that the profile's size does not depend on how many worktrees there are.
-    fn worktrees(&mut self, group: &'static Group, common_dir: &AbsPath) {
-        let common_dir = self.target.follow(common_dir.as_str()).path;
-        let entries = [
-            "worktrees",
-            "worktrees/*",
-            "worktrees/*/modules",
-            "worktrees/*/modules/*",
-        ]
-        .map(|glob| (glob, Scope::Literal));
-        let files = [
-            "worktrees/*/commondir",
-            "worktrees/*/gitdir",
-            "worktrees/*/config.worktree",
-            "worktrees/*/modules/*/config",
-            "worktrees/*/modules/*/hooks",
-        ];
-        for (glob, scope) in entries
-            .into_iter()
-            .chain(files.map(|glob| (glob, Scope::Subpath)))
-        {
-            self.pattern(group, Region::glob(common_dir.clone(), glob, scope), None);
+    fn globs(&mut self, group: &'static Group, directory: &AbsPath, globs: &[ProtectedGlob]) {
+        for one in globs {
+            let directory = self.target.follow(directory.as_str()).path;
+            let below = |glob: &Glob, scope| Region::glob(directory.clone(), glob.as_str(), scope);
+            let files =
+                (one.except.as_ref()).map(|glob| Exception::Region(below(glob, Scope::Literal)));
+            let exception = files.or(one.except_directories.then_some(Exception::Directories));
+            self.deny(group, below(&one.glob, one.scope), Vec::new(), exception);
         }
     }
 
@@ -294,10 +281,6 @@ impl Protector<'_> {
     fn path(&mut self, group: &'static Group, path: &str) {
         let followed = self.target.follow(path);
         self.deny(group, Region::subpath(followed.path), followed.links, None);
-    }
-
-    fn pattern(&mut self, group: &'static Group, region: Region, exception: Option<Exception>) {
-        self.deny(group, region, Vec::new(), exception);
     }
 
     /// Only what the sandbox could otherwise change gets a rule.

@@ -1,14 +1,13 @@
 //! Sets of paths that a rule can name.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::Bound::{Included, Unbounded};
 
 use serde::{Deserialize, Serialize};
 
-use super::AbsPath;
+use super::{AbsPath, Glob};
 use crate::os::{Os, fold_path};
-use crate::text::wildcard_match;
+use crate::prefix_map::PrefixMap;
 
 /// How far a path in a policy reaches.
 #[derive(
@@ -25,13 +24,12 @@ pub enum Scope {
     Prefix,
 }
 
-/// A resolved path and its reach.
+/// A resolved path and its set.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Region {
     pub path: AbsPath,
-    /// A pattern below `path`, to whose matches `scope` then applies. `*` stays within a
-    /// name, and `**/` stands for any number of directories.
-    pub glob: Option<String>,
+    /// A pattern below `path`, to whose matches `scope` then applies.
+    pub glob: Option<Glob>,
     pub scope: Scope,
 }
 
@@ -51,7 +49,7 @@ impl Region {
     pub fn glob(path: AbsPath, glob: &str, scope: Scope) -> Region {
         Region {
             path,
-            glob: Some(glob.to_owned()),
+            glob: Some(Glob::new(glob)),
             scope,
         }
     }
@@ -59,6 +57,17 @@ impl Region {
     /// Whether this is one path with everything below it.
     pub fn is_tree(&self) -> bool {
         self.glob.is_none() && self.scope == Scope::Subpath
+    }
+
+    /// Compares byte for byte. [`PathSet`] compares as a kernel does.
+    pub fn holds(&self, path: &AbsPath) -> bool {
+        match (&self.glob, self.scope) {
+            (None, Scope::Subpath) => self.path.contains(path),
+            (None, Scope::Literal) => self.path == *path,
+            (None, Scope::Prefix) => path.as_str().starts_with(self.path.as_str()),
+            (Some(glob), scope) => (self.path.way_to(path))
+                .is_some_and(|below| !below.is_empty() && glob.matches_path(below, scope)),
+        }
     }
 }
 
@@ -77,111 +86,49 @@ impl fmt::Display for Region {
 #[derive(Debug)]
 pub struct PathSet {
     os: Os,
-    /// Each ends in `/` unless it came from a prefix, so that one test serves both.
-    prefixes: BTreeSet<String>,
-    literals: BTreeSet<String>,
-    /// Each with the key of its directory.
-    globs: Vec<(String, String, Scope)>,
+    /// In the spelling that the kernel compares, by their paths.
+    regions: PrefixMap<Region>,
 }
 
 impl PathSet {
     pub fn new<'a>(os: Os, regions: impl IntoIterator<Item = &'a Region>) -> PathSet {
-        let mut reach = PathSet {
-            os,
-            prefixes: BTreeSet::new(),
-            literals: BTreeSet::new(),
-            globs: Vec::new(),
-        };
-        for region in regions {
-            reach.insert(region);
-        }
-        reach
-    }
-
-    pub fn insert(&mut self, region: &Region) {
-        let mut key = self.key(&region.path);
-        match (&region.glob, region.scope) {
-            (Some(glob), scope) => self.globs.push((key, self.fold(glob), scope)),
-            (None, Scope::Literal) => _ = self.literals.insert(key),
-            (None, Scope::Subpath) => _ = self.prefixes.insert(key),
-            (None, Scope::Prefix) => {
-                key.pop();
-                self.prefixes.insert(key);
+        let keyed = regions.into_iter().map(|region| {
+            let mut region = region.clone();
+            if os == Os::Macos {
+                region.path = folded(os, &region.path).into_owned();
+                region.glob = region.glob.map(|glob| Glob::new(fold_path(glob.as_str())));
             }
-        }
+            (region.path.to_string(), region)
+        });
+        let regions = PrefixMap::new(keyed);
+        PathSet { os, regions }
     }
 
     pub fn holds(&self, path: &AbsPath) -> bool {
-        let key = self.key(path);
-        let in_glob = |(base, glob, scope): &(String, String, Scope)| {
-            key.strip_prefix(base)
-                .is_some_and(|names| glob_matches(glob, names, *scope))
-        };
-        if self.literals.contains(&key) || self.globs.iter().any(in_glob) {
-            return true;
-        }
-        // The nearest entry at or before the key is its prefix, or shows how short one must be.
-        let mut key = key.as_str();
-        while let Some(before) = self
-            .prefixes
-            .range::<str, _>((Unbounded, Included(key)))
-            .next_back()
-        {
-            if key.starts_with(before.as_str()) {
-                return true;
-            }
-            let shared = key.chars().zip(before.chars()).take_while(|(a, b)| a == b);
-            key = &key[..shared.map(|(c, _)| c.len_utf8()).sum()];
-        }
-        false
+        let path = folded(self.os, path);
+        let mut above = self.regions.along(path.as_str()).flatten();
+        above.any(|region| region.holds(&path))
     }
 
     /// Whether a region holds `path`, or may hold something below it.
     pub fn touches(&self, path: &AbsPath) -> bool {
-        let key = self.key(path);
-        let below = |set: &BTreeSet<String>| {
-            let mut from_key = set.range::<str, _>((Included(key.as_str()), Unbounded));
-            from_key.next().is_some_and(|next| next.starts_with(&key))
-        };
+        let path = folded(self.os, path);
         // A pattern from above may match inside `path` without matching `path` itself.
-        let glob_near = self
-            .globs
-            .iter()
-            .any(|(base, ..)| base.starts_with(&key) || key.starts_with(base));
-        self.holds(path) || below(&self.prefixes) || below(&self.literals) || glob_near
-    }
-
-    /// Folds case and Unicode forms where the kernel ignores them.
-    fn fold(&self, text: &str) -> String {
-        match self.os {
-            Os::Macos => fold_path(text).into_owned(),
-            Os::Linux => text.to_owned(),
-        }
-    }
-
-    /// The folded path with a final slash.
-    fn key(&self, path: &AbsPath) -> String {
-        let mut key = self.fold(path.as_str());
-        if !path.is_root() {
-            key.push('/');
-        }
-        key
+        let reaches = |region: &Region| match region.glob {
+            Some(_) => region.path.contains(&path),
+            None => region.holds(&path),
+        };
+        let inside = format!("{}/", path.as_str().trim_end_matches('/'));
+        self.regions.along(path.as_str()).flatten().any(reaches)
+            || self.regions.under(&inside).next().is_some()
     }
 }
 
-/// Whether `glob` matches `names`, each of which ends in a slash.
-fn glob_matches(glob: &str, names: &str, scope: Scope) -> bool {
-    let Some((name, below)) = names.split_once('/') else {
-        return false;
-    };
-    match (glob.split_once('/'), scope) {
-        (Some(("**", rest)), _) => {
-            glob_matches(rest, names, scope) || glob_matches(glob, below, scope)
-        }
-        (Some((first, rest)), _) => wildcard_match(first, name) && glob_matches(rest, below, scope),
-        (None, Scope::Subpath) => wildcard_match(glob, name),
-        (None, Scope::Literal) => wildcard_match(glob, name) && below.is_empty(),
-        (None, Scope::Prefix) => wildcard_match(&format!("{glob}*"), name),
+/// macOS ignores case and Unicode forms.
+fn folded(os: Os, path: &AbsPath) -> Cow<'_, AbsPath> {
+    match os {
+        Os::Macos => Cow::Owned(AbsPath::from_text(&fold_path(path.as_str()))),
+        Os::Linux => Cow::Borrowed(path),
     }
 }
 
@@ -209,9 +156,9 @@ mod tests {
     #[test]
     fn a_pattern_touches_the_directories_that_it_may_match_in() {
         let pattern = Region::glob(AbsPath::from_text("/Users/me"), "**/config", Scope::Subpath);
-        let reach = PathSet::new(Os::Macos, [&pattern]);
-        assert!(reach.touches(&AbsPath::from_text("/Users/me/.ssh")));
-        assert!(!reach.touches(&AbsPath::from_text("/Users/other/.ssh")));
+        let set = PathSet::new(Os::Macos, [&pattern]);
+        assert!(set.touches(&AbsPath::from_text("/Users/me/.ssh")));
+        assert!(!set.touches(&AbsPath::from_text("/Users/other/.ssh")));
     }
 
     #[test]

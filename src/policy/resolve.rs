@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
 
 use super::builtin::{self, Baseline, Template};
+use super::catalogue::{CATALOGUE, Classifier, Sensitive};
 use super::conditional::Conditional;
 use super::git::Repository;
 use super::given::Given;
 use super::protect::Guards;
-use super::sensitive::{self, Classifier, Sensitive};
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
     Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath, Target, matches, protect,
@@ -253,9 +253,7 @@ impl<'a> Resolver<'a> {
             )));
         }
         for name in &section.unprotect {
-            self.guards
-                .unprotected
-                .insert(&sensitive::group(name)?.name);
+            self.guards.unprotected.insert(&CATALOGUE.group(name)?.name);
         }
         // What templates guard is guarded always, and so is in the built-in lists.
         if origin.is_user() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::sensitive::WatchedKey;
+use super::catalogue::WatchedKey;
 use super::settings::SettingsCopy;
 use super::{
     AbsPath, Ancestors, Evidence, FirstCopy, Hosts, Network, PathSet, Region, SystemRule, Target,

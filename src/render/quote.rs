@@ -53,12 +53,7 @@ pub fn region(region: &Region) -> Result<String, PolicyError> {
     // The regex only counts the directory's components and leaves their names to `subpath`,
     // which is known to treat composed and decomposed accents as equal; regexes are not.
     let directory = "/[^/]+".repeat(region.path.depth());
-    let end = match region.scope {
-        Scope::Subpath => "(/|$)",
-        Scope::Literal => "$",
-        Scope::Prefix => "",
-    };
-    let regex = string(&format!("^{directory}/{}{end}", glob_regex(glob)))?;
+    let regex = string(&format!("^{directory}/{}", glob.regex(region.scope)))?;
     Ok(format!(
         "(require-all {} (regex {regex}))",
         path_filter(Scope::Subpath, &region.path)?
@@ -74,30 +69,6 @@ pub fn except(filter: &str, exception: &Exception) -> Result<String, PolicyError
         Exception::Region(spared) => format!("(require-not {})", region(spared)?),
     };
     Ok(format!("(require-all {filter} {rest})"))
-}
-
-/// Uses neither counts nor `(?:`, which Seatbelt compiles and then misreads.
-fn glob_regex(glob: &str) -> String {
-    let mut regex = String::new();
-    let mut names = glob.split('/').peekable();
-    while let Some(name) = names.next() {
-        let is_last = names.peek().is_none();
-        match name {
-            "**" if !is_last => regex += "([^/]+/)*",
-            "*" => regex += "[^/]+",
-            _ => name.chars().for_each(|c| match c {
-                '*' => regex += "[^/]*",
-                '\\' | '.' | '+' | '?' | '(' | ')' | '|' | '[' | ']' | '{' | '}' | '^' | '$' => {
-                    regex.extend(['\\', c])
-                }
-                c => regex.push(c),
-            }),
-        }
-        if !is_last && name != "**" {
-            regex.push('/');
-        }
-    }
-    regex
 }
 
 /// A filter of a system rule. Words were checked to be single tokens when the policy was resolved.

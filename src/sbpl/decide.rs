@@ -13,8 +13,8 @@ use super::filter::{Filter, Missing, Query};
 use super::operation::{BuiltIn, Operation};
 use super::profile::Gap;
 use super::rule::{Action, Rule};
-use super::stems::Stems;
 use super::target::{Attribute, Form, Process};
+use crate::prefix_map::PrefixMap;
 
 /// The answer to "may this be done?".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -123,7 +123,7 @@ pub(super) struct ChainEntry {
 pub(super) struct Chain {
     pub entries: Vec<ChainEntry>,
     /// Indices of `entries`, by the stem of their filter.
-    pub by_stem: Stems<usize>,
+    pub by_stem: PrefixMap<usize>,
 }
 
 /// Where a chain's entries lead for one question, as indices.
@@ -156,7 +156,7 @@ impl Chain {
             }
         }
         let stems = entries.iter().map(|entry| entry.stem(operation));
-        let by_stem = Stems::new(stems.zip(0..));
+        let by_stem = PrefixMap::new(stems.zip(0..));
         Chain { entries, by_stem }
     }
 

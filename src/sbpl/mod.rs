@@ -22,7 +22,6 @@ mod regex;
 mod rule;
 mod scheme;
 mod span;
-mod stems;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -72,21 +72,6 @@ pub fn shell_command(words: &[OsString]) -> String {
     Vec::from_iter(words.iter().map(quoted)).join(" ")
 }
 
-/// Whether `text` is `pattern`, in which `*` stands for any text.
-pub fn wildcard_match(pattern: &str, text: &str) -> bool {
-    let Some((head, pattern)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, tail) = pattern.rsplit_once('*').unwrap_or(("", pattern));
-    let between = text.strip_prefix(head).and_then(|t| t.strip_suffix(tail));
-    between.is_some_and(|between| {
-        let mut parts = middle.split('*');
-        parts
-            .try_fold(between, |rest, part| Some(rest.split_once(part)?.1))
-            .is_some()
-    })
-}
-
 /// The candidate that `typed` is most likely a misspelling of.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
@@ -106,14 +91,6 @@ mod tests {
     fn control_characters_are_spelled_out() {
         assert_eq!(printable("é\x1b[2J\n\u{202e}"), r"é\u{1b}[2J\n\u{202e}");
         assert_eq!(printable_lines("a\n\tb\r"), "a\n\tb\\r");
-    }
-
-    #[test]
-    fn a_star_stands_for_any_text() {
-        assert!(wildcard_match("/proc/*/task/*/stat", "/proc/1/task/2/stat"));
-        assert!(!wildcard_match("/proc/*/task/*/stat", "/proc/1/stat"));
-        assert!(!wildcard_match("/a*a", "/a"));
-        assert!(!wildcard_match("/dev/tty", "/dev/ttys001"));
     }
 
     #[test]

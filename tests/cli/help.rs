@@ -1,6 +1,6 @@
 //! `--help`, completions and the manual page.
 
-use sbgen::internals::policy::sensitive;
+use sbgen::internals::policy::catalogue::CATALOGUE;
 
 use crate::support::Scratch;
 
@@ -40,7 +40,7 @@ fn each_verb_has_an_example_and_a_section_in_the_manual() {
 fn help_names_every_protected_group() {
     let help = Scratch::new().sbgen(&["run", "--help"]).stdout;
     let (_, unprotect) = help.split_once("--unprotect").unwrap();
-    for group in sensitive::groups() {
+    for group in &CATALOGUE.groups {
         assert!(unprotect.contains(&group.name), "{}", group.name);
     }
 }

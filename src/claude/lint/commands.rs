@@ -9,7 +9,7 @@ use crate::claude::settings::{Item, Settings};
 use crate::claude::shell::Call;
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
-use crate::policy::exits::EXITS;
+use crate::policy::catalogue::CATALOGUE;
 
 const KEY: &str = "excludedCommands";
 
@@ -109,7 +109,7 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
     } else {
         let reason = match exclusion.prefix() {
             "" if text.trim_matches(['*', ' ', ':']).is_empty() => "it matches every command",
-            program => EXITS.program.reason(program)?,
+            program => CATALOGUE.escapes.program.of_name(program)?,
         };
         (
             "leads-out",

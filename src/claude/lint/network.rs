@@ -5,7 +5,7 @@ use crate::claude::permission::Rule;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
 use crate::finding::Severity::{Error, Note, Warning};
-use crate::policy::exits::EXITS;
+use crate::policy::catalogue::CATALOGUE;
 use crate::policy::host::{HostError, HostPattern};
 
 pub fn findings(settings: &Settings) -> Vec<Finding> {
@@ -111,7 +111,7 @@ fn socket(settings: &Settings, item: &Item) -> Option<Finding> {
     }
     let message = format!(
         "{text:?} leads out of the sandbox: {}",
-        EXITS.socket.reason(without_tail(text))?
+        CATALOGUE.escapes.socket.of_path(without_tail(text))?
     );
     Some(settings.finding(
         Warning,
@@ -136,7 +136,7 @@ fn service(settings: &Settings, item: &Item) -> Option<Finding> {
     }
     let message = format!(
         "{text:?} leads out of the sandbox: {}",
-        EXITS.service.reason_for_pattern(text)?
+        CATALOGUE.escapes.service.of_name(text)?
     );
     Some(settings.finding(
         Warning,

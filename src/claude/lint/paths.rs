@@ -8,7 +8,8 @@ use crate::claude::scope::Scope;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
-use crate::policy::exits::EXITS;
+use crate::policy::AbsPath;
+use crate::policy::catalogue::CATALOGUE;
 
 const LISTS: [&str; 5] = [
     "filesystem.allowWrite",
@@ -16,26 +17,6 @@ const LISTS: [&str; 5] = [
     "filesystem.allowRead",
     "filesystem.denyRead",
     "credentials.files",
-];
-
-/// What `/` holds on macOS or Linux. A path that starts with one of these is meant as absolute.
-const ROOT_DIRECTORIES: &str = "Applications Library System Users Volumes bin dev etc home media mnt \
-                                nix opt private proc root run srv sys tmp usr var";
-
-/// What Claude Code keeps unwritable whatever `allowWrite` says.
-const ALWAYS_PROTECTED: [&str; 12] = [
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".claude/skills",
-    ".claude/agents",
-    ".claude/commands",
-    ".claude/hooks",
-    ".claude/workflows",
-    ".mcp.json",
-    ".git/hooks",
-    ".git/config",
-    ".vscode",
-    ".idea",
 ];
 
 pub fn findings(settings: &Settings) -> Vec<Finding> {
@@ -68,7 +49,7 @@ fn first_name(path: &str) -> Option<&str> {
 }
 
 fn in_root(name: &str) -> bool {
-    ROOT_DIRECTORIES.split(' ').any(|listed| listed == name)
+    CATALOGUE.places.in_root.iter().any(|listed| listed == name)
 }
 
 fn in_project(settings: &Settings, name: &str) -> bool {
@@ -185,12 +166,8 @@ fn wildcard(settings: &Settings, key: &str, item: &Item) -> Option<Finding> {
 fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
     let text = item.text;
     let path = without_tail(text);
-    let protected = |name: &&str| {
-        Path::new(path)
-            .ancestors()
-            .any(|above| above.ends_with(name))
-    };
-    if let Some(name) = ALWAYS_PROTECTED.into_iter().find(protected) {
+    if let Some(glob) = CATALOGUE.claude_sandbox.protected.find(path) {
+        let name = glob.as_str().trim_start_matches("**/");
         let message = format!(
             "{text:?} changes nothing: {name} is always write-protected, and no grant lifts that"
         );
@@ -203,7 +180,7 @@ fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
             fix,
         ));
     }
-    let reason = EXITS.write.reason(&with_tilde(path))?;
+    let reason = CATALOGUE.write_escape(&with_tilde(path))?;
     let message = format!("writing to {text:?} leads out of the sandbox: {reason}");
     Some(settings.finding(
         Warning,
@@ -216,13 +193,9 @@ fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
 
 /// `/Users/NAME/x` as `~/x`, whoever NAME is: a project's file is often linted by someone else.
 fn with_tilde(path: &str) -> String {
-    let path = path
-        .strip_prefix('/')
-        .filter(|rest| rest.starts_with('/'))
-        .unwrap_or(path);
-    match path.strip_prefix("/Users/").or(path.strip_prefix("/home/")) {
-        Some(rest) => format!("~{}", &rest[rest.find('/').unwrap_or(rest.len())..]),
-        None => path.to_owned(),
+    match path.starts_with('/') {
+        true => AbsPath::from_text(path).with_tilde(None),
+        false => path.to_owned(),
     }
 }
 

@@ -1,26 +1,17 @@
 //! What other sandboxes leave in a repository, and what they trip over there.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::diagnose::{Check, Status};
+use crate::policy::catalogue::CATALOGUE;
 use crate::policy::git::Repository;
-use crate::policy::sensitive;
 use crate::text::shell_word;
 
 /// The fewest worktrees at which a user has reported E2BIG; about 50 is usual.
 const MANY_WORKTREES: usize = 16;
-
-/// What Claude Code's Linux sandbox mounts over, besides the files that sbgen protects too.
-const IN_GIT_DIR: [&str; 4] = [
-    "config.lock",
-    "config.worktree.lock",
-    "config.worktree",
-    "commondir",
-];
-const IN_CHECKOUT: &str = "HEAD objects refs config hooks .gitmodules .gitconfig .bashrc .bash_profile \
-                           .zshrc .zprofile .profile .ripgreprc .claude";
 
 pub fn checks(repository: &Repository) -> Vec<Check> {
     let common_dir = repository.common_dir.as_path();
@@ -34,16 +25,14 @@ pub fn checks(repository: &Repository) -> Vec<Check> {
     let git_dirs = [common_dir]
         .into_iter()
         .chain(worktrees.iter().map(PathBuf::as_path));
-    let in_git = git_dirs.flat_map(|dir| IN_GIT_DIR.map(|name| dir.join(name)));
-    let protected = sensitive::groups()
+    let theirs = &CATALOGUE.claude_sandbox;
+    let in_git =
+        git_dirs.flat_map(|dir| theirs.mounts_in_git_dir.iter().map(|name| dir.join(name)));
+    let protected = CATALOGUE
+        .groups
         .iter()
         .flat_map(|group| &group.paths.project);
-    let mut names: Vec<_> = IN_CHECKOUT
-        .split(' ')
-        .chain(protected.map(String::as_str))
-        .collect();
-    names.sort_unstable();
-    names.dedup();
+    let names = BTreeSet::from_iter(protected.chain(&theirs.mounts_in_checkout));
     let in_checkout = repository
         .top
         .iter()

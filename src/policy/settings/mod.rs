@@ -9,9 +9,9 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
+use super::catalogue::{CATALOGUE, Sensitive};
 use super::git::Config;
 use super::resolve::Resolver;
-use super::sensitive::{self, Sensitive};
 use super::{AbsPath, Access, Deny, Entry, Origin, PolicyError, Region, Scope};
 use crate::text::{FileError, read_file, shell_word};
 use includes::Including;
@@ -30,7 +30,7 @@ pub struct Settings {
     pub why: String,
     /// Patterns of the keys that hold secrets. Credentials in a URL are secrets under any key.
     #[serde(default)]
-    pub secrets: Vec<String>,
+    pub secrets: Vec<super::Glob>,
     /// Keys whose values are paths that the tool reads.
     #[serde(default)]
     pub paths: Vec<String>,
@@ -190,7 +190,8 @@ impl Resolver<'_> {
     pub(super) fn hide_other_settings(&mut self) {
         let target = self.resolved.target.clone();
         let readable = self.resolved.granted(Access::Read);
-        let with_secrets = sensitive::settings()
+        let with_secrets = CATALOGUE
+            .settings
             .iter()
             .filter(|one| !one.includes_others());
         // Those that are always copied are credential stores, and so closed already.

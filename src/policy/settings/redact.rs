@@ -5,7 +5,8 @@ use std::fmt::Write;
 
 use toml::{Table, Value};
 
-use crate::text::{wildcard_match, without_credentials};
+use crate::policy::Glob;
+use crate::text::without_credentials;
 
 /// One or more files of one syntax, as one file without secrets.
 #[derive(Debug, Default)]
@@ -27,14 +28,14 @@ pub struct Malformed {
 
 pub struct Redactor<'a> {
     /// Patterns of keys, in lower case, in which `*` stands for any text.
-    secrets: &'a [String],
+    secrets: &'a [Glob],
     /// Whether the command gets this variable. A value that only names one is no secret.
     is_passed: &'a dyn Fn(&str) -> bool,
     result: Redacted,
 }
 
 impl<'a> Redactor<'a> {
-    pub fn new(secrets: &'a [String], is_passed: &'a dyn Fn(&str) -> bool) -> Redactor<'a> {
+    pub fn new(secrets: &'a [Glob], is_passed: &'a dyn Fn(&str) -> bool) -> Redactor<'a> {
         Redactor {
             secrets,
             is_passed,
@@ -167,7 +168,7 @@ impl<'a> Redactor<'a> {
         let key = key.to_lowercase();
         self.secrets
             .iter()
-            .any(|pattern| wildcard_match(pattern, &key))
+            .any(|pattern| pattern.matches_name(&key))
     }
 }
 
@@ -226,7 +227,7 @@ fn unquoted(text: &str) -> &str {
 mod tests {
     use super::*;
 
-    fn redactor(secrets: &[String]) -> Redactor<'_> {
+    fn redactor(secrets: &[Glob]) -> Redactor<'_> {
         Redactor::new(secrets, &|name| name == "PASSED")
     }
 
@@ -235,7 +236,7 @@ mod tests {
         let text = "ignore-scripts = true ; old DECOY\r\n#//a/:_authToken=DECOY\r\
             \"//a/:_AUTHTOKEN\" = DECOY\n//b/:_authToken=${PASSED}\n//c/:_authToken=${DROPPED}\n\
             registry=https://me:DECOY@a/#x\nmessage=\"a # b\"\nsave-exact";
-        let found = redactor(&["*_authtoken".to_owned()])
+        let found = redactor(&[Glob::new("*_authtoken")])
             .pairs(&[text])
             .unwrap();
         assert_eq!(
@@ -258,7 +259,7 @@ mod tests {
 
     #[test]
     fn yaml_that_could_hide_a_secret_is_refused() {
-        let secrets = ["oauth_token".to_owned()];
+        let secrets = [Glob::new("oauth_token")];
         let text = "a.test:\n    users:\n        me:\n            oauth_token: DECOY\n    'oauth_token': DECOY\n    user: me";
         let found = redactor(&secrets).yaml(&[text]).unwrap();
         assert_eq!(
@@ -279,7 +280,7 @@ mod tests {
     fn toml_loses_secrets_at_any_depth() {
         let text = "registries.a = { token = 'DECOY', index = 'sparse+https://me:DECOY@a/' }\n\
             env.A_TOKEN = { value = 'DECOY' }\n[[index]]\nurl = 'https://DECOY@b'\ndefault = true";
-        let found = redactor(&["*token".to_owned()]).toml(&[text]).unwrap();
+        let found = redactor(&[Glob::new("*token")]).toml(&[text]).unwrap();
         let expected = "registries.a.index = 'sparse+https://a/'\nenv = {}\nindex = [{ url = 'https://b', default = true }]";
         assert_eq!(found.text.parse::<Table>(), expected.parse());
         let error = redactor(&[]).toml(&["a = 1\ntoken = DECOY"]).unwrap_err();

@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use crate::policy::builtin::embedded;
-use crate::policy::{AbsPath, EnvValue, Environment, PolicyError, Resolved, Target};
-use crate::text::{wildcard_match, without_credentials};
+use crate::policy::{AbsPath, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
+use crate::text::without_credentials;
 
 #[derive(Deserialize)]
 struct Names {
-    drop: Vec<String>,
-    keep: Vec<String>,
+    drop: Vec<Glob>,
+    keep: Vec<Glob>,
 }
 
 static NAMES: LazyLock<Names> = LazyLock::new(|| {
@@ -82,11 +82,7 @@ pub fn build(
 
 fn is_secret(name: &str, value: &OsStr) -> bool {
     let name = name.to_uppercase();
-    let listed = |patterns: &[String]| {
-        patterns
-            .iter()
-            .any(|pattern| wildcard_match(pattern, &name))
-    };
+    let listed = |patterns: &[Glob]| patterns.iter().any(|pattern| pattern.matches_name(&name));
     !listed(&NAMES.keep)
         && (listed(&NAMES.drop) || holds_url_with_password(&value.to_string_lossy()))
 }

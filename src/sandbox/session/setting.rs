@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::policy::{AbsPath, Access, Resolved, sensitive};
+use crate::policy::{AbsPath, Access, Resolved, catalogue::CATALOGUE};
 use crate::text::read_regular_file;
 
 /// What one key held at launch.
@@ -16,7 +16,7 @@ impl Setting {
     pub fn all_writable(resolved: &Resolved) -> Vec<Setting> {
         let (target, writable) = (&resolved.target, resolved.granted(Access::Write));
         let mut settings = Vec::new();
-        for watched in sensitive::watched_keys().iter().chain(&resolved.watched) {
+        for watched in CATALOGUE.watched.iter().chain(&resolved.watched) {
             let files = watched
                 .paths
                 .iter()

@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::automaton::{Alphabet, Automaton, PathSyntax};
+use crate::prefix_map::PrefixMap;
 use crate::sbpl::decide::{Chain, ChainEntry};
 use crate::sbpl::filter::Filter;
 use crate::sbpl::operation::Operation;
 use crate::sbpl::pattern::{PathMatching, Pattern, PatternKind};
-use crate::sbpl::stems::Stems;
 use crate::sbpl::target::Form;
 
 /// How many steps through automata one comparison may take.
@@ -20,11 +20,11 @@ pub struct SamplePaths<'c> {
     is_path: bool,
     matching: PathMatching,
     /// The stems of the changed entries. Elsewhere the chains agree.
-    focus: Stems<()>,
+    focus: PrefixMap<()>,
     /// Each stem, with a pattern that spells it.
     regions: BTreeMap<String, Option<&'c Pattern>>,
     /// Each use of a regex, by the stem outside which it has no say.
-    regexes: Stems<Use<'c>>,
+    regexes: PrefixMap<Use<'c>>,
     /// The regexes that are changed entries, by the region where they start to match.
     changed_regexes: HashMap<&'c str, Vec<&'c Pattern>>,
 }
@@ -61,7 +61,7 @@ impl<'c> SamplePaths<'c> {
         changed: &[&'c ChainEntry],
     ) -> SamplePaths<'c> {
         let is_path = form == Form::Path;
-        let focus = Stems::new(changed.iter().map(|entry| (entry.stem(operation), ())));
+        let focus = PrefixMap::new(changed.iter().map(|entry| (entry.stem(operation), ())));
         let pattern_of = |test: &'c Filter| {
             let pattern = test.pattern_for(operation).map(|pattern| &**pattern);
             pattern.filter(|_| test.form() == Some(form))
@@ -115,7 +115,7 @@ impl<'c> SamplePaths<'c> {
             },
             focus,
             regions,
-            regexes: Stems::new(regexes),
+            regexes: PrefixMap::new(regexes),
             changed_regexes,
         }
     }

@@ -1,0 +1,165 @@
+//! The catalogue of sensitive places: `baselines/catalogue.toml`, which explains each list, and
+//! what every template says of its tool.
+
+mod classifier;
+mod lists;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+pub use classifier::{Classifier, Sensitive};
+use lists::{ClaudeSandbox, Escapes, Places, Redirect, Secrets};
+
+use super::settings::Settings;
+use super::{Glob, PolicyError, Scope, default_path};
+
+pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
+    let json = include_str!(concat!(env!("OUT_DIR"), "/catalogue.json"));
+    let mut all: Catalogue = serde_json::from_str(json).expect("the catalogue is valid");
+    for group in &mut all.groups {
+        group.paths = all.protected.remove(&group.name).unwrap_or_default();
+    }
+    all
+});
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Catalogue {
+    pub credentials: Vec<CredentialStore>,
+    #[serde(rename = "group")]
+    pub groups: Vec<Group>,
+    /// Moved into `groups` on loading.
+    protected: BTreeMap<String, ProtectedPaths>,
+    pub watched: Vec<WatchedKey>,
+    /// The settings files of every tool that has a template, some of which may hold secrets.
+    pub settings: Vec<Settings>,
+    pub escapes: Escapes,
+    pub secrets: Secrets,
+    redirects: Vec<Redirect>,
+    pub places: Places,
+    pub claude_sandbox: ClaudeSandbox,
+}
+
+/// Secrets of one kind, unreadable under any grant that does not name them.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct CredentialStore {
+    pub why: String,
+    /// Written as in a policy file.
+    pub paths: Vec<String>,
+}
+
+/// Files that run later, outside the sandbox. They stay read-only inside a writable grant.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Group {
+    /// What `--unprotect` takes.
+    pub name: String,
+    pub why: String,
+    #[serde(skip)]
+    pub paths: ProtectedPaths,
+    #[serde(default)]
+    pub also: Vec<FoundAtLaunch>,
+    #[serde(default)]
+    pub in_project: Vec<ProtectedGlob>,
+    #[serde(default)]
+    pub in_git_dir: Vec<ProtectedGlob>,
+}
+
+/// Protected paths that no list can spell.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FoundAtLaunch {
+    /// Where `core.hooksPath` points.
+    HooksPath,
+    /// The files that a repository's configuration includes.
+    Includes,
+    /// The `.git` file of a linked worktree or a submodule.
+    GitFile,
+    PolicyFiles,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ProtectedGlob {
+    pub glob: Glob,
+    #[serde(default, rename = "match")]
+    pub scope: Scope,
+    /// Files that stay writable.
+    pub except: Option<Glob>,
+    #[serde(default)]
+    pub except_directories: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProtectedPaths {
+    /// Written as in a policy file.
+    pub home: Vec<String>,
+    /// Relative to the top of the workspace, and of each writable repository.
+    pub project: Vec<String>,
+    /// Relative to a git directory.
+    pub git: Vec<String>,
+}
+
+impl ProtectedPaths {
+    pub fn extend(&mut self, more: ProtectedPaths) {
+        self.home.extend(more.home);
+        self.project.extend(more.project);
+        self.git.extend(more.git);
+    }
+}
+
+/// A key that names commands, at any depth of JSON files that have to stay writable.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct WatchedKey {
+    pub key: String,
+    /// Written as in a policy file.
+    pub paths: Vec<String>,
+}
+
+impl Catalogue {
+    pub fn group(&self, name: &str) -> Result<&Group, PolicyError> {
+        let names = self.groups.iter().map(|group| group.name.as_str());
+        let found = self.groups.iter().find(|group| group.name == name);
+        found.ok_or_else(|| PolicyError::unknown("protected group", name, names))
+    }
+
+    /// How writing to `path`, spelled with `~`, leads out of a sandbox, if it does.
+    pub fn write_escape(&self, path: &str) -> Option<&str> {
+        let holds = |listed: String| Glob::new(listed).matches_path(path, Scope::Subpath);
+        let protects = |group: &&Group| {
+            let mut listed = group.paths.home.iter().filter_map(|one| default_path(one));
+            listed.any(holds)
+        };
+        let protected = || Some(self.groups.iter().find(protects)?.why.as_str());
+        self.escapes.write.of_path(path).or_else(protected)
+    }
+
+    /// The name and value of a variable that makes writing to `path` unnecessary.
+    pub fn redirect(&self, path: &str, cache_dir: &str) -> Option<(String, String)> {
+        let found = self.redirects.iter().find(|one| one.paths.hold(path))?;
+        Some((found.variable.clone(), found.value.replace("{}", cache_dir)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_protected_path_is_in_a_group() {
+        assert_eq!(Vec::from_iter(CATALOGUE.protected.keys()), [""; 0]);
+    }
+
+    #[test]
+    fn what_a_template_protects_is_an_escape() {
+        for path in ["~/.zshrc", "~/.cargo/bin/tool", "~/.config/git/config", "~"] {
+            assert!(CATALOGUE.write_escape(path).is_some(), "{path}");
+        }
+        assert_eq!(CATALOGUE.write_escape("~/.cargo/registry"), None);
+    }
+}
