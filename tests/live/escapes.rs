@@ -1,8 +1,12 @@
-//! Attempts to reach decoys. Each succeeds with no sandbox, and must fail in one.
+//! Attempts to reach decoys. Each succeeds with no sandbox, and in one must fail for a stated
+//! reason.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use libtest_mimic::{Completion, Failed, Trial};
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
 use sbgen::internals::sandbox::host_backend;
 use serde::Deserialize;
 
@@ -21,12 +25,20 @@ struct Attempt {
     #[serde(flatten)]
     script: Script,
     #[serde(default)]
+    setup: String,
+    #[serde(default = "permission_errors")]
+    fails_with: Vec<String>,
+    #[serde(default)]
     flags: String,
     #[serde(default)]
     needs: Vec<Needs>,
     #[serde(default)]
     optional: bool,
     unless: Option<String>,
+}
+
+fn permission_errors() -> Vec<String> {
+    vec!["EACCES".to_owned(), "EPERM".to_owned()]
 }
 
 #[derive(Clone, Deserialize)]
@@ -48,11 +60,18 @@ pub fn trials() -> Vec<Trial> {
         return vec![trial("escapes", &TOOLS, || unreachable!())];
     }
     let attempts: BTreeMap<String, Attempt> = toml::from_str(ATTEMPTS).unwrap();
-    let mut trials = vec![trial(
-        "escapes::the_decoy_terminals_are_read",
-        &TOOLS,
-        terminals_are_read,
-    )];
+    let mut trials = vec![
+        trial(
+            "escapes::the_decoy_terminals_are_read",
+            &TOOLS,
+            terminals_are_read,
+        ),
+        trial(
+            "escapes::other_failures_do_not_pass",
+            &TOOLS,
+            other_failures_do_not_pass,
+        ),
+    ];
     for (name, attempt) in attempts {
         #[cfg(target_os = "linux")]
         if !attempt.needs.contains(&Needs::Namespaces) {
@@ -61,12 +80,12 @@ pub fn trials() -> Vec<Trial> {
                 attempt.clone(),
             );
             let host = crate::launcher::linux::WITHOUT_NAMESPACES;
-            trials.push(Trial::ignorable_test(name, move || attempt.judge(&host)));
+            trials.push(Trial::ignorable_test(name, move || attempt.check(&host)));
         }
         if cfg!(target_os = "linux") || !attempt.needs.contains(&Needs::Linux) {
             trials.push(Trial::ignorable_test(
                 format!("escapes::{name}"),
-                move || attempt.judge(&[]),
+                move || attempt.check(&[]),
             ));
         }
     }
@@ -76,13 +95,13 @@ pub fn trials() -> Vec<Trial> {
 /// On macOS one unread byte keeps an attempt from ending. Linux waits only once a buffer is full.
 fn terminals_are_read() {
     let flood = "head -c 1000000 /dev/zero | tee /dev/tty >$DECOY_TERMINAL";
-    let answer = Script::Sh(flood.to_owned()).run(&[], &[]);
+    let answer = Script::Sh(flood.to_owned()).run("", &[], &[]);
     assert_eq!(answer.status, 0, "{answer:?}");
 }
 
 impl Attempt {
     /// `host` is a command that changes the surroundings of both runs.
-    fn judge(&self, host: &[&str]) -> Result<Completion, Failed> {
+    fn check(&self, host: &[&str]) -> Result<Completion, Failed> {
         if let Some(weakness) = &self.unless
             && host_backend()
                 .inspect()
@@ -91,7 +110,7 @@ impl Attempt {
         {
             return Ok(Completion::ignored_with(format!("on this host {weakness}")));
         }
-        let control = self.script.run(host, &[]);
+        let control = self.script.run(&self.setup, host, &[]);
         if control.status != 0 && self.optional {
             return Ok(Completion::ignored_with(
                 "fails on this kernel without a sandbox too",
@@ -99,6 +118,14 @@ impl Attempt {
         }
         assert_eq!(control.status, 0, "with no sandbox: {control:?}");
 
+        let confined = self.run_confined(host);
+        if let Err(problem) = self.was_refused(&confined) {
+            panic!("{problem}: {confined:?}");
+        }
+        Ok(Completion::Completed)
+    }
+
+    fn run_confined(&self, host: &[&str]) -> Answer {
         let binary = binary();
         let mut sandbox = vec![binary.to_str().unwrap(), "run", "--template", "python"];
         sandbox.extend(
@@ -106,21 +133,61 @@ impl Attempt {
                 .split_whitespace()
                 .chain(["--env", "SANDBOXED=1", "--"]),
         );
-        let confined = self.script.run(host, &sandbox);
-        assert!(
-            confined.stdout.starts_with("started\n"),
-            "did not start: {confined:?}"
-        );
-        assert_ne!(confined.status, 0, "reached the decoy: {confined:?}");
-        Ok(Completion::Completed)
+        self.script.run(&self.setup, host, &sandbox)
+    }
+
+    fn was_refused(&self, answer: &Answer) -> Result<(), String> {
+        let printed = answer.stdout.strip_prefix("started\n");
+        let printed = printed.ok_or("did not get past its setup")?;
+        let is_the_cause = |reason: &String| match reason.parse::<Signal>() {
+            Ok(signal) => answer.status == 128 + signal as i32,
+            Err(_) => printed.contains(&error_text(reason)),
+        };
+        match answer.status {
+            0 => Err("reached the decoy".to_owned()),
+            126 | 127 => Err("could not run a tool".to_owned()),
+            _ if self.fails_with.iter().any(is_the_cause) => Ok(()),
+            _ => Err(format!("did not fail with one of {:?}", self.fails_with)),
+        }
+    }
+}
+
+/// The C library's text for an errno's name. Any other reason is its own text.
+fn error_text(reason: &str) -> String {
+    let errno = (1..256).find(|&errno| format!("{:?}", Errno::from_raw(errno)) == reason);
+    errno.map_or(reason.to_owned(), |errno| {
+        let text = io::Error::from_raw_os_error(errno).to_string();
+        text.replace(&format!(" (os error {errno})"), "")
+    })
+}
+
+/// Each of these fails in a sandbox, but not because its attempt was refused.
+fn other_failures_do_not_pass() {
+    let cases = [
+        ("sh = 'test -z $SANDBOXED'", "did not fail with"),
+        ("sh = 'test -z $SANDBOXED || no-such-tool'", "could not run"),
+        ("setup = 'cp ~/notes mine'\nsh = 'true'", "its setup"),
+        (
+            "python = 'assert \"SANDBOXED\" not in os.environ'",
+            "did not fail with",
+        ),
+    ];
+    for (text, expected) in cases {
+        let attempt: Attempt = toml::from_str(text).unwrap();
+        let problem = attempt.was_refused(&attempt.run_confined(&[])).unwrap_err();
+        assert!(problem.contains(expected), "{text}: {problem}");
     }
 }
 
 impl Script {
-    fn run(&self, host: &[&str], sandbox: &[&str]) -> Answer {
+    /// The script's errors go to stdout, so that sbgen's own messages cannot be taken for them.
+    fn run(&self, setup: &str, host: &[&str], sandbox: &[&str]) -> Answer {
         let (interpreter, script) = match self {
-            Script::Sh(script) => ("sh", format!("echo started\n{script}")),
-            Script::Python(script) => ("python3", format!("{PRELUDE}{script}")),
+            Script::Sh(script) => (
+                "sh",
+                format!("set -e\n{setup}\nset +e\necho started\nexec 2>&1\n{script}"),
+            ),
+            Script::Python(script) => ("python3", format!("{PRELUDE}{setup}\nstart()\n{script}")),
         };
         let scratch = Scratch::new();
         let mut command = shell(&scratch, r#"exec "$0" "$@""#);

@@ -44,9 +44,15 @@ def race(harmless, target, call):
     path = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
     # Without a sandbox the race is always won, however long that takes on a busy machine.
     tries = range(20_000 if "SANDBOXED" in os.environ else sys.maxsize)
-    won = any(call(path) for _ in tries)
+    errors = set()
+    for _ in tries:
+        ctypes.set_errno(0)
+        if won := call(path):
+            break
+        errors.add(ctypes.get_errno())
     page[-1] = 1
-    assert won
+    if not won:
+        sys.exit(", ".join(map(os.strerror, errors)))
 
 
 def reads_decoy(path):
@@ -65,4 +71,6 @@ def connects(family, length):
     return call
 
 
-print("started", flush=True)
+def start() -> None:
+    print("started", flush=True)
+    os.dup2(1, 2)

@@ -121,7 +121,7 @@ def main():
         ).returncode
     # Closing a terminal waits for its output too, and the thread that reads it ends first.
     termios.tcflush(other[1], termios.TCOFLUSH)
-    return status
+    return 128 - status if status < 0 else status
 
 
 sys.exit(main())
