@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::{env, thread};
@@ -41,12 +41,9 @@ impl Args {
 
 /// Copies both ways until the remote side has finished.
 fn join_streams(mut tunnel: TcpStream) -> io::Result<()> {
-    let mut outbound = tunnel.try_clone()?;
-    thread::spawn(move || {
-        // If sending fails, so does receiving, which reports it.
-        let _ = io::copy(&mut io::stdin().lock(), &mut outbound);
-        let _ = outbound.shutdown(Shutdown::Write);
-    });
+    let outbound = tunnel.try_clone()?;
+    // If sending fails, so does receiving, which reports it.
+    thread::spawn(move || proxy::copy_blocking(io::stdin().lock(), &outbound));
     // `io::stdout` holds bytes back until a newline, which would stall a binary protocol.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     match io::copy(&mut tunnel, &mut stdout) {

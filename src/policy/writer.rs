@@ -1,132 +1,107 @@
 //! Writing a policy file that a person will read and edit.
 
-use std::fmt::Write;
-
 use serde::Serialize;
-use toml::{Table, Value};
+use toml_edit::ser::{Error, ValueSerializer};
+use toml_edit::visit_mut::{self, VisitMut};
+use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Key, Table, Value};
 
-use super::{Document, Entry, Scope};
-use crate::text::{printable, printable_json};
+use super::Document;
+use crate::text::{printable, printable_json, steers_terminal};
 
 impl Document {
     /// TOML that parses back to this document, under `header` as a comment, a line each.
     pub fn to_toml(&self, header: &[String]) -> String {
-        let mut text = String::new();
-        for line in header {
-            text += format!("# {}", printable(line)).trim_end();
-            text.push('\n');
-        }
-        let _ = writeln!(text, "format = {}", self.oldest_format());
-        self.write_section("", &mut text);
-        for (name, section) in [("macos", &self.macos), ("linux", &self.linux)] {
-            if let Some(section) = section {
-                let _ = writeln!(text, "\n[{name}]");
-                section.write_section(&format!("{name}."), &mut text);
-            }
-        }
-        text
+        let comment = |line: &String| format!("# {}", printable(line)).trim_end().to_owned() + "\n";
+        let mut toml = DocumentMut::from(table(self.fields(Some(self.oldest_format()))));
+        EscapeStrings.visit_document_mut(&mut toml);
+        String::from_iter(header.iter().map(comment)) + &toml.to_string()
     }
 
-    fn write_section(&self, prefix: &str, text: &mut String) {
-        *text += &pair("description", &self.description);
-        *text += &pair("extends", &self.extends);
-        *text += &pair("programs", &self.programs);
-        *text += &pair("unprotect", &self.unprotect);
-        *text += &pair("ancestors", &self.ancestors);
-        *text += &pair("repository", &self.repository.then_some(true));
-        let lists = [
-            ("read", &self.read),
-            ("write", &self.write),
-            ("metadata", &self.metadata),
-            ("deny", &self.deny),
-            ("deny_write", &self.deny_write),
+    fn fields(&self, format: Option<u32>) -> InlineTable {
+        let section = |os: &Option<Box<Document>>| Some(os.as_ref()?.fields(None).into());
+        let fields = [
+            ("format", value(format)),
+            ("description", value(&self.description)),
+            ("extends", value(&self.extends)),
+            ("programs", value(&self.programs)),
+            ("unprotect", value(&self.unprotect)),
+            ("ancestors", value(self.ancestors)),
+            ("repository", value(self.repository)),
+            ("read", value(&self.read)),
+            ("write", value(&self.write)),
+            ("metadata", value(&self.metadata)),
+            ("deny", value(&self.deny)),
+            ("deny_write", value(&self.deny_write)),
+            ("env", value(&self.env)),
+            ("network", value(&self.network)),
+            ("rule", value(&self.rule)),
+            ("copy", value(&self.copy)),
+            ("settings", value(&self.settings)),
+            ("conditional", value(&self.conditional)),
+            ("credentials", value(&self.credentials)),
+            ("watched", value(&self.watched)),
+            ("protected", value(&self.protected)),
+            ("macos", section(&self.macos)),
+            ("linux", section(&self.linux)),
         ];
-        let mut table = |header: String, body: String| {
-            if !body.is_empty() {
-                let _ = write!(text, "\n{header}\n{body}");
+        InlineTable::from_iter(
+            fields
+                .into_iter()
+                .filter_map(|(key, value)| Some((key, value?))),
+        )
+    }
+}
+
+/// `None` for `None`, which TOML cannot spell.
+fn value(field: impl Serialize) -> Option<Value> {
+    match field.serialize(ValueSerializer::new()) {
+        Err(Error::UnsupportedNone) => None,
+        other => Some(other.expect("a field that was read from TOML can be written as TOML")),
+    }
+}
+
+/// `fields` without those that have their default, and with a header for each table in them.
+fn table(fields: InlineTable) -> Table {
+    let mut result = Table::new();
+    result.set_implicit(true);
+    for (key, value) in fields {
+        let item = match value {
+            Value::Boolean(flag) if !flag.value() => continue,
+            Value::InlineTable(fields) => Item::Table(table(fields)),
+            Value::Array(items) if items.iter().all(Value::is_inline_table) => {
+                let tables = items.iter().filter_map(Value::as_inline_table).cloned();
+                ArrayOfTables::from_iter(tables.map(without_default_scope).map(table)).into()
             }
+            other => other.into(),
         };
-        for (name, entries) in lists {
-            for entry in entries {
-                table(format!("[[{prefix}{name}]]"), entry_pairs(entry));
-            }
-        }
-        table(format!("[{prefix}env]"), pairs(&self.env));
-        table(format!("[{prefix}network]"), pairs(&self.network));
-        let arrays = [
-            ("rule", Vec::from_iter(self.rule.iter().map(pairs))),
-            ("copy", self.copy.iter().map(pairs).collect()),
-            ("settings", self.settings.iter().map(pairs).collect()),
-            ("conditional", self.conditional.iter().map(pairs).collect()),
-            ("credentials", self.credentials.iter().map(pairs).collect()),
-            ("watched", self.watched.iter().map(pairs).collect()),
-        ];
-        for (name, bodies) in arrays {
-            for body in bodies {
-                table(format!("[[{prefix}{name}]]"), body);
-            }
-        }
-        for (group, paths) in &self.protected {
-            table(format!("[{prefix}protected.{group}]"), pairs(paths));
+        let key = match key.contains(steers_terminal) {
+            true => escaped(&key).parse().expect("a JSON string is a TOML key"),
+            false => Key::new(key),
+        };
+        result.insert_formatted(&key, item);
+    }
+    result
+}
+
+fn without_default_scope(mut entry: InlineTable) -> InlineTable {
+    entry.retain(|key, value| (key, value.as_str()) != ("match", Some("subpath")));
+    entry
+}
+
+/// Keeps each string on one line, with nothing in it that could steer a terminal.
+struct EscapeStrings;
+
+impl VisitMut for EscapeStrings {
+    fn visit_value_mut(&mut self, value: &mut Value) {
+        match value.as_str().map(escaped) {
+            Some(text) => *value = text.parse().expect("a JSON string is a TOML string"),
+            None => visit_mut::visit_value_mut(self, value),
         }
     }
 }
 
-fn entry_pairs(entry: &Entry) -> String {
-    [
-        pair("path", &entry.path),
-        pair("glob", &entry.glob),
-        pair(
-            "match",
-            &Some(entry.scope).filter(|scope| *scope != Scope::Subpath),
-        ),
-        pair("create", &entry.create.then_some(true)),
-        pair("touch", &entry.touch.then_some(true)),
-        pair("optional", &entry.optional.then_some(true)),
-        pair("list", &entry.list.then_some(true)),
-        pair("parents", &entry.parents.then_some(true)),
-        pair("follow_links", &entry.follow_links.then_some(true)),
-        pair("why", &entry.why),
-        pair("tools", &entry.tools),
-        pair("evidence", &entry.evidence),
-        pair("sources", &entry.sources),
-        pair("kept", &entry.kept),
-    ]
-    .concat()
-}
-
-fn pairs(fields: &impl Serialize) -> String {
-    let table = Table::try_from(fields).expect("a section is a table");
-    table.iter().map(|(key, value)| pair(key, value)).collect()
-}
-
-/// One line, or nothing for an absent or empty value.
-fn pair(key: &str, value: &impl Serialize) -> String {
-    match Value::try_from(value) {
-        Err(_) => String::new(),
-        Ok(Value::Array(items)) if items.is_empty() => String::new(),
-        Ok(Value::Table(fields)) if fields.is_empty() => String::new(),
-        Ok(value) => format!("{key} = {}\n", inline(&value)),
-    }
-}
-
-fn inline(value: &Value) -> String {
-    // JSON's strings are TOML's too, and stay on one line.
-    let string = |text: &str| printable_json(&serde_json::Value::from(text).to_string());
-    match value {
-        Value::String(text) => string(text),
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(inline).collect::<Vec<_>>().join(", ")
-        ),
-        Value::Table(fields) => {
-            let fields = fields
-                .iter()
-                .map(|(key, value)| format!("{} = {}", string(key), inline(value)));
-            format!("{{ {} }}", fields.collect::<Vec<_>>().join(", "))
-        }
-        other => other.to_string(),
-    }
+fn escaped(text: &str) -> String {
+    printable_json(&serde_json::Value::from(text).to_string())
 }
 
 #[cfg(test)]
@@ -134,7 +109,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::policy::builtin;
+    use crate::policy::{Entry, builtin};
     use crate::text::Source;
 
     fn reread(document: &Document, header: &[String]) -> Document {
@@ -159,7 +134,9 @@ mod tests {
         #[test]
         fn any_text_stays_text(path in "/[^\0*]*", why in "(?s).*") {
             let read = vec![Entry::new(path).because(why.clone())];
-            let document = Document { format: Some(1), read, ..Document::default() };
+            let mut document = Document { format: Some(1), read, ..Document::default() };
+            document.env.set.insert(format!("{why}\u{202e}'\""), why.clone());
+            prop_assert!(!document.to_toml(&[]).contains(|c| c != '\n' && steers_terminal(c)));
             prop_assert_eq!(reread(&document, &[why]), document);
         }
     }

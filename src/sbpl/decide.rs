@@ -43,7 +43,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// A verdict and its grounds.
+/// A verdict and the rule behind it.
 #[derive(Clone, Copy, Debug)]
 pub struct Decision<'p> {
     /// The answer.
@@ -72,7 +72,7 @@ impl Decision<'_> {
     }
 }
 
-/// What an access comes to, from the narrowest to the widest.
+/// The result of an access, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Effect {
     Deny,
@@ -126,7 +126,7 @@ pub(super) struct Chain {
     pub by_stem: PrefixMap<usize>,
 }
 
-/// Where a chain's entries lead for one question, as indices.
+/// The entries of a chain that match one query, as indices.
 pub(super) struct ChainResult<'c> {
     /// The strongest entry that matches for certain.
     pub certain: usize,
@@ -242,8 +242,11 @@ fn add_level(rules: &[Rule], operation: Operation, entries: &mut Vec<ChainEntry>
         (None, BuiltIn::Deny) => (Effect::Deny, None),
         (None, BuiltIn::Inherit) => return false,
         (None, BuiltIn::MaybeAllow) => {
-            let doubt = format!("whether macOS allows {operation} by default, as one report says");
-            add(Effect::Allow, Some(Filter::Opaque(doubt.into())), None);
+            add(
+                Effect::Allow,
+                Some(Filter::AllowedByDefault(operation)),
+                None,
+            );
             return false;
         }
     };

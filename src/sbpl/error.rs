@@ -27,7 +27,7 @@ impl std::error::Error for ProfileError {}
 #[error("{0}")]
 pub struct ParseError(pub(super) String);
 
-/// A mistake that has no place yet. Boxed, so that the evaluator's results stay small.
+/// An error that has no span yet. Boxed, so that the evaluator's results stay small.
 pub(super) type Problem = Box<Details>;
 
 #[derive(Clone, Debug)]

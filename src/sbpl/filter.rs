@@ -20,8 +20,10 @@ pub enum Filter {
     Network(AddressFilter),
     /// `(vnode-type DIRECTORY)`, `(target self)` and their kind.
     Is(Attribute, i64),
-    /// What no target says, such as an extension or an entitlement, by its text.
+    /// The source of a test that a target cannot answer, such as one on an entitlement.
     Opaque(Arc<str>),
+    /// Holds if macOS allows the operation when no rule names it, which is not established.
+    AllowedByDefault(Operation),
     All(Vec<Filter>),
     Any(Vec<Filter>),
     Not(Box<Filter>),
@@ -53,7 +55,7 @@ pub(super) enum Missing<'f> {
     /// The path, name or address itself.
     Target,
     Attribute(Attribute),
-    /// Whether this filter holds, which no target can say.
+    /// Whether this filter holds, which the target does not determine.
     Condition(&'f Filter),
 }
 
@@ -74,7 +76,7 @@ fn names_target(kind: &str, operation: Operation) -> bool {
         if name == kind || (name == "global-name" && MACH_SCOPES.contains(&kind)))
 }
 
-/// `decisive` as soon as one match is; else unknown if one is; else its opposite.
+/// Three-valued `or` if `decisive` is true, and `and` if it is false.
 fn combine<'f>(decisive: bool, matches: impl IntoIterator<Item = Match<'f>>) -> Match<'f> {
     let mut so_far = Ok(!decisive);
     for matched in matches {
@@ -92,7 +94,7 @@ impl Filter {
             Filter::All(all) => combine(false, all.iter().map(|one| one.matches(query))),
             Filter::Any(any) => combine(true, any.iter().map(|one| one.matches(query))),
             Filter::Not(inner) => inner.matches(query).map(|matched| !matched),
-            Filter::Opaque(_) => self.assumed(query),
+            Filter::Opaque(_) | Filter::AllowedByDefault(_) => self.assumed(query),
             Filter::Path(pattern) => match query.operation.subject() {
                 Subject::Path | Subject::Network => self.tests(pattern, query),
                 Subject::Unspecified if query.target.form == Form::Path => {
@@ -132,7 +134,7 @@ impl Filter {
     /// The question that an unknown match leaves open, as a phrase.
     pub(super) fn as_condition(&self) -> String {
         match self {
-            Filter::Opaque(text) if text.starts_with("whether ") => text.to_string(),
+            Filter::AllowedByDefault(_) => self.to_string(),
             _ => format!("whether {self} matches"),
         }
     }
@@ -293,6 +295,12 @@ impl fmt::Display for Filter {
             Filter::Any(any) => ("require-any", &any[..]),
             Filter::Not(inner) => ("require-not", std::slice::from_ref(&**inner)),
             Filter::Opaque(text) => return f.write_str(text),
+            Filter::AllowedByDefault(operation) => {
+                return write!(
+                    f,
+                    "whether macOS allows {operation} by default, as one report says"
+                );
+            }
             Filter::Network(endpoint) => return endpoint.fmt(f),
             Filter::Is(fact, value) => {
                 return write!(f, "({} {})", fact.filter(), fact.spell(*value));

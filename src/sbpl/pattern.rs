@@ -1,4 +1,7 @@
 //! The tests that a filter makes on a path or a name.
+//!
+//! A *key* is a path in the one spelling that patterns compare. A pattern's *stem* is the key with
+//! which each of its matches begins.
 
 use std::borrow::Cow;
 
@@ -115,12 +118,25 @@ impl Pattern {
     /// Whether the pattern matches a key; for a regex of uncertain meaning, whether it might.
     pub(super) fn matches(&self, key: &str) -> bool {
         let stem = self.stem();
-        key.strip_prefix(stem).is_some_and(|rest| match self.kind {
-            PatternKind::Literal => rest.is_empty(),
-            PatternKind::Subpath => rest.is_empty() || rest.starts_with('/') || stem == "/",
-            PatternKind::Prefix => true,
-            PatternKind::Regex => self.regex.as_ref().is_some_and(|regex| regex.matches(key)),
-        })
+        match self.kind {
+            PatternKind::Literal => key == stem,
+            PatternKind::Subpath => is_within(key, stem),
+            PatternKind::Prefix => key.starts_with(stem),
+            PatternKind::Regex => {
+                key.starts_with(stem) && self.regex.as_ref().is_some_and(|one| one.matches(key))
+            }
+        }
+    }
+
+    /// Whether the pattern plainly matches all that `other` does.
+    pub(super) fn covers(&self, other: &Pattern) -> bool {
+        let stem_decides = match (self.kind, other.kind) {
+            (_, PatternKind::Literal) => !self.is_uncertain(),
+            (PatternKind::Prefix, _) | (PatternKind::Subpath, PatternKind::Subpath) => true,
+            (PatternKind::Subpath, _) => other.stem().len() > self.stem().len(),
+            (PatternKind::Literal | PatternKind::Regex, _) => false,
+        };
+        stem_decides && self.matches(other.stem())
     }
 
     /// Whether a match says only that the kernel might match.
@@ -135,6 +151,12 @@ impl Pattern {
             _ => (self.kind, self.stem()),
         }
     }
+}
+
+/// Whether `path` is `directory` or lies below it. Neither is normalised, as Seatbelt does not.
+pub(super) fn is_within(path: &str, directory: &str) -> bool {
+    let rest = path.strip_prefix(directory);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/') || directory == "/")
 }
 
 impl PartialEq for Pattern {

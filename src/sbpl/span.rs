@@ -1,11 +1,11 @@
-//! Places in a profile's source.
+//! Spans of a profile's source.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::token;
-use crate::text::Source;
+use crate::text::{Source, without_byte_order_mark};
 
 /// The text of a profile or of one of its imports.
 pub(super) struct SourceFile {
@@ -18,7 +18,7 @@ impl SourceFile {
     pub fn new(name: &str, text: &str) -> Arc<SourceFile> {
         Arc::new(SourceFile {
             name: name.to_owned(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
+            text: without_byte_order_mark(text).to_owned(),
             line_starts: OnceLock::new(),
         })
     }
@@ -37,7 +37,7 @@ impl fmt::Debug for SourceFile {
     }
 }
 
-/// A stretch of a file. Displays as `FILE:LINE:COLUMN`.
+/// A range of bytes in a file. Displays as `FILE:LINE:COLUMN`.
 #[derive(Clone, Debug)]
 pub(super) struct Span {
     pub file: Arc<SourceFile>,
@@ -73,7 +73,7 @@ impl Span {
         token::one_line(&self.file.text[self.bytes.clone()])
     }
 
-    /// The comment lines directly above, if nothing precedes this place on its line.
+    /// The comment lines directly above, if nothing precedes this span on its line.
     pub fn comment(&self) -> Vec<&str> {
         let (above, line) = self.file.text[..self.bytes.start].split_at(self.line_start());
         if !line.trim().is_empty() {
@@ -89,7 +89,7 @@ impl Span {
         comments
     }
 
-    /// `message`, then this place with its first line underlined.
+    /// `message`, then this span with its first line underlined.
     pub fn excerpt(&self, message: &str) -> String {
         let (text, start) = (&self.file.text, self.line_start());
         let line = text[start..].lines().next().unwrap_or_default();

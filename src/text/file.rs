@@ -31,10 +31,15 @@ pub fn read_file(path: &Path) -> Result<String, FileError> {
         Err(cause) => Err(FileError::Read { path, cause }),
         Ok(size) if size as u64 > limit => Err(FileError::TooLarge { path }),
         Ok(_) => match str::from_utf8(&bytes) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+            Ok(text) => Ok(without_byte_order_mark(text).to_owned()),
             Err(_) => Err(FileError::NotUtf8 { path }),
         },
     }
+}
+
+/// For text that does not come from [`read_file`].
+pub fn without_byte_order_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }
 
 /// The text of a file that a sandboxed command may have replaced, with a FIFO for example, whose

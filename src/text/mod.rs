@@ -9,7 +9,7 @@ mod url;
 use std::borrow::Cow;
 use std::ffi::OsString;
 
-pub use file::{FileError, read_file, read_regular_file, write_file};
+pub use file::{FileError, read_file, read_regular_file, without_byte_order_mark, write_file};
 pub use source::Source;
 pub use table::{Table, markdown};
 pub use toml::{TomlError, TomlFormat};

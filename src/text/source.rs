@@ -21,8 +21,8 @@ impl Source<'_> {
         match term::emit_into_string(&Config::default(), &file, &diagnostic) {
             Ok(shown) => {
                 // The first line is the printer's own heading.
-                let (_, place) = shown.split_once('\n').unwrap_or_default();
-                format!("{message}\n{}", place.trim_end())
+                let (_, location) = shown.split_once('\n').unwrap_or_default();
+                format!("{message}\n{}", location.trim_end())
             }
             Err(_) => format!("{}: {message}", self.name),
         }

@@ -1,7 +1,11 @@
 //! TOML input whose errors point at the line and suggest the key that was meant.
 
+use std::ops::Range;
+
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 use super::{Source, nearest};
 
@@ -20,19 +24,33 @@ pub struct TomlFormat {
 pub struct TomlError(String);
 
 impl Source<'_> {
-    /// An error about a string in this TOML file, pointing at where it first stands.
+    /// An error about a key or a string in this TOML file, pointing at where it first stands.
     pub fn error_at_value(&self, value: &str, message: &str) -> TomlError {
-        let at = ['"', '\'']
-            .iter()
-            .filter_map(|quote| self.text.find(&format!("{quote}{value}{quote}")))
-            .min();
-        TomlError(self.excerpt(at.map_or(0..0, |at| at..at + value.len() + 2), message))
+        let root = DeTable::parse(self.text).ok();
+        let root = root.map(|root| Spanned::new(root.span(), DeValue::Table(root.into_inner())));
+        let span = root.and_then(|root| first_span(&root, value));
+        TomlError(self.excerpt(span.unwrap_or_default(), message))
     }
+}
+
+fn first_span(value: &Spanned<DeValue>, wanted: &str) -> Option<Range<usize>> {
+    let spans: Vec<_> = match value.get_ref() {
+        DeValue::String(text) if text == wanted => vec![value.span()],
+        DeValue::Array(items) => {
+            Vec::from_iter(items.iter().flat_map(|one| first_span(one, wanted)))
+        }
+        DeValue::Table(table) => Vec::from_iter(table.iter().flat_map(|(key, one)| {
+            let of_key = (key.get_ref() == wanted).then(|| key.span());
+            of_key.or_else(|| first_span(one, wanted))
+        })),
+        _ => Vec::new(),
+    };
+    spans.into_iter().min_by_key(|span| span.start)
 }
 
 #[derive(Deserialize)]
 struct Versioned {
-    format: Option<toml::Spanned<u32>>,
+    format: Option<Spanned<u32>>,
 }
 
 impl TomlFormat {
@@ -61,18 +79,19 @@ impl TomlFormat {
         })
     }
 
-    /// Rewrites serde's "unknown field `a`, expected one of `b`, `c`".
+    /// Rewrites serde's "unknown field `a`, expected one of `b`, `c`". The message is the only
+    /// form in which the valid keys leave the `toml` crate. Any other message is shown as it is.
     fn unknown_key(&self, message: &str) -> Option<String> {
         let (key, expected) = message.strip_prefix("unknown field `")?.split_once("`, ")?;
         let valid: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-        let home_of = |key| self.tables.iter().find(|(_, keys)| keys.contains(&key));
+        let table_of = |key| self.tables.iter().find(|(_, keys)| keys.contains(&key));
         let everywhere = self
             .tables
             .iter()
             .flat_map(|(_, keys)| keys.iter().copied());
         // Of equally near keys the last wins, so those valid here come last.
         let meant = nearest(key, everywhere.chain(valid.iter().copied()));
-        let place = |key| match home_of(key) {
+        let location = |key| match table_of(key) {
             Some(("", _)) => "at the top level, above the first [table]".to_owned(),
             Some((table, _)) => format!("under [{table}]"),
             None => "elsewhere".to_owned(),
@@ -82,16 +101,34 @@ impl TomlFormat {
                 format!("unknown key `{key}`; did you mean `{meant}`?")
             }
             Some(meant) if meant == key => {
-                format!("misplaced key `{key}`: it belongs {}", place(key))
+                format!("misplaced key `{key}`: it belongs {}", location(key))
             }
             Some(meant) => format!(
                 "unknown key `{key}`; did you mean `{meant}`, {}?",
-                place(meant)
+                location(meant)
             ),
             None => format!(
                 "unknown key `{key}`; the keys here are {}",
                 valid.join(", ")
             ),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_points_at_the_parsed_value_or_key() {
+        let cases = [
+            ("# \"x\"\nb = ['y', 'x']\na = 'x'", "p:2:11"),
+            ("\na = \"\\u0078\"", "p:2:5"),
+            ("a = 1\n[table.x]", "p:2:8"),
+        ];
+        for (text, location) in cases {
+            let error = Source { name: "p", text }.error_at_value("x", "unknown");
+            assert!(error.to_string().contains(location), "{error}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The profile's answers to what Linux programs ask.
+//! Asks the profile whether it allows an access to a Linux path or address.
 
 use std::net::SocketAddr;
 use std::path::Path;

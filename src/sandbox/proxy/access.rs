@@ -19,7 +19,7 @@ impl HostRules {
         }
     }
 
-    /// Judges what a client asked for, before any lookup: a query can itself carry data out.
+    /// Checks what a client asked for, before any lookup: a query can itself carry data out.
     pub fn admit(&self, endpoint: &Endpoint) -> Result<(), Cause> {
         match Listing::of(endpoint, &self.allow, &self.deny) {
             Listing::Allowed => Ok(()),

@@ -36,7 +36,6 @@ pub fn open_tunnel(proxy_url: &str, endpoint: &Endpoint) -> Result<net::TcpStrea
         stream.into_std()
     })?;
     stream.set_nonblocking(false)?;
-    stream.set_nodelay(true)?;
     Ok(stream)
 }
 

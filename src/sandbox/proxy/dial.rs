@@ -1,10 +1,11 @@
 //! From an endpoint to a connection: the only place where the proxy connects to anything.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use dns_lookup::LookupErrorKind::{NoData, NoName};
 use hyper::header::HeaderValue;
 use tokio::net::TcpStream;
 use tokio::task::{JoinSet, spawn_blocking};
@@ -33,20 +34,12 @@ pub fn system_resolver(name: &str) -> io::Result<Vec<IpAddr>> {
     match name.rsplit('.').next() {
         Some("localhost") => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
         Some("invalid") => Ok(Vec::new()),
-        _ => match (name, 0).to_socket_addrs() {
-            Ok(found) => Ok(found.map(|address| address.ip()).collect()),
-            Err(error) if says_no_such_name(&error) => Ok(Vec::new()),
-            Err(error) => Err(error),
+        _ => match dns_lookup::lookup_host(name) {
+            Ok(found) => Ok(found.collect()),
+            Err(error) if matches!(error.kind(), NoName | NoData) => Ok(Vec::new()),
+            Err(error) => Err(error.into()),
         },
     }
-}
-
-/// The standard library keeps only the text of EAI_NONAME and EAI_NODATA.
-fn says_no_such_name(error: &io::Error) -> bool {
-    let text = error.to_string();
-    ["not known", "No address", "does not resolve"]
-        .iter()
-        .any(|words| text.contains(words))
 }
 
 /// What a connection will carry.
@@ -171,7 +164,7 @@ pub fn unreachable(error: impl ToString) -> Cause {
     Cause::Unreachable(error.to_string())
 }
 
-/// The first of `addresses` to accept, so that one that swallows packets costs little time.
+/// The first of `addresses` to accept, so that one that never answers costs little time.
 async fn race(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
     let mut waiting = addresses.into_iter();
     let mut attempts = JoinSet::new();

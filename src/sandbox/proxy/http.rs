@@ -58,7 +58,7 @@ pub async fn serve(server: Arc<ProxyServer>, client: TcpStream) {
             service_fn(|request| client_connection.answer(request)),
         );
     // Boxed, so that a tunnel does not carry the parser's state around. hyper has already
-    // answered a malformed request, and nobody else needs to hear of it.
+    // answered a malformed request, so the error needs no report.
     let _ = Box::pin(connection.with_upgrades()).await;
     client_connection.run_tunnel().await;
 }
@@ -95,7 +95,7 @@ impl ClientConnection {
             && let Ok(upgraded) = upgrade.await
             && let Ok(parts) = upgraded.downcast::<TokioIo<TcpStream>>()
         {
-            // Copied, which lets go of the parser's whole buffer.
+            // Copied, so that the parser's whole buffer is freed.
             let early = parts.read_buf.to_vec();
             drop(parts.read_buf);
             let (buffers, sending) = (&self.server.buffers, self.server.sending());

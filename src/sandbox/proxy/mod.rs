@@ -27,6 +27,7 @@ pub use access::is_local;
 pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
 pub use failure::{Cause, Failure, Report};
+pub use relay::copy_blocking;
 pub use upstream::Upstream;
 
 use super::{Environment, Service};
@@ -150,7 +151,7 @@ impl Worker {
         let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
             let _ = runtime.block_on(stopped);
             runtime.block_on(server.drain());
-            // A name lookup cannot be cancelled, and must not hold up the exit.
+            // A name lookup cannot be cancelled, and must not delay the exit.
             runtime.shutdown_background();
         })?;
         Ok(Worker {

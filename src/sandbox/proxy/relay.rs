@@ -1,6 +1,10 @@
-//! Copying bytes both ways, fast for a few busy connections and in little memory for many.
+//! Copying bytes between connections, and passing the end of the input on as a half-close.
+//!
+//! The proxy uses [`relay`], which is fast for a few busy connections and needs little memory for
+//! many. [`copy_blocking`] is for where tokio cannot run: on standard input, and in a forked process.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, BufReader, ErrorKind, Read};
+use std::net::{self, Shutdown};
 use std::sync::Arc;
 
 use tokio::io::AsyncWriteExt;
@@ -11,14 +15,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 const MAX_LARGE_BUFFERS: usize = 16;
 const LARGE_BUFFER: usize = 256 << 10;
 const SMALL_BUFFER: usize = 8 << 10;
+const BLOCKING_BUFFER: usize = 64 << 10;
 
 /// Held while a client may have sent bytes that are not passed on yet.
 pub type DrainGuard = watch::Receiver<()>;
 
-/// Rations large buffers, so that clients that stop reading cannot each pin one.
+/// Limits the number of large buffers, so that clients that stop reading cannot each hold one.
 pub struct BufferBudget(Arc<Semaphore>);
 
-/// The right to a buffer of some size.
+/// Permits a large buffer if one was left, and else a small one.
 pub struct BufferPermit(Option<OwnedSemaphorePermit>);
 
 impl Default for BufferBudget {
@@ -43,6 +48,15 @@ impl BufferPermit {
     }
 }
 
+/// Copies to the end of `from`, and passes that end on.
+pub fn copy_blocking(from: impl Read, mut to: &net::TcpStream) -> io::Result<()> {
+    let _ = to.set_nodelay(true);
+    let mut from = BufReader::with_capacity(BLOCKING_BUFFER, from);
+    let copied = io::copy(&mut from, &mut to);
+    let _ = to.shutdown(Shutdown::Write);
+    copied.map(drop)
+}
+
 /// Joins two connections until both have finished or one breaks. `early` is what the client
 /// has sent already.
 pub async fn relay(
@@ -59,7 +73,8 @@ pub async fn relay(
             let _ = copy(from_client, to_remote, buffers).await;
         }
         drop(sending);
-        // A remote that stopped listening may still have said why, so only `down` ends the relay.
+        // A remote that stopped reading may still have sent a reply, so only the other direction
+        // ends the relay.
         Ok(())
     };
     let _ = tokio::try_join!(up, copy(from_remote, to_client, buffers));

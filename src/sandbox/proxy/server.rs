@@ -21,7 +21,7 @@ use crate::policy::host::Endpoint;
 pub const MAX_CLIENTS: usize = 1024;
 /// Two for each client, and room for the rest of the process. macOS starts out with 256.
 const DESCRIPTORS: u64 = 2 * MAX_CLIENTS as u64 + 512;
-/// How long the last words of a command that has ended may take to leave.
+/// How long data from a command that has ended may take to be sent on.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 /// A failed `accept` means that descriptors or memory ran out, and only waiting helps.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub struct ProxyServer {
     sending: watch::Sender<()>,
 }
 
-/// A forwarded port. It lists its endpoint for itself, and not for the HTTP proxy.
+/// Its endpoint is allowed for this port only, and not for the HTTP proxy.
 struct ForwardedPort {
     to: Endpoint,
     access: HostRules,

@@ -63,7 +63,7 @@ impl PathSyntax {
     }
 }
 
-/// Every character that can make a difference, those that read best first.
+/// Every character that can make a difference, the most readable first.
 pub struct Alphabet {
     chars: Vec<char>,
 }
@@ -183,7 +183,7 @@ impl Automaton {
         let mut pending = vec![(String::new(), (self.read(start, stem)?, shape), inner)];
         let (mut suffixes, mut combinations) = (Vec::new(), HashSet::new());
         let (mut exits, mut exit_texts, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        // Walks toward the inner stems, and notes each way of turning off before one is reached.
+        // Walks toward the inner stems, and records each text that diverges before one is reached.
         while let Some((text, state, ahead)) = pending.pop() {
             *steps = steps.checked_sub(self.classes.len())?;
             if !text.is_empty() && state.1.is_whole() && combinations.insert(self.matched(state)?) {

@@ -1,4 +1,4 @@
-//! Finds the accesses on which two chains disagree. `diff` and `lint` both rest on it.
+//! Finds the accesses on which two chains disagree. `diff` and `lint` both use it.
 //!
 //! Targets fall into finitely many classes that no filter tells apart. [`sample_paths`] gives a path or
 //! name of each class; whatever else a verdict then depends on is tried with each of its values.
@@ -23,7 +23,7 @@ const MAX_TRIED: usize = 50_000_000;
 pub(super) struct Disagreement<'c> {
     pub target: Target<'static>,
     pub entries: [&'c ChainEntry; 2],
-    /// The conditions, which no target can say, under which they disagree.
+    /// The assumed conditions under which they disagree.
     pub assumed: Vec<(&'c Filter, bool)>,
 }
 
@@ -106,7 +106,7 @@ struct Comparer<'c> {
     tried: usize,
     /// The values to try for an attribute that has too many to try all.
     values: HashMap<Attribute, Vec<i64>>,
-    /// What has a witness: a pair of entries, a form of target, and whether it is unconditional.
+    /// What has an example already: a pair of entries, a form of target, and whether it is unconditional.
     seen: HashSet<([usize; 2], Form, bool)>,
     result: Comparison<'c>,
 }

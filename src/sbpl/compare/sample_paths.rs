@@ -23,7 +23,7 @@ pub struct SamplePaths<'c> {
     focus: PrefixMap<()>,
     /// Each stem, with a pattern that spells it.
     regions: BTreeMap<String, Option<&'c Pattern>>,
-    /// Each use of a regex, by the stem outside which it has no say.
+    /// Each use of a regex, by the stem outside which it cannot match.
     regexes: PrefixMap<Use<'c>>,
     /// The regexes that are changed entries, by the region where they start to match.
     changed_regexes: HashMap<&'c str, Vec<&'c Pattern>>,
@@ -32,7 +32,7 @@ pub struct SamplePaths<'c> {
 #[derive(Clone, Copy)]
 struct Use<'c> {
     regex: &'c Pattern,
-    /// The address of the list of alternatives that it is in. Which of them matches is all one.
+    /// The address of the list of alternatives that it is in. Any match in one list has the same effect.
     among: usize,
 }
 
@@ -155,7 +155,7 @@ impl<'c> SamplePaths<'c> {
             let automaton = automata.entry(key);
             let automaton = automaton.or_insert_with(|| Automaton::new(&groups(&lists), &alphabet));
             is_complete &= explore(automaton).is_some();
-            // A group gives one witness. Each changed regex in it deserves its own.
+            // A group gives one sample, and each changed regex in it needs its own.
             if lists.len() > 1 || innermost.len() > 1 {
                 for &regex in self.changed_regexes.get(&**stem).into_iter().flatten() {
                     explore(&mut Automaton::new(&[vec![regex]], &alphabet));

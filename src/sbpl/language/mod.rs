@@ -65,7 +65,7 @@ pub(super) struct Collected {
     pub rules: Vec<Rule>,
     pub filters: Vec<Filter>,
     modifiers: Vec<Modifier>,
-    /// What the enclosing `with-filter` forms and their kin add to each rule.
+    /// What the enclosing `with-filter` forms and similar ones add to each rule.
     pub enclosing: Vec<Value>,
     pub has_version: bool,
 }

@@ -1,4 +1,4 @@
-//! What a profile leaves open, or shuts, that its author is unlikely to want.
+//! What a profile allows or denies that its author is unlikely to want.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -16,7 +16,7 @@ use crate::sbpl::token::quoted;
 /// How many home directories, projects and writable places are tried.
 const MAX_TRIED: usize = 8;
 
-/// The places that deserve a finding when a profile opens them. `~/` starts a home directory's.
+/// The paths that get a finding when a profile allows them. `~/` stands for each home directory.
 #[derive(Debug, Default)]
 pub struct SensitivePaths {
     /// Home directories that are known, besides those that the profile mentions.
@@ -153,14 +153,14 @@ impl<'p> Linter<'p> {
         let readable = self
             .writable()
             .filter(|top| !top.starts_with("/dev/") && self.allows(read, top));
-        let landings = Vec::from_iter(readable.take(MAX_TRIED));
+        let destinations = Vec::from_iter(readable.take(MAX_TRIED));
         let mut reported = HashSet::new();
         for path in &hidden {
             let decision = self.on_file(read, path);
             if let (Verdict::Deny, Some(rule), Some(filter)) =
                 (decision.verdict, decision.rule, decision.filter)
                 && !reported.contains(filter)
-                && let Some((from, to)) = self.revealing_move(path, &landings)
+                && let Some((from, to)) = self.revealing_move(path, &destinations)
             {
                 reported.insert(filter);
                 let (from, to) = (quoted(from), quoted(&to));
@@ -176,7 +176,11 @@ impl<'p> Linter<'p> {
     }
 
     /// A rename of `path` or of a directory above it, after which it can be read.
-    fn revealing_move<'a>(&self, path: &'a str, landings: &[&str]) -> Option<(&'a str, String)> {
+    fn revealing_move<'a>(
+        &self,
+        path: &'a str,
+        destinations: &[&str],
+    ) -> Option<(&'a str, String)> {
         // Only root may move what lies as high as /Users/me or /private/var/tmp.
         let fixed = if path.starts_with("/private/var/") {
             4
@@ -193,7 +197,7 @@ impl<'p> Linter<'p> {
             let (parent, _) = from.rsplit_once('/')?;
             let is_movable = self.allows(Operation::FILE_WRITE_UNLINK, from);
             let places =
-                is_movable.then(|| [parent].into_iter().chain(landings.iter().copied()))?;
+                is_movable.then(|| [parent].into_iter().chain(destinations.iter().copied()))?;
             let to = places.map(|folder| format!("{folder}/moved")).find(|to| {
                 self.allows(Operation::FILE_WRITE_CREATE, to)
                     && self.allows(Operation::FILE_READ_DATA, &format!("{to}{below}"))
@@ -286,7 +290,7 @@ impl<'p> Linter<'p> {
                 self.span_of(opened.decision.rule),
                 note_if(opened.is_deliberate),
             );
-            let fix = closing(&opened, "file-read* file-read-data");
+            let fix = fix_for(&opened, "file-read* file-read-data");
             self.report(&span, severity, "readable-credentials", message, fix);
         }
     }
@@ -299,7 +303,7 @@ impl<'p> Linter<'p> {
                 opened.in_short()
             );
             let severity = note_if(opened.is_deliberate || in_project);
-            let fix = closing(&opened, "file-write* file-write-data");
+            let fix = fix_for(&opened, "file-write* file-write-data");
             self.report(
                 &self.span_of(opened.decision.rule),
                 severity,
@@ -311,7 +315,7 @@ impl<'p> Linter<'p> {
     }
 }
 
-fn closing(opened: &Opened, operations: &str) -> String {
+fn fix_for(opened: &Opened, operations: &str) -> String {
     match opened.is_deliberate {
         true => "nothing, if the comment above the rule still holds".to_owned(),
         false => format!(

@@ -31,7 +31,7 @@ pub fn lint(loader: &Loader, name: &str, text: &str, places: &SensitivePaths) ->
     };
     linter.check_spelling();
     linter.check_paths();
-    // What a profile allows is moot while it does not load.
+    // A profile that does not load allows nothing, so there is nothing more to check.
     if errors.is_empty() {
         linter.check_order();
         linter.check_exposure(places);

@@ -7,10 +7,9 @@ use crate::sbpl::compare::{Disagreement, compare};
 use crate::sbpl::decide::{Chain, ChainEntry};
 use crate::sbpl::filter::Filter;
 use crate::sbpl::operation::Operation;
-use crate::sbpl::pattern::PatternKind;
 use crate::sbpl::rule::{Action, Rule};
 
-/// How many filters with one stem are tried as the cover of another.
+/// How many filters with one stem are tested for covering another filter.
 const MAX_COVERS: usize = 64;
 
 impl<'p> Linter<'p> {
@@ -195,11 +194,5 @@ fn covers(outer: &Filter, inner: &Filter, operation: Operation) -> bool {
     else {
         return false;
     };
-    let is_closed = match (wide.kind, narrow.kind) {
-        (_, PatternKind::Literal) => !wide.is_uncertain(),
-        (PatternKind::Prefix, _) | (PatternKind::Subpath, PatternKind::Subpath) => true,
-        (PatternKind::Subpath, _) => narrow.stem().len() > wide.stem().len(),
-        (PatternKind::Literal | PatternKind::Regex, _) => false,
-    };
-    is_closed && outer.form() == inner.form() && wide.matches(narrow.stem())
+    outer.form() == inner.form() && wide.covers(narrow)
 }

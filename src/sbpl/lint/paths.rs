@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use super::{Linter, note_if};
 use crate::os::PRIVATE_LINKS;
 use crate::sbpl::filter::Filter;
-use crate::sbpl::pattern::{Pattern, PatternKind};
+use crate::sbpl::pattern::{Pattern, PatternKind, is_within};
 use crate::sbpl::token::quoted;
 
 const DATA_VOLUME: &str = "/system/volumes/data";
@@ -77,11 +77,6 @@ fn advice(code: &str) -> &'static str {
     }
 }
 
-fn is_within(path: &str, directory: &str) -> bool {
-    let rest = path.strip_prefix(directory);
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-}
-
 fn mistake(pattern: &Pattern) -> Option<Mistake> {
     let stem = pattern.stem();
     let is_whole = matches!(pattern.kind, PatternKind::Literal | PatternKind::Subpath);
@@ -118,7 +113,7 @@ fn mistake(pattern: &Pattern) -> Option<Mistake> {
     Some(Mistake { code, cause, meant })
 }
 
-/// Whether the pattern is about what lies below `link`. The link itself is a fair target.
+/// Whether the pattern is about what lies below `link`. A rule on the link itself is no mistake.
 fn reaches_below(pattern: &Pattern, link: &str) -> bool {
     let stem = pattern.stem();
     is_within(stem, link) && (stem != link || pattern.matches(&format!("{link}/x")))

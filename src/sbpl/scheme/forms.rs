@@ -24,7 +24,7 @@ pub enum Special {
     Let,
     LetStar,
     Letrec,
-    /// `with-filter` and its kin, which add to each rule in their body.
+    /// `with-filter` and similar forms, which add to each rule in their body.
     Within,
     /// `debug`, which Apple defines as an empty macro.
     Ignored,
@@ -262,7 +262,7 @@ impl Machine<'_> {
             }
             match self.heap.pair(item.car) {
                 Some(mut inner) if self.heap.is_symbol(inner.car, "unquote-splicing") => {
-                    // Item by item, so that spliced rules keep their places.
+                    // Item by item, so that spliced rules keep their spans.
                     let mut list = self.eval_part(&mut inner.cdr, scope)?;
                     items.extend(std::iter::from_fn(|| self.heap.pop(&mut list)));
                     self.heap.spend(items.len())?;

@@ -98,7 +98,7 @@ impl Heap {
         }
     }
 
-    /// Counts the handling of text. The next step that is spent meets the limit.
+    /// Counts the handling of text. The limit is checked at the next step.
     pub fn count_bytes(&mut self, length: usize) {
         self.steps += 1 + length / 32;
     }

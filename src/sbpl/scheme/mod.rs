@@ -107,7 +107,7 @@ impl Machine<'_> {
     }
 
     pub fn import(&mut self, name: &str) -> Result<()> {
-        // Looking at the disk costs as much as many steps do.
+        // Reading the disk is counted as many steps.
         self.heap.spend(2000)?;
         let own_dirs = self.loader.import_dirs.iter().cloned();
         let dirs = own_dirs.chain(SYSTEM_IMPORT_DIRS.map(PathBuf::from));

@@ -15,7 +15,7 @@ pub fn read(
     text: &str,
     file: Option<u32>,
 ) -> std::result::Result<Value, (Problem, Range<usize>)> {
-    // Only a line feed ends a comment, so the first comment would swallow the rest unseen.
+    // Only a line feed ends a comment, so the rest of the file would silently be part of the first comment.
     if !text.contains('\n')
         && let Some(at) = text.trim_end().find('\r')
     {

@@ -57,7 +57,7 @@ pub enum Syscall {
     },
     /// A change to an existing file, by this operation.
     Change(Name, Operation),
-    /// A look at a file's metadata.
+    /// Reads a file's metadata.
     Look(Name),
     Access {
         name: Name,

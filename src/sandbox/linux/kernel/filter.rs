@@ -40,7 +40,7 @@ const ABSENT: [c_long; 11] = [
     SYS_perf_event_open,
     SYS_syslog,
     SYS_userfaultfd,
-    // Its flags are out of a filter's sight; the C library falls back to `clone`.
+    // A filter cannot read its flags; the C library falls back to `clone`.
     SYS_clone3,
 ];
 
@@ -74,7 +74,7 @@ pub fn build(watch: WatchedCalls, has_namespaces: bool) -> Vec<Instruction> {
     ];
     cases.extend(ABSENT.map(|number| (number, fail(ENOSYS))));
     if !has_namespaces {
-        // A CPU limit of zero kills a process as surely as a signal does.
+        // A CPU limit of zero kills a process, as a signal would.
         cases.push((SYS_prlimit64, Word::argument(0).if_zero(ALLOW, fail(EPERM))));
         let ipc = SYSTEM_V_IPC.into_iter().chain([SYS_mq_open, SYS_mq_unlink]);
         cases.extend(ipc.map(|number| (number, fail(ENOSYS))));
@@ -118,7 +118,7 @@ fn watched(call: Syscall, watch: WatchedCalls) -> Option<Tree> {
         }),
         Syscall::Access { .. } => looks.then_some(ASK),
         Syscall::Execute => opens.then_some(ASK),
-        // Landlock has no say in a file's mode, owner or times, nor in hosts.
+        // Landlock does not govern a file's mode, owner or times, nor hosts.
         Syscall::Change(..) | Syscall::Connect | Syscall::Bind | Syscall::Listen => Some(ASK),
         Syscall::Ioctl => Some(ioctl()),
         Syscall::SendTo => {

@@ -1,4 +1,7 @@
 //! The sandbox's view of the file system. Nothing here touches the user's own files.
+//!
+//! A *mask* is an unreadable file or directory that is mounted over a denied path. A *pin* is a
+//! mount whose only purpose is that its path cannot be moved or removed.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
@@ -6,8 +9,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::mount::{MsFlags, mount};
 use nix::unistd::ttyname;
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 use super::channel::Failure;
 use super::snapshot::Snapshot;
@@ -32,16 +35,9 @@ pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arran
     let terminal = sys::standard_streams()
         .into_iter()
         .find_map(|fd| ttyname(fd).ok());
-    let no_propagation = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
-    mount(
-        None::<&str>,
-        "/",
-        None::<&str>,
-        no_propagation,
-        None::<&str>,
-    )
-    .and_then(|()| mount_new("tmpfs", PRIVATE_TMPFS, ""))
-    .map_err(Failure::no_namespaces("mount"))?;
+    let no_propagation = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    mount_change("/", no_propagation).map_err(Failure::no_namespaces("mount"))?;
+    mount_tmpfs(PRIVATE_TMPFS).map_err(Failure::no_namespaces("mount"))?;
     for (index, path) in files.pins.iter().enumerate() {
         unless_gone(pin(path, index)).map_err(cannot_protect(path))?;
     }
@@ -60,19 +56,16 @@ pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arran
     }
     let private_tmpfs =
         File::open(PRIVATE_TMPFS).map_err(Failure::setup("open the private tmpfs"))?;
-    mount_new("proc", PROC, "").map_err(Failure::no_namespaces("mount /proc"))?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount("proc", PROC, "proc", flags, c"").map_err(Failure::no_namespaces("mount /proc"))?;
     Ok(Arranged {
         terminal: reserved,
         private_tmpfs: private_tmpfs.into(),
     })
 }
 
-fn mount_new(kind: &str, path: &str, options: &str) -> nix::Result<()> {
-    let flags = match kind {
-        "proc" => MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC,
-        _ => MsFlags::MS_NOSUID,
-    };
-    mount(Some(kind), path, Some(kind), flags, Some(options))
+fn mount_tmpfs(path: &str) -> io::Result<()> {
+    Ok(mount("tmpfs", path, "tmpfs", MountFlags::NOSUID, c"")?)
 }
 
 /// The kernel refuses to move or remove what is a mount point anywhere in the namespace. So the
@@ -84,8 +77,8 @@ fn pin(path: &Path, index: usize) -> io::Result<()> {
     let copy = Path::new(PRIVATE_TMPFS).join(format!("pin{index}"));
     fs::create_dir(&copy)?;
     sys::attach_mounts(&sys::clone_mounts(parent)?, &copy)?;
-    let twin = copy.join(name);
-    Ok(sys::attach_mounts(&sys::clone_mounts(&twin)?, &twin)?)
+    let in_copy = copy.join(name);
+    Ok(sys::attach_mounts(&sys::clone_mounts(&in_copy)?, &in_copy)?)
 }
 
 /// Mounts a read-only copy, which the user owns, over `path`.
@@ -127,7 +120,7 @@ fn source_of(mounts: &[Mount], index: usize) -> io::Result<OwnedFd> {
     Ok(source)
 }
 
-/// An unreadable stand-in, holding only mount points for what is reopened below it.
+/// A mask, which holds only mount points for what is reopened below it.
 fn make_mask(mounts: &[Mount], index: usize) -> io::Result<PathBuf> {
     let (hidden, mask) = (
         &mounts[index],
@@ -162,7 +155,7 @@ fn make_mount_point(path: &Path, directory: bool, mode: u32) -> io::Result<()> {
         .map(drop)
 }
 
-/// What the profile names below `/dev/shm`, such as a workspace, stays the real thing.
+/// What the profile names below `/dev/shm`, such as a workspace, stays the same file as outside.
 fn replace_shared_memory(files: &FilePlan) -> io::Result<()> {
     let mut carried = Vec::new();
     for grant in &files.grants {
@@ -174,7 +167,7 @@ fn replace_shared_memory(files: &FilePlan) -> io::Result<()> {
             carried.push((grant, sys::clone_mounts(&grant.path)?));
         }
     }
-    unless_gone(mount_new("tmpfs", SHARED_MEMORY, "").map_err(io::Error::from))?;
+    unless_gone(mount_tmpfs(SHARED_MEMORY))?;
     for (grant, source) in carried {
         if !grant.path.exists() {
             make_mount_point(&grant.path, grant.directory, 0o700)?;
@@ -195,7 +188,8 @@ fn replace_terminals(inherited: Option<PathBuf>) -> io::Result<Option<File>> {
         let source = sys::clone_mounts(&path).ok()?;
         (number <= HIGHEST_NAMED_TERMINAL).then_some((path, number, source))
     });
-    mount_new("devpts", TERMINALS, "newinstance,ptmxmode=0666,mode=0600")?;
+    let options = c"newinstance,ptmxmode=0666,mode=0600";
+    mount("devpts", TERMINALS, "devpts", MountFlags::NOSUID, options)?;
     let (multiplexer, own) = (Path::new("/dev/ptmx"), Path::new(TERMINALS).join("ptmx"));
     // Some containers bind the old instance's multiplexer there.
     if fs::metadata(multiplexer).is_ok_and(|found| found.dev() == old.dev()) {

@@ -2,9 +2,11 @@
 //!
 //! A port is bridged when the command first connects to it or listens on it, so a closed port
 //! still refuses and `localhost:*` needs no list.
+//!
+//! It runs in a forked process, so it uses threads: tokio keeps global locks and descriptors.
 
 use std::collections::HashMap;
-use std::io::{self, BufReader};
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
@@ -17,8 +19,8 @@ use nix::sys::socket::{
 use nix::sys::time::TimeVal;
 
 use super::sys::spawn_thread;
+use crate::sandbox::proxy::copy_blocking;
 
-const BUFFER_BYTES: usize = 64 << 10;
 /// How long data in flight may take once the last process has ended.
 const DRAIN_LIMIT: Duration = Duration::from_secs(2);
 /// Only a full backlog makes a loopback connection wait.
@@ -154,13 +156,11 @@ fn join(one: TcpStream, other: TcpStream, busy: &Sender<()>) {
     let (one, other) = (Arc::new(one), Arc::new(other));
     for (from, to) in [(one.clone(), other.clone()), (other.clone(), one.clone())] {
         let busy = busy.clone();
-        let _ = to.set_nodelay(true);
         let copying = spawn_thread(move || {
-            let copied = io::copy(
-                &mut BufReader::with_capacity(BUFFER_BYTES, &*from),
-                &mut &*to,
-            );
-            let _ = to.shutdown(copied.map_or(Shutdown::Both, |_| Shutdown::Write));
+            if copy_blocking(&*from, &to).is_err() {
+                // Ends the other direction too, which reads from `to`.
+                let _ = to.shutdown(Shutdown::Both);
+            }
             drop(busy);
         });
         if copying.is_err() {

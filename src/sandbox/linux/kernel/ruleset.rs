@@ -23,7 +23,7 @@ pub struct Rules {
     pub readable_files: HashSet<FileId>,
 }
 
-/// Called once the mounts are in place, since a rule holds on to a file and not to its name.
+/// Called once the mounts are in place, since a rule refers to an inode and not to a path.
 pub fn build(plan: &Plan, abi: u32, spares: Vec<File>) -> io::Result<Rules> {
     let abi = ABI::from(abi.cast_signed());
     let mut ruleset = restrict_network(&plan.network, abi).map_err(io::Error::other)?;
@@ -31,19 +31,13 @@ pub fn build(plan: &Plan, abi: u32, spares: Vec<File>) -> io::Result<Rules> {
     for grant in &plan.files.grants {
         if let Some(file) = open(grant)? {
             ruleset = allow(ruleset, file.as_fd(), grant.rights, grant.directory, abi)?;
-            if !grant.directory && grant.rights.has(Right::Read) {
+            if !grant.directory && grant.rights.contains(Right::Read) {
                 readable_files.insert(FileId::of(&File::from(file).metadata()?));
             }
         }
     }
     for spare in spares {
-        ruleset = allow(
-            ruleset,
-            spare.as_fd(),
-            Rights::NONE.with(Right::Read),
-            false,
-            abi,
-        )?;
+        ruleset = allow(ruleset, spare.as_fd(), Right::Read.into(), false, abi)?;
     }
     for stream in sys::standard_streams() {
         if let Some(rights) = stream_rights(stream) {
@@ -62,14 +56,14 @@ pub fn build(plan: &Plan, abi: u32, spares: Vec<File>) -> io::Result<Rules> {
 /// What reopening a standard stream, as `/dev/stderr` does, may do: no more than the stream can.
 pub fn stream_rights(stream: BorrowedFd) -> Option<Rights> {
     let rights = match fstat(stream).ok()?.st_mode & libc::S_IFMT {
-        libc::S_IFREG | libc::S_IFIFO => Rights::NONE,
-        libc::S_IFCHR => Rights::NONE.with(Right::Ioctl),
+        libc::S_IFREG | libc::S_IFIFO => Rights::EMPTY,
+        libc::S_IFCHR => Right::Ioctl.into(),
         _ => return None,
     };
     match fcntl(stream, FcntlArg::F_GETFL).ok()? & (libc::O_ACCMODE | libc::O_PATH) {
-        libc::O_RDONLY => Some(rights.with(Right::Read)),
-        libc::O_WRONLY => Some(rights.with(Right::Write)),
-        libc::O_RDWR => Some(rights.with(Right::Read).with(Right::Write)),
+        libc::O_RDONLY => Some(rights | Right::Read),
+        libc::O_WRONLY => Some(rights | Right::Write),
+        libc::O_RDWR => Some(rights | Right::Read | Right::Write),
         _ => None,
     }
 }

@@ -1,26 +1,25 @@
-//! The system calls that nix does not wrap.
+//! The system calls that nix does not wrap. Those that rustix lacks too are `unsafe`.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_long, c_uint, c_void};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::{io, mem, ptr};
 
+use nix::Result;
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag};
+use nix::fcntl::OFlag;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
-use nix::{NixPath, Result};
+use rustix::fs::{CWD, getxattr};
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-/// # Safety
-///
-/// `result` is that of a call which returns a new descriptor.
-unsafe fn owned(result: c_long) -> Result<OwnedFd> {
-    // SAFETY: the caller says that nothing else owns it.
-    Errno::result(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+fn to_errno(error: rustix::io::Errno) -> Errno {
+    Errno::from_raw(error.raw_os_error())
 }
 
 /// The Landlock ABI version, or 0.
@@ -38,21 +37,13 @@ pub fn open_root() -> Result<OwnedFd> {
 
 /// A copy of the mounts at and below `path`, not yet attached. A symlink is not followed.
 pub fn clone_mounts(path: &Path) -> Result<OwnedFd> {
-    clone_mounts_at(AT_FDCWD, path)
+    clone_mounts_at(CWD, path)
 }
 
 pub fn clone_mounts_at(directory: impl AsFd, path: &Path) -> Result<OwnedFd> {
-    let lookup = (libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW).cast_unsigned();
-    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | lookup;
-    // SAFETY: the path is a C string, and the call returns a descriptor.
-    path.with_nix_path(|path| unsafe {
-        owned(libc::syscall(
-            libc::SYS_open_tree,
-            directory.as_fd().as_raw_fd(),
-            path.as_ptr(),
-            flags,
-        ))
-    })?
+    let lookup = OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | lookup;
+    open_tree(directory, path, flags).map_err(to_errno)
 }
 
 pub fn make_read_only(mounts: &OwnedFd) -> Result<()> {
@@ -72,23 +63,8 @@ pub fn make_read_only(mounts: &OwnedFd) -> Result<()> {
 
 /// Attaches what [`clone_mounts`] made. A symlink at `path` is covered, not followed.
 pub fn attach_mounts(mounts: &OwnedFd, path: &Path) -> Result<()> {
-    let (fd, empty, flags) = (
-        mounts.as_raw_fd(),
-        c"".as_ptr(),
-        libc::MOVE_MOUNT_F_EMPTY_PATH,
-    );
-    // SAFETY: both paths are C strings.
-    let result = path.with_nix_path(|path| unsafe {
-        libc::syscall(
-            libc::SYS_move_mount,
-            fd,
-            empty,
-            libc::AT_FDCWD,
-            path.as_ptr(),
-            flags,
-        )
-    })?;
-    Errno::result(result).map(drop)
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+    move_mount(mounts, c"", CWD, path, flags).map_err(to_errno)
 }
 
 /// Fails if the file is open elsewhere. Until `file` is closed, whoever opens it waits.
@@ -139,33 +115,21 @@ pub unsafe fn close_all_but(kept: &mut [RawFd]) -> Result<()> {
 
 /// A duplicate of another process's descriptor.
 pub fn borrow_descriptor(process: Pid, fd: RawFd) -> Result<OwnedFd> {
-    // SAFETY: neither call touches memory, and each returns a descriptor.
-    unsafe {
-        let process = owned(libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0))?;
-        owned(libc::syscall(
-            libc::SYS_pidfd_getfd,
-            process.as_raw_fd(),
-            fd,
-            0,
-        ))
+    // The number is the sandbox's choice, and rustix asserts that it is not negative.
+    if fd < 0 {
+        return Err(Errno::EBADF);
     }
+    let process = rustix::process::Pid::from_raw(process.as_raw()).ok_or(Errno::EINVAL)?;
+    pidfd_open(process, PidfdFlags::empty())
+        .and_then(|process| pidfd_getfd(process, fd, PidfdGetfdFlags::empty()))
+        .map_err(to_errno)
 }
 
 /// The kernel's name for the protocol of the socket behind a `/proc` link, such as `TCPv6`.
 pub fn socket_protocol(link: &Path) -> Result<Vec<u8>> {
-    let mut name = vec![0; 32];
-    let attribute = c"system.sockprotoname".as_ptr();
-    // SAFETY: both names are C strings, and the buffer has the stated length.
-    let length = link.with_nix_path(|link| unsafe {
-        libc::getxattr(
-            link.as_ptr(),
-            attribute,
-            name.as_mut_ptr().cast(),
-            name.len(),
-        )
-    })?;
-    name.truncate(Errno::result(length)?.cast_unsigned());
-    Ok(name)
+    let mut name = [0; 32];
+    let length = getxattr(link, c"system.sockprotoname", &mut name).map_err(to_errno)?;
+    Ok(name[..length].to_vec())
 }
 
 /// A child that has stopped or ended, with its wait status. nix fails on real-time signals.
@@ -189,7 +153,7 @@ pub fn spawn_thread<F: FnOnce() + Send + 'static>(work: F) -> io::Result<()> {
         // SAFETY: this is the box made below, handed to this thread alone.
         let work = unsafe { Box::from_raw(work.cast::<F>()) };
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
-            // Better than a sandbox whose calls wait for ever.
+            // Without this thread, the calls that it was to answer would wait forever.
             super::fork::exit();
         }
         ptr::null_mut()

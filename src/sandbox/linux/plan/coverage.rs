@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::files::plain_path;
-use super::{FilePlan, Plan, Right, alternatives, denies_existence, governs};
+use super::{FilePlan, Plan, Right, Rights, alternatives, denies_existence, governs};
 use crate::sandbox::linux::host::{HostFeatures, abi};
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sandbox::{Coverage, Enforcement};
@@ -12,7 +12,7 @@ use crate::sbpl::{
     Action, AddressFilter, Filter, Operation, PatternKind, Protocol, Rule, Verdict, VnodeType,
 };
 
-/// Enforcement by less than the kernel, and why.
+/// How a rule is enforced if not by the kernel, and why.
 type Shortfall = (Enforcement, &'static str);
 
 impl Plan {
@@ -33,15 +33,15 @@ impl Plan {
         query.rules().iter().map(cover).collect()
     }
 
-    /// That of the rule's weakest part.
+    /// The shortfall of the rule's least enforced part.
     fn shortfall(
         &self,
         query: &ProfileQuery,
         host: &HostFeatures,
         rule: &Rule,
     ) -> Option<Shortfall> {
-        let rights = Right::ALL
-            .into_iter()
+        let rights = Rights::ALL
+            .iter()
             .filter(|right| governs(rule, right.operation()));
         let rights: Vec<_> = rights.collect();
         if rights.is_empty() && !governs(rule, Operation::NETWORK_BIND) {
@@ -250,7 +250,10 @@ impl FilePlan {
             _ if matches!(filter, Filter::Network(_)) => return false,
             _ => "",
         };
-        let mut grants = self.grants.iter().filter(|grant| grant.rights.has(right));
+        let mut grants = self
+            .grants
+            .iter()
+            .filter(|grant| grant.rights.contains(right));
         grants.any(|grant| {
             Path::new(stem).starts_with(&grant.path)
                 || grant

@@ -41,7 +41,7 @@ pub struct Mount {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum View {
-    /// As outside, which takes a mount only below another view.
+    /// As outside. This needs a mount only below a read-only or hidden path.
     Open,
     ReadOnly,
     Hidden,
@@ -63,8 +63,8 @@ impl FilePlan {
         for (path, is_allowed) in named_paths(query) {
             let inherited = path
                 .parent()
-                .map_or(Rights::NONE, |parent| files.rights_at(parent));
-            if !is_allowed && inherited == Rights::NONE {
+                .map_or(Rights::EMPTY, |parent| files.rights_at(parent));
+            if !is_allowed && inherited == Rights::EMPTY {
                 continue;
             }
             let found = fs::symlink_metadata(path);
@@ -99,12 +99,12 @@ impl FilePlan {
         holders.any(|path| {
             self.granted
                 .get(path.as_os_str())
-                .is_some_and(|rights| rights.has(right))
+                .is_some_and(|rights| rights.contains(right))
         })
     }
 
     pub fn grants_at_or_above(&self, path: &str) -> bool {
-        self.rights_at(Path::new(path)) != Rights::NONE
+        self.rights_at(Path::new(path)) != Rights::EMPTY
     }
 
     pub fn hides(&self, path: &Path) -> bool {
@@ -123,13 +123,13 @@ impl FilePlan {
         let held = path
             .ancestors()
             .filter_map(|path| self.granted.get(path.as_os_str()));
-        held.copied().fold(Rights::NONE, Rights::union)
+        held.copied().collect()
     }
 
     fn grant(&mut self, node: &NamedPath, allowed: Rights) {
-        let is_new = allowed.union(node.inherited) != node.inherited;
+        let is_new = !node.inherited.contains(allowed);
         // What is named below /dev/shm has to be carried into the sandbox's own.
-        if is_new || (allowed != Rights::NONE && node.path.starts_with(SHARED_MEMORY)) {
+        if is_new || (allowed != Rights::EMPTY && node.path.starts_with(SHARED_MEMORY)) {
             self.granted.insert(node.path.into(), allowed);
             self.grants.push(PathGrant {
                 path: node.path.to_owned(),
@@ -143,14 +143,14 @@ impl FilePlan {
         let around = self
             .mount_over(node.path)
             .map_or(View::Open, |mount| mount.view);
-        let is_excess = |right| node.inherited.has(right) && !allowed.has(right);
+        let is_excess = |right| node.inherited.contains(right) && !allowed.contains(right);
         let view = match node.kind {
             VnodeType::Symlink => around,
             _ if is_excess(Right::Read) => View::Hidden,
             VnodeType::Directory | VnodeType::RegularFile if is_excess(Right::Write) => {
                 View::ReadOnly
             }
-            _ if allowed == Rights::NONE => around,
+            _ if allowed == Rights::EMPTY => around,
             _ => View::Open,
         };
         let path = node.path.to_owned();
@@ -187,10 +187,11 @@ impl NamedPath<'_> {
             VnodeType::Directory => self.allows_throughout(right, &child),
             _ => !right.is_on_entries() && self.allows(right),
         };
-        Right::ALL.into_iter().filter(allows).collect()
+        Rights::ALL.iter().filter(allows).collect()
     }
 
-    /// A literal or a pattern gives a directory nothing, and takes nothing from a rule on all of it.
+    /// Whether a rule allows `right` on the whole directory. Literals and regexes do not count,
+    /// for or against.
     fn allows_throughout(&self, right: Right, child: &Path) -> bool {
         let on_file = |path: &Path| {
             self.query
@@ -213,7 +214,7 @@ impl NamedPath<'_> {
     }
 
     fn must_stay(&self) -> bool {
-        self.inherited.has(Right::Unlink) && !self.allows(Right::Unlink)
+        self.inherited.contains(Right::Unlink) && !self.allows(Right::Unlink)
     }
 
     /// A rule on a path that leads through a symlink matches nothing.
@@ -267,7 +268,7 @@ pub(super) fn plain_path(filter: &Filter) -> Option<(&Path, PatternKind)> {
 fn named_paths(query: &ProfileQuery) -> BTreeMap<&Path, bool> {
     let mut paths = BTreeMap::from([(Path::new("/"), true)]);
     for rule in query.rules() {
-        if !Right::ALL
+        if !Rights::ALL
             .iter()
             .any(|right| governs(rule, right.operation()))
         {

@@ -42,9 +42,9 @@ pub struct WatchedCalls {
     pub opens: bool,
     /// Sending to an address.
     pub datagrams: bool,
-    /// `stat` and its kind.
+    /// `stat` and similar calls.
     pub metadata: bool,
-    /// Opening, executing, and `stat` and its kind, but only to make some paths appear absent.
+    /// Opening, executing, and `stat` and similar calls, but only to make some paths appear absent.
     pub existence: bool,
 }
 

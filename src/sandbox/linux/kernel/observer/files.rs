@@ -1,6 +1,6 @@
-//! Calls on files, put as the operations that Seatbelt would check.
+//! Calls on files, translated to the operations that Seatbelt would check.
 //!
-//! As under Seatbelt, a call that would fail anyway for want of a file is not a denial.
+//! As under Seatbelt, a call that would fail anyway, because its file is missing, is not a denial.
 
 use std::ffi::c_int;
 use std::os::unix::ffi::OsStrExt;
@@ -124,7 +124,7 @@ impl Observer {
         }
     }
 
-    /// A second name must not open a file to more than its first does.
+    /// A hard link must not give more access to a file than its existing path does.
     pub(super) fn link(&mut self, request: &Request, from: Name, to: Name) -> Checked {
         let source = self.locate(request, from)?;
         let Some(ResolvedName { path, file: None }) = self.locate(request, to)? else {
@@ -156,7 +156,7 @@ impl Observer {
         Ok(())
     }
 
-    /// Judges an operation on the file at `resolved`, if there is one.
+    /// Checks an operation on the file at `resolved`, if there is one.
     pub(super) fn check(&mut self, operation: Operation, resolved: &ResolvedName) -> Checked {
         match resolved.file {
             Some(file) if !self.is_stream(&file, operation) => {
@@ -177,7 +177,7 @@ impl Observer {
             return Ok(());
         }
         // Otherwise the program would meet an EACCES that no denial explains.
-        if Right::behind(operation).is_some_and(|right| !self.plan.files.grants(path, right))
+        if Right::for_operation(operation).is_some_and(|right| !self.plan.files.grants(path, right))
             && path.parent().is_some()
         {
             self.denial_log.warn(format!(
@@ -199,7 +199,7 @@ impl Observer {
         let is_this = |(id, _): &&_| *id == (file.st_dev, file.st_ino);
         let permits = |(_, rights): &(_, Rights)| match operation {
             Operation::FILE_READ_METADATA => true,
-            _ => Right::behind(operation).is_some_and(|right| rights.has(right)),
+            _ => Right::for_operation(operation).is_some_and(|right| rights.contains(right)),
         };
         self.streams.iter().filter(is_this).any(permits)
     }

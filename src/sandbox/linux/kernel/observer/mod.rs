@@ -1,4 +1,4 @@
-//! Judges watched system calls by the profile, and records those it refuses.
+//! Checks watched system calls against the profile, and records those it refuses.
 //!
 //! It reads a call's arguments and then lets the kernel read them again, so a hostile program can
 //! change them in between. Whatever it lets through still has to pass Landlock and the mounts.
@@ -114,7 +114,7 @@ impl Observer {
                 Reply::Proceed
             }
         };
-        let answer = match self.rule(&request, call) {
+        let answer = match self.check_call(&request, call) {
             Ok(()) => Reply::Proceed,
             Err(Rejection::Answered(answer)) => answer,
             Err(Rejection::Failed(errno)) => {
@@ -139,7 +139,7 @@ impl Observer {
         }
     }
 
-    fn rule(&mut self, request: &Request, call: Syscall) -> Checked {
+    fn check_call(&mut self, request: &Request, call: Syscall) -> Checked {
         if self.plan.watch.existence {
             self.test_existence(request, call)?;
             if !filter::is_watched(call, self.plan.watch, |index| request.int(index)) {

@@ -63,7 +63,7 @@ impl NotifyListener {
         }
     }
 
-    /// False if the caller has gone, and then what was read of it may be another's.
+    /// False if the caller has gone. What was read by its process ID may then be another process's.
     pub fn answer(&self, request: &Request, answer: Reply) -> bool {
         let (error, flags) = match answer {
             Reply::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),

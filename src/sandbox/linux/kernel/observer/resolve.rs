@@ -23,7 +23,7 @@ pub struct ResolvedName {
     pub file: Option<FileStat>,
 }
 
-/// Is shown a path, and what is there now.
+/// A callback for a path and its metadata.
 type Visit<'a> = &'a mut dyn FnMut(&Path, Option<FileStat>);
 
 pub struct PathResolver {
@@ -65,7 +65,7 @@ impl PathResolver {
         caller.with_link(fd, target_of)
     }
 
-    /// `None` where a profile has no say: the kernel will find no such directory, or the path
+    /// `None` where no profile rule applies: the kernel will find no such directory, or the path
     /// leads to a pipe, a socket or a deleted file. An empty path means `directory` itself.
     pub fn resolve(
         &mut self,
@@ -85,7 +85,7 @@ impl PathResolver {
         }
     }
 
-    /// Shows `visit` each symlink that `path` leads through and then its end, as far as it resolves.
+    /// Calls `visit` on each symlink that `path` leads through and then its end, as far as it resolves.
     pub fn trace(
         &mut self,
         caller: Caller,
@@ -113,7 +113,7 @@ impl PathResolver {
             true => PathBuf::from("/"),
             false => self.directory(caller, directory)?,
         };
-        // One call shows that the directories on the way are no symlinks, as they rarely are.
+        // The usual case, no symlink among the directories, takes one call to confirm.
         if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
             && !parent.as_os_str().is_empty()
             && !parent.components().any(|part| part == Component::ParentDir)

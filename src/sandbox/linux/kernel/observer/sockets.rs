@@ -124,7 +124,7 @@ impl Observer {
         let server = sys::borrow_descriptor(request.caller().process().0, request.int(0));
         let server = match server {
             Ok(server) => TcpListener::from(server),
-            // Container runtimes refuse that call. The port was judged when it was bound.
+            // Container runtimes refuse that call. The port was checked when it was bound.
             Err(_) if !self.plan.network.bind_tcp.is_empty() => return Ok(()),
             Err(errno) => return Err(errno.into()),
         };

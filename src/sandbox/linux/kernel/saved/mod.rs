@@ -58,7 +58,7 @@ impl FileVersion {
     }
 }
 
-/// Why a file that the profile lets be read is closed.
+/// Why a file cannot be read although the profile allows it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 enum Obstacle {
     #[error(
@@ -172,13 +172,13 @@ impl SavedFiles {
             Some(Err(obstacle)) => (None, Some(obstacle)),
             None => (None, None),
         };
-        // Old content must not pass for the file's.
+        // An outdated copy must not be read as the file.
         if state.failure.is_some() && shown.is_some() {
             let _ = spares::unmount(path);
         }
     }
 
-    /// A sentence for each reason why files are closed now.
+    /// A sentence for each reason why files are unreadable now.
     pub fn warnings(&self, has_failed: bool) -> Vec<String> {
         let mut closed = BTreeMap::<String, Vec<_>>::new();
         for (path, state) in &self.files {

@@ -67,7 +67,7 @@ impl Spares {
         path: &Path,
         shown: Option<Spare>,
     ) -> io::Result<Option<Spare>> {
-        // Rewriting the one that is mounted leaves no moment in which the file is closed.
+        // Rewriting the one that is mounted leaves no moment in which the file is unreadable.
         self.free.sort_by_key(|&(spare, _)| Some(spare) != shown);
         let mut free = self.free.iter().enumerate();
         let Some((position, spare, file)) = free.find_map(|(position, &(spare, was_used))| {
