@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Keys in sorted order, each linked to the longest other key that it begins with.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PrefixMap<T> {
     nodes: Vec<Node<T>>,
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use super::{Linter, note_if};
-
+use crate::os::HOME_PARENTS;
 use crate::sbpl::compare::compare_around;
 use crate::sbpl::decide::{Decision, Effect, Verdict};
 use crate::sbpl::filter::{Filter, Side};
@@ -15,6 +15,8 @@ use crate::sbpl::token::quoted;
 
 /// How many home directories, projects and writable places are tried.
 const MAX_TRIED: usize = 8;
+/// Profiles are linted as macOS reads them.
+const HOMES: &str = HOME_PARENTS[0];
 
 /// The paths that get a finding when a profile allows them. `~/` stands for each home directory.
 #[derive(Debug, Default)]
@@ -213,29 +215,25 @@ impl<'p> Linter<'p> {
         for filter in filters {
             filter.each_test(&mut |test| {
                 if let Filter::Path(pattern) = test
-                    && let Some(rest) = pattern.stem().strip_prefix("/users/")
-                    && let Some(name) = rest.split('/').next()
+                    && let Some((name, _)) = split_home(pattern.stem())
                     && !matches!(name, "" | "shared")
                     && homes.len() < MAX_TRIED
-                    && let home = format!("/Users/{name}")
+                    && let home = format!("{HOMES}/{name}")
                     && !homes.iter().any(|known| key(known) == key(&home))
                 {
                     homes.push(home);
                 }
             });
         }
-        homes.extend(homes.is_empty().then(|| "/Users/me".to_owned()));
+        homes.extend(homes.is_empty().then(|| format!("{HOMES}/me")));
         homes
     }
 
     /// The writable directories that look like a user's own work.
     fn projects(&self) -> Vec<&'p str> {
         let is_project = |path: &&str| {
-            let below_home = path
-                .strip_prefix("/Users/")
-                .and_then(|rest| rest.split_once('/'));
-            below_home
-                .is_some_and(|(_, rest)| !rest.starts_with('.') && !rest.starts_with("Library"))
+            let below_home = split_home(path).and_then(|(_, rest)| rest);
+            below_home.is_some_and(|rest| !rest.starts_with('.') && !rest.starts_with("Library"))
         };
         self.writable().filter(is_project).take(MAX_TRIED).collect()
     }
@@ -313,6 +311,13 @@ impl<'p> Linter<'p> {
             );
         }
     }
+}
+
+/// The user's name in a path at or below a home directory, and the rest of the path.
+fn split_home(path: &str) -> Option<(&str, Option<&str>)> {
+    let (parent, rest) = path.split_at_checked(HOMES.len())?;
+    let mut parts = rest.strip_prefix('/')?.splitn(2, '/');
+    (parent.eq_ignore_ascii_case(HOMES)).then_some((parts.next()?, parts.next()))
 }
 
 fn fix_for(opened: &Opened, operations: &str) -> String {

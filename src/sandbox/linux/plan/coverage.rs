@@ -1,7 +1,6 @@
 //! Which layer enforces each rule.
 
 use std::fs;
-use std::path::Path;
 
 use super::files::plain_path;
 use super::{FilePlan, Plan, Right, Rights, alternatives, denies_existence, governs};
@@ -250,18 +249,7 @@ impl FilePlan {
             _ if matches!(filter, Filter::Network(_)) => return false,
             _ => "",
         };
-        let mut grants = self
-            .grants
-            .iter()
-            .filter(|grant| grant.rights.contains(right));
-        grants.any(|grant| {
-            Path::new(stem).starts_with(&grant.path)
-                || grant
-                    .path
-                    .as_os_str()
-                    .as_encoded_bytes()
-                    .starts_with(stem.as_bytes())
-        })
+        self.grants_with_stem(stem, right)
     }
 }
 

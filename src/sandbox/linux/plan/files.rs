@@ -1,11 +1,11 @@
 //! Rules on paths, as Landlock grants and as mounts.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::{PROC, Right, Rights, SHARED_MEMORY, TERMINALS, governs};
+use crate::prefix_map::PrefixMap;
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Action, Decision, Filter, PatternKind, Verdict, VnodeType};
 
@@ -21,7 +21,8 @@ pub struct FilePlan {
     pub pins: Vec<PathBuf>,
     /// Regular or absent files that may be read and not written, below no granted directory.
     pub read_alone: Vec<PathBuf>,
-    granted: HashMap<OsString, Rights>,
+    /// Indices of `grants`, by their paths.
+    by_path: PrefixMap<usize>,
 }
 
 /// Rights on a file, or on a directory and all below it.
@@ -60,10 +61,11 @@ impl View {
 impl FilePlan {
     pub fn plan(query: &ProfileQuery, can_mount: bool) -> FilePlan {
         let mut files = FilePlan::default();
+        // The visited paths above the current one, each with all that Landlock grants there.
+        let mut above: Vec<(&Path, Rights)> = Vec::new();
         for (path, is_allowed) in named_paths(query) {
-            let inherited = path
-                .parent()
-                .map_or(Rights::EMPTY, |parent| files.rights_at(parent));
+            above.retain(|(directory, _)| path.starts_with(directory));
+            let inherited = above.last().map_or(Rights::EMPTY, |&(_, rights)| rights);
             if !is_allowed && inherited == Rights::EMPTY {
                 continue;
             }
@@ -86,21 +88,30 @@ impl FilePlan {
             };
             let allowed = node.allowed();
             files.grant(&node, allowed);
+            above.push((path, inherited | allowed));
             if can_mount && !path.starts_with(PROC) {
                 files.restrict(&node, allowed);
             }
         }
+        let paths = files
+            .grants
+            .iter()
+            .map(|grant| grant.path.to_string_lossy());
+        files.by_path = PrefixMap::new(paths.zip(0..));
         files
     }
 
     /// Whether Landlock lets `right` be used on `path`.
     pub fn grants(&self, path: &Path, right: Right) -> bool {
-        let mut holders = path.ancestors().skip(right.is_on_entries().into());
-        holders.any(|path| {
-            self.granted
-                .get(path.as_os_str())
-                .is_some_and(|rights| rights.contains(right))
-        })
+        let holder = path.ancestors().nth(right.is_on_entries().into());
+        holder.is_some_and(|holder| self.rights_at(holder).contains(right))
+    }
+
+    /// Whether Landlock lets `right` be used on any path that begins with `stem`.
+    pub(super) fn grants_with_stem(&self, stem: &str, right: Right) -> bool {
+        let mut below = self.by_path.under(stem).flat_map(|(_, indices)| indices);
+        self.rights_at(Path::new(stem)).contains(right)
+            || below.any(|&index| self.grants[index].rights.contains(right))
     }
 
     pub fn grants_at_or_above(&self, path: &str) -> bool {
@@ -120,17 +131,17 @@ impl FilePlan {
     }
 
     fn rights_at(&self, path: &Path) -> Rights {
-        let held = path
-            .ancestors()
-            .filter_map(|path| self.granted.get(path.as_os_str()));
-        held.copied().collect()
+        let text = path.to_string_lossy();
+        let candidates = self.by_path.along(&text).flatten();
+        let candidates = candidates.map(|&index| &self.grants[index]);
+        let above = candidates.filter(|grant| path.starts_with(&grant.path));
+        above.map(|grant| grant.rights).collect()
     }
 
     fn grant(&mut self, node: &NamedPath, allowed: Rights) {
         let is_new = !node.inherited.contains(allowed);
         // What is named below /dev/shm has to be carried into the sandbox's own.
         if is_new || (allowed != Rights::EMPTY && node.path.starts_with(SHARED_MEMORY)) {
-            self.granted.insert(node.path.into(), allowed);
             self.grants.push(PathGrant {
                 path: node.path.to_owned(),
                 directory: node.is_directory(),
