@@ -141,7 +141,10 @@ impl Policy {
             sandbox::host_backend().as_ref(),
             &policy,
             &target,
-            Job::new(command),
+            Job {
+                helper: None,
+                ..Job::new(command)
+            },
         )
         .map_err(Error::new)?;
         let changes = run.changes.iter().map(ToString::to_string);

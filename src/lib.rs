@@ -20,24 +20,29 @@
 
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 #![cfg_attr(
-    not(target_os = "linux"),
+    not(all(target_os = "linux", feature = "cli")),
     allow(
         dead_code,
         unused_imports,
-        reason = "some of it serves only the Linux back end"
+        reason = "parts of the shared modules serve only the Linux back end or the command line"
     )
 )]
 
 mod api;
+#[cfg(feature = "cli")]
 mod claude;
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod denial;
+#[cfg(feature = "cli")]
 mod diagnose;
 mod enforced;
 mod executable;
 mod finding;
+#[cfg(feature = "cli")]
 mod learn;
+#[cfg(feature = "cli")]
 mod measure;
 mod os;
 mod policy;

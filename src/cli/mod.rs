@@ -25,7 +25,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
 
-use crate::sandbox::process;
+use crate::sandbox::{process, session};
 
 /// Bad usage or unreadable input.
 const USAGE_ERROR: u8 = 2;
@@ -66,6 +66,9 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage(&error),
     };
+    if let Ok(program) = std::env::current_exe() {
+        session::DEFAULT_HELPER.get_or_init(|| program);
+    }
     let result = match cli.verb {
         Verb::Render(args) => args.run(),
         Verb::Templates(args) => args.run(),

@@ -95,7 +95,8 @@ pub struct Document {
 }
 
 /// What the directories above a grant give away.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum Ancestors {
     /// Nothing. Only for the experiment that shows who needs more.
@@ -134,7 +135,8 @@ pub struct NetworkSection {
 }
 
 /// Overrides the domain lists.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkMode {
     /// No outside host, not even a template's

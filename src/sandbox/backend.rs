@@ -5,7 +5,11 @@ use std::ffi::OsString;
 use std::fmt;
 use std::io;
 use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,12 +19,12 @@ pub use crate::policy::Environment;
 use crate::text::shell_word;
 
 /// A kernel mechanism that enforces SBPL text. Runs may overlap, from several threads.
-pub trait Backend: Sync {
+pub trait Backend: Send + Sync {
     /// `seatbelt` or `landlock`.
     fn name(&self) -> &'static str;
 
-    /// Has what is known to be weaker before a command starts told to `announce` then, and left
-    /// out of [`Outcome::warnings`].
+    /// Passes each weakness of this host to `announce` before a command starts, instead of
+    /// returning it in [`Outcome::warnings`].
     fn announce_with(&mut self, _announce: fn(&str)) {}
 
     /// Runs a command to its end. On an error the command did not run unconfined.
@@ -52,12 +56,76 @@ pub struct Launch {
     /// a back end under which root's files would seem to be someone else's.
     pub owner_checked: Vec<PathBuf>,
     pub io: Io,
-    /// With a limit, no process of the run outlives it. Without one, daemons stay, confined.
     pub time_limit: Option<Duration>,
     pub observe: Observe,
     /// Refuse to run where this host would enforce the profile more weakly than usual.
     pub strict: bool,
     pub services: Vec<Service>,
+    pub control: Option<Control>,
+}
+
+impl Launch {
+    /// Whether processes that outlive the command keep running, confined. If not, they are killed.
+    pub fn leaves_daemons(&self) -> bool {
+        self.time_limit.is_none() && self.control.is_none()
+    }
+
+    /// Starts the services on the host's own network.
+    pub fn start_services(&mut self) -> Result<(), LaunchError> {
+        let mut services = self.services.drain(..);
+        let started = services.try_for_each(|Service { listener, start }| start(listener));
+        started.map_err(LaunchError::setup("start a service"))
+    }
+
+    /// Says that the command has started. This closes the parent's copies of the command's
+    /// streams, so that a reader sees the end of a pipe as soon as the command closes it.
+    pub fn report_start(&mut self, status: EnforcementStatus) {
+        if let Some(control) = self.control.take() {
+            let _ = control.started.send(status);
+        }
+    }
+}
+
+/// How another thread controls a run under [`Io::Capture`].
+pub struct Control {
+    /// Replacements for stdin, stdout and stderr.
+    pub streams: [Option<OwnedFd>; 3],
+    /// The run is killed once this socket is readable.
+    pub kill: Arc<UnixStream>,
+    pub started: Sender<EnforcementStatus>,
+}
+
+/// How well this host enforces a run's policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EnforcementStatus {
+    /// What enforces it.
+    pub mechanism: Mechanism,
+    /// What is weaker than usual, and how to mend it, a sentence each.
+    pub weaknesses: Vec<String>,
+}
+
+impl EnforcementStatus {
+    /// Whether nothing is weaker than usual, so that strict mode would accept the run.
+    pub fn is_full(&self) -> bool {
+        self.weaknesses.is_empty()
+    }
+}
+
+/// The kernel feature that enforces a policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mechanism {
+    /// Seatbelt, on macOS.
+    Seatbelt,
+    /// Landlock with a seccomp observer, on Linux.
+    #[non_exhaustive]
+    Landlock {
+        /// The kernel's Landlock ABI version.
+        abi: u32,
+        /// Whether the run has namespaces of its own.
+        namespaces: bool,
+    },
 }
 
 /// What is recorded of a run.

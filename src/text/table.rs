@@ -1,7 +1,5 @@
 //! Tables for the terminal and for Markdown, in which any text stays text.
 
-use comfy_table::{ContentArrangement, presets};
-
 use super::printable;
 
 /// Rows under a header. A cell is a list of lines; line breaks inside one are spelled out.
@@ -30,7 +28,10 @@ impl Table {
     }
 
     /// Aligned columns, wrapped to `width` if there is one.
+    #[cfg(feature = "cli")]
     pub fn to_text(&self, width: Option<u16>) -> String {
+        use comfy_table::{ContentArrangement, presets};
+
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING);
         table.set_header(

@@ -120,6 +120,7 @@ pub fn launch(root: &Path, tag: &str, command: &[&str]) -> Launch {
         observe: Observe::Denials,
         strict: false,
         services: Vec::new(),
+        control: None,
     }
 }
 

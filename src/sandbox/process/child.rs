@@ -10,10 +10,10 @@ use std::process::{Command, ExitStatus};
 use std::thread;
 
 use nix::errno::Errno;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpgrp};
 
-use super::{Event, Running, Wiring, deliver, exec_error, spawn, tree};
+use super::{ChildStreams, Event, Running, deliver, exec_error, spawn, tree};
 use crate::sandbox::{Exit, LaunchError};
 
 pub struct Child {
@@ -24,11 +24,11 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(mut command: Command, wiring: Wiring) -> Result<Child, LaunchError> {
+    pub fn spawn(mut command: Command, streams: ChildStreams) -> Result<Child, LaunchError> {
         let (statuses, report) = io::pipe().map_err(LaunchError::setup("open a pipe"))?;
         let prepare = move || {
-            wiring.redirect()?;
-            Ok(wiring.enter_session()?)
+            streams.redirect()?;
+            Ok(streams.enter_session()?)
         };
         // SAFETY: `prepare` only makes system calls: it neither allocates nor locks.
         let spawned = spawn(unsafe { command.pre_exec(prepare) });
@@ -61,18 +61,22 @@ impl Running for Child {
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
         let mut status = [0; 4];
         let read = self.statuses.read_exact(&mut status);
-        read.map_err(LaunchError::setup("learn how the command ended"))?;
+        read.map_err(LaunchError::setup("read the command's status"))?;
         let event = Event::of(i32::from_ne_bytes(status));
         self.ended = matches!(event, Some(Event::Ended(_)));
         Ok(event)
     }
 
-    fn signal(&mut self, signal: Signal, typed: bool) {
-        deliver(self.pid, getpgrp(), signal, typed);
+    fn signal(&mut self, signal: Signal, from_terminal: bool) {
+        deliver(self.pid, getpgrp(), signal, from_terminal);
     }
 
     fn kill_all(&mut self) {
         tree::kill_session(self.pid, !self.ended);
+        // Waits for the command to be reaped, unless it is one that this user cannot signal.
+        while !self.ended && kill(self.pid, None) != Err(Errno::EPERM) && self.next_event().is_ok()
+        {
+        }
     }
 }
 

@@ -1,26 +1,27 @@
-//! The half of a launch that needs no sandbox: streams, terminal, signals and time limit.
+//! What both back ends share in running a process: streams, terminal, signals and time limit.
 
-mod attend;
 mod child;
 mod descriptors;
-mod ready;
+mod poll;
 mod signals;
 mod streams;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod wait;
 
 use std::io;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-pub(super) use attend::{Attendant, Event, Running};
+pub(super) use child::Child;
 pub(super) use descriptors::spawn;
 pub(super) use signals::deliver;
 pub use signals::{catch_interrupts, interrupted};
-pub(super) use streams::Wiring;
+pub(super) use streams::ChildStreams;
 pub(super) use tree::kill_descendants;
+pub(super) use wait::{Event, Running, Waiter};
 
 use super::{Exit, Io, LaunchError};
 
@@ -28,7 +29,7 @@ use super::{Exit, Io, LaunchError};
 #[derive(Clone, Debug)]
 pub struct Finished {
     pub exit: Exit,
-    /// Its start and its end, if there was more than a few megabytes.
+    /// Of more than a few megabytes, only the start and the end are kept.
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
@@ -41,19 +42,8 @@ pub fn run(
     io: &Io,
     time_limit: Option<Duration>,
 ) -> Result<Finished, LaunchError> {
-    run_noting_pid(command, io, time_limit).map(|(_, finished)| finished)
-}
-
-/// Like [`run`], and says which process the command was.
-pub fn run_noting_pid(
-    command: Command,
-    io: &Io,
-    time_limit: Option<Duration>,
-) -> Result<(u32, Finished), LaunchError> {
-    let (attendant, wiring) = Attendant::new(io, time_limit)?;
-    let mut child = child::Child::spawn(command, wiring)?;
-    let finished = attendant.attend(&mut child)?;
-    Ok((child.id(), finished))
+    let (waiter, streams) = Waiter::new(io, time_limit, None)?;
+    waiter.wait(&mut Child::spawn(command, streams)?)
 }
 
 /// What a failed `exec` of `program` means to the user.

@@ -1,4 +1,5 @@
-//! Signals sent to the launcher: passed on to the command, or ending every run.
+//! Signals that this process receives: forwarded to the command, or taken as an interrupt of
+//! every run. No handler is installed except by [`Forwarder`] and [`catch_interrupts`].
 
 #![allow(unsafe_code)]
 
@@ -23,19 +24,19 @@ const INTERRUPTS: [Signal; 3] = [SIGINT, SIGTERM, SIGHUP];
 const TERMINAL_SIGNALS: [Signal; 6] = [SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH];
 const OTHER_SIGNALS: [Signal; 6] = [SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGCONT];
 
-/// Marks a signal's number in [`ARRIVALS`] as sent by the kernel.
+/// Marks a signal's number in [`PENDING`] as sent by the kernel.
 const FROM_KERNEL: u8 = 0x80;
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 /// Never read, so that one byte wakes every run.
-static INTERRUPTIONS: OnceLock<Mailbox> = OnceLock::new();
-static ARRIVALS: OnceLock<Mailbox> = OnceLock::new();
+static INTERRUPTIONS: OnceLock<SelfPipe> = OnceLock::new();
+static PENDING: OnceLock<SelfPipe> = OnceLock::new();
 static FORWARDING: AtomicBool = AtomicBool::new(false);
 
 /// From now on, Ctrl-C, SIGTERM and SIGHUP end every run with `LaunchError::Interrupted`
 /// instead of ending this process, which can then clean up.
 pub fn catch_interrupts() -> io::Result<()> {
-    Mailbox::open_in(&INTERRUPTIONS)?;
+    SelfPipe::open_in(&INTERRUPTIONS)?;
     for signal in INTERRUPTS {
         catch(signal)?;
     }
@@ -54,22 +55,23 @@ pub fn interruptions() -> Option<BorrowedFd<'static>> {
 
 /// Signals a command that started in the launcher's process group, `job`.
 ///
-/// What was `typed` on the terminal has reached it already, unless it has made a group of its own
-/// as `timeout` does. Started by a shell, it would have led the terminal's group and stayed there.
-pub fn deliver(command: Pid, job: Pid, signal: Signal, typed: bool) {
+/// A signal `from_terminal` went to the whole group, so it is sent again only if the command has
+/// moved to a group of its own, as `timeout` does.
+pub fn deliver(command: Pid, job: Pid, signal: Signal, from_terminal: bool) {
     let own_group = getpgid(Some(command))
         .ok()
         .filter(|&group| group != job && group == command);
     let _ = match own_group {
-        Some(group) if typed || signal == SIGCONT => killpg(group, signal),
-        None if typed => Ok(()),
+        Some(group) if from_terminal || signal == SIGCONT => killpg(group, signal),
+        None if from_terminal => Ok(()),
         _ => kill(command, signal),
     };
 }
 
-/// Makes the launcher stand in for a command that shares its job and its terminal.
+/// Forwards signals and job control to a command that shares this process's group and terminal.
+/// Dropping it restores the previous handlers.
 pub struct Forwarder {
-    arrivals: &'static UnixStream,
+    pending: &'static UnixStream,
     replaced: Vec<(Signal, SigAction)>,
     terminal: Option<File>,
     /// Whether the last stop was one of job control.
@@ -77,14 +79,14 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// `None` while another run has this process's signals.
+    /// `None` if another run is already forwarding.
     pub fn install() -> io::Result<Option<Forwarder>> {
-        let arrivals = &Mailbox::open_in(&ARRIVALS)?.receiver;
+        let pending = &SelfPipe::open_in(&PENDING)?.receiver;
         if FORWARDING.swap(true, SeqCst) {
             return Ok(None);
         }
         let mut forwarder = Forwarder {
-            arrivals,
+            pending,
             replaced: Vec::new(),
             terminal: File::open("/dev/tty").ok(),
             was_suspended: false,
@@ -95,26 +97,26 @@ impl Forwarder {
         Ok(Some(forwarder))
     }
 
-    pub fn arrivals(&self) -> BorrowedFd<'_> {
-        self.arrivals.as_fd()
+    pub fn pending(&self) -> BorrowedFd<'_> {
+        self.pending.as_fd()
     }
 
     /// Passes on the signals that have arrived.
     pub fn forward(&mut self, command: &mut impl Running) {
-        for (signal, from_kernel) in self.take_arrivals() {
-            let typed = match signal {
+        for (signal, from_kernel) in self.take_pending() {
+            let from_terminal = match signal {
                 // `fg` resumes the whole job, and a late copy would undo the next Ctrl-Z.
                 SIGCONT => self.was_suspended && self.in_foreground(),
                 _ if !TERMINAL_SIGNALS.contains(&signal) => false,
                 // macOS does not name a terminal as the sender; in the foreground it likely was.
                 _ => from_kernel || (cfg!(target_os = "macos") && self.in_foreground()),
             };
-            command.signal(signal, typed);
+            command.signal(signal, from_terminal);
         }
     }
 
     /// Stops as the command did, so that the user's shell sees it, and resumes both on `fg`.
-    pub fn stop_like(&mut self, signal: Signal, command: &mut impl Running) {
+    pub fn suspend(&mut self, signal: Signal, command: &mut impl Running) {
         self.was_suspended = signal != SIGSTOP;
         let foreground = self.foreground();
         let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
@@ -138,10 +140,10 @@ impl Forwarder {
         command.signal(SIGCONT, true);
     }
 
-    fn take_arrivals(&mut self) -> Vec<(Signal, bool)> {
+    fn take_pending(&mut self) -> Vec<(Signal, bool)> {
         let mut bytes = Vec::new();
         // Ends with `WouldBlock`, and keeps what it read.
-        let _ = self.arrivals.read_to_end(&mut bytes);
+        let _ = self.pending.read_to_end(&mut bytes);
         let decode = |byte: u8| {
             let signal = Signal::try_from(c_int::from(byte & !FROM_KERNEL)).ok()?;
             Some((signal, byte & FROM_KERNEL != 0))
@@ -176,23 +178,23 @@ impl Drop for Forwarder {
         for (signal, action) in &self.replaced {
             let _ = set_action(*signal, action);
         }
-        self.take_arrivals();
+        self.take_pending();
         FORWARDING.store(false, SeqCst);
     }
 }
 
-/// How a signal handler wakes a thread.
-struct Mailbox {
+/// A socket pair on which a signal handler wakes a thread.
+struct SelfPipe {
     sender: UnixStream,
     receiver: UnixStream,
 }
 
-impl Mailbox {
-    fn open_in(cell: &'static OnceLock<Mailbox>) -> io::Result<&'static Mailbox> {
+impl SelfPipe {
+    fn open_in(cell: &'static OnceLock<SelfPipe>) -> io::Result<&'static SelfPipe> {
         let (sender, receiver) = UnixStream::pair()?;
         sender.set_nonblocking(true)?;
         receiver.set_nonblocking(true)?;
-        Ok(cell.get_or_init(|| Mailbox { sender, receiver }))
+        Ok(cell.get_or_init(|| SelfPipe { sender, receiver }))
     }
 }
 
@@ -216,14 +218,14 @@ fn set_action(signal: Signal, action: &SigAction) -> nix::Result<SigAction> {
 extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     let interrupts = INTERRUPTS.iter().any(|&signal| signal as c_int == number);
-    if let Some(mailbox) = INTERRUPTIONS.get().filter(|_| interrupts) {
+    if let Some(pipe) = INTERRUPTIONS.get().filter(|_| interrupts) {
         INTERRUPTED.store(true, SeqCst);
-        let _ = write(&mailbox.sender, &[0]);
-    } else if let Some(mailbox) = ARRIVALS.get() {
+        let _ = write(&pipe.sender, &[0]);
+    } else if let Some(pipe) = PENDING.get() {
         // SAFETY: the kernel passes a valid `siginfo_t` to a handler installed with SA_SIGINFO.
         let from_kernel = cfg!(target_os = "linux") && unsafe { (*info).si_code } > 0;
         let mark = if from_kernel { FROM_KERNEL } else { 0 };
-        let _ = write(&mailbox.sender, &[number as u8 | mark]);
+        let _ = write(&pipe.sender, &[number as u8 | mark]);
     }
     Errno::set_raw(errno);
 }

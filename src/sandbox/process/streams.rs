@@ -9,7 +9,7 @@ use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::pty::{Winsize, openpty};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 
-use super::ready::Interest;
+use super::poll::Interest;
 use crate::sandbox::Io;
 
 /// How much of a stream's start is kept, and how much of its end.
@@ -24,32 +24,33 @@ const WINDOW: Winsize = Winsize {
 };
 
 /// The command's ends of its streams.
-pub enum Wiring {
+pub enum ChildStreams {
     Inherit,
-    Pipes([OwnedFd; 3]),
+    Separate([OwnedFd; 3]),
     Terminal(OwnedFd),
 }
 
-impl Wiring {
+impl ChildStreams {
     /// Makes these the standard streams of this process, which has just been forked.
     pub fn redirect(&self) -> nix::Result<()> {
         let [stdin, stdout, stderr] = match self {
-            Wiring::Inherit => return Ok(()),
-            Wiring::Pipes(pipes) => pipes.each_ref(),
-            Wiring::Terminal(terminal) => [terminal; 3],
+            ChildStreams::Inherit => return Ok(()),
+            ChildStreams::Separate(streams) => streams.each_ref(),
+            ChildStreams::Terminal(terminal) => [terminal; 3],
         };
         dup2_stdin(stdin)?;
         dup2_stdout(stdout)?;
         dup2_stderr(stderr)
     }
 
-    /// After that, gives a command with streams of its own a session, away from the user's terminal.
+    /// Call after `redirect`. Unless the streams are inherited, starts a new session, so that the
+    /// user's terminal does not control the command.
     #[allow(unsafe_code)]
     pub fn enter_session(&self) -> nix::Result<()> {
-        if !matches!(self, Wiring::Inherit) {
+        if !matches!(self, ChildStreams::Inherit) {
             setsid()?;
         }
-        if matches!(self, Wiring::Terminal(_)) {
+        if matches!(self, ChildStreams::Terminal(_)) {
             // SAFETY: TIOCSCTTY takes an integer and touches no memory.
             nix::errno::Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY as _, 0) })?;
         }
@@ -57,9 +58,9 @@ impl Wiring {
     }
 }
 
-/// The launcher's ends.
+/// The parent's ends.
 #[derive(Default)]
-pub struct Streams {
+pub struct ParentStreams {
     stdout: Output,
     stderr: Output,
     /// Still to be typed on the terminal, which is `stdout`.
@@ -68,40 +69,46 @@ pub struct Streams {
     _terminal: Option<OwnedFd>,
 }
 
-impl Streams {
-    pub fn open(io: &Io) -> io::Result<(Streams, Wiring)> {
-        let mut streams = Streams::default();
-        let wiring = match io {
-            Io::Inherit => Wiring::Inherit,
+impl ParentStreams {
+    /// `replacements` stand in for the streams of [`Io::Capture`].
+    pub fn open(
+        io: &Io,
+        replacements: &[Option<OwnedFd>; 3],
+    ) -> io::Result<(ParentStreams, ChildStreams)> {
+        let mut streams = ParentStreams::default();
+        let child = match io {
+            Io::Inherit => ChildStreams::Inherit,
             Io::Capture => {
-                let (stdout, stderr) = (io::pipe()?, io::pipe()?);
-                streams.stdout = Output::reading(stdout.0.into())?;
-                streams.stderr = Output::reading(stderr.0.into())?;
-                let stdin = File::open("/dev/null")?;
-                Wiring::Pipes([stdin.into(), stdout.1.into(), stderr.1.into()])
+                let [stdin, stdout, stderr] =
+                    (replacements.each_ref()).map(|fd| fd.as_ref().map(OwnedFd::try_clone));
+                ChildStreams::Separate([
+                    stdin.unwrap_or_else(|| Ok(File::open("/dev/null")?.into()))?,
+                    stdout.unwrap_or_else(|| streams.stdout.capture())?,
+                    stderr.unwrap_or_else(|| streams.stderr.capture())?,
+                ])
             }
             Io::Terminal { input } => {
                 let pty = openpty(&WINDOW, None)?;
                 for end in [&pty.master, &pty.slave] {
                     fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
                 }
-                streams.stdout = Output::reading(pty.master)?;
+                streams.stdout.read_from(pty.master)?;
                 streams.input = input.bytes().collect();
                 streams._terminal = Some(pty.slave.try_clone()?);
-                Wiring::Terminal(pty.slave)
+                ChildStreams::Terminal(pty.slave)
             }
         };
-        Ok((streams, wiring))
+        Ok((streams, child))
     }
 
     pub fn interests(&self) -> impl Iterator<Item = Interest<'_>> {
-        let keyboard = self.stdout.source.iter().filter(|_| !self.input.is_empty());
+        let input = self.stdout.source.iter().filter(|_| !self.input.is_empty());
         let sources = self.stdout.source.iter().chain(&self.stderr.source);
         let reads = sources.map(|source| Interest::Read(source.as_fd()));
-        reads.chain(keyboard.map(|terminal| Interest::Write(terminal.as_fd())))
+        reads.chain(input.map(|terminal| Interest::Write(terminal.as_fd())))
     }
 
-    /// Moves what can be moved without blocking.
+    /// Reads output and writes input, without blocking.
     pub fn pump(&mut self) {
         self.stdout.read_chunk();
         self.stderr.read_chunk();
@@ -109,7 +116,7 @@ impl Streams {
             && !self.input.is_empty()
         {
             match terminal.write(self.input.make_contiguous()) {
-                Ok(typed) => drop(self.input.drain(..typed)),
+                Ok(written) => drop(self.input.drain(..written)),
                 Err(error) if is_temporary(&error) => {}
                 Err(_) => self.input.clear(),
             }
@@ -131,12 +138,17 @@ struct Output {
 }
 
 impl Output {
-    fn reading(source: OwnedFd) -> io::Result<Output> {
+    /// Returns the write end of a new pipe that this reads.
+    fn capture(&mut self) -> io::Result<OwnedFd> {
+        let (reader, writer) = io::pipe()?;
+        self.read_from(reader.into())?;
+        Ok(writer.into())
+    }
+
+    fn read_from(&mut self, source: OwnedFd) -> io::Result<()> {
         fcntl(&source, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Output {
-            source: Some(source.into()),
-            ..Output::default()
-        })
+        self.source = Some(source.into());
+        Ok(())
     }
 
     /// How many bytes there were to read.
@@ -166,7 +178,7 @@ impl Output {
     }
 
     fn finish(mut self) -> Vec<u8> {
-        // More than a pipe can hold would be a daemon's, and might never end.
+        // Bounded, because a daemon may still be writing.
         let mut drained = 0;
         while let (..KEPT_BYTES, length @ 1..) = (drained, self.read_chunk()) {
             drained += length;

@@ -28,6 +28,7 @@ pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
 pub use failure::{Cause, Failure, Report};
 pub use relay::copy_blocking;
+pub use server::raise_open_file_limit;
 pub use upstream::Upstream;
 
 use super::{Environment, Service};
@@ -107,7 +108,7 @@ impl Proxy {
     }
 
     /// Points the clients in a sandbox at this proxy. `sbgen` is the binary that ssh will start.
-    pub fn set_variables(&self, env: &mut Environment, sbgen: &Path) {
+    pub fn set_variables(&self, env: &mut Environment, sbgen: Option<&Path>) {
         variables::set(env, self.port, &self.server.access.allow, sbgen);
     }
 

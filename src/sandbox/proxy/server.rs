@@ -59,10 +59,6 @@ impl ProxyServer {
         listener: net::TcpListener,
         forward_to: Option<Endpoint>,
     ) -> io::Result<()> {
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        if soft < DESCRIPTORS {
-            setrlimit(Resource::RLIMIT_NOFILE, DESCRIPTORS.min(hard), hard)?;
-        }
         // With the default backlog, a burst of clients waits a second for retransmission.
         listen(&listener, Backlog::MAXCONN)?;
         listener.set_nonblocking(true)?;
@@ -119,6 +115,15 @@ impl ProxyServer {
             relay(client, &[], connection.stream, &self.buffers, sending).await;
         }
     }
+}
+
+/// Raises this process's limit far enough for [`MAX_CLIENTS`].
+pub fn raise_open_file_limit() -> io::Result<()> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    if soft < DESCRIPTORS {
+        setrlimit(Resource::RLIMIT_NOFILE, DESCRIPTORS.min(hard), hard)?;
+    }
+    Ok(())
 }
 
 fn reject(client: TcpStream) -> io::Result<()> {

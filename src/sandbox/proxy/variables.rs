@@ -9,7 +9,7 @@ use crate::text::shell_word;
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
-pub fn set(env: &mut Environment, port: u16, allow: &[HostPattern], sbgen: &Path) {
+pub fn set(env: &mut Environment, port: u16, allow: &[HostPattern], helper: Option<&Path>) {
     let url = format!("http://127.0.0.1:{port}");
     let direct = direct_hosts(allow);
     for (name, value) in [
@@ -23,6 +23,8 @@ pub fn set(env: &mut Environment, port: u16, allow: &[HostPattern], sbgen: &Path
     }
     env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
 
+    // ssh cannot use an HTTP proxy by itself. Without the helper it connects directly, and is refused.
+    let Some(sbgen) = helper else { return };
     // ssh expands `%` tokens, and gives the result to a shell.
     let sbgen = shell_word(&sbgen.to_string_lossy()).replace('%', "%%");
     let proxy_command = format!("{sbgen} connect '%h' %p");
@@ -59,7 +61,7 @@ mod tests {
     #[test]
     fn the_users_ssh_command_and_an_awkward_path_both_survive() {
         let mut env = Environment::from([("GIT_SSH_COMMAND".into(), "ssh -i key".into())]);
-        set(&mut env, 1, &[], Path::new("/it's 100%/sbgen"));
+        set(&mut env, 1, &[], Some(Path::new("/it's 100%/sbgen")));
 
         let words = shlex::split(env[OsStr::new("GIT_SSH_COMMAND")].to_str().unwrap()).unwrap();
         assert_eq!(words[..4], ["ssh", "-i", "key", "-o"]);

@@ -1,4 +1,5 @@
-//! Denials made on purpose. Once the log shows one, it has shown whatever came before.
+//! Denials caused on purpose, as markers. The log is ordered, so once it shows one, it has shown
+//! all earlier denials.
 
 use std::fs::{self, File};
 use std::io;
@@ -44,8 +45,8 @@ impl<'a> Canary<'a> {
     }
 
     /// Its profile is not the run's, under which `cat` might not even start.
-    pub fn call(&self, occasion: &str) -> Result<Call<'_>, LaunchError> {
-        let tag = format!("sbgen-canary-{occasion}-{:016x}", fastrand::u64(..));
+    pub fn call(&self, label: &str) -> Result<Call<'_>, LaunchError> {
+        let tag = format!("sbgen-canary-{label}-{:016x}", fastrand::u64(..));
         let profile = format!(
             "(version 1)\n(allow default)\n\
              (deny file-read-data (subpath (param \"CANARY\")) (with message \"{tag}\"))\n"
@@ -62,7 +63,7 @@ impl<'a> Canary<'a> {
 }
 
 impl Call<'_> {
-    /// Has the files refused once more.
+    /// Runs `cat` on the files, which causes the denials.
     pub fn trigger(&self) -> Result<(), LaunchError> {
         let mut parameter = std::ffi::OsString::from("CANARY=");
         parameter.push(&self.canary.directory);
@@ -74,8 +75,8 @@ impl Call<'_> {
             Exit::Code(1) => return Ok(()),
             Exit::Code(0) => "was not enforced".to_owned(),
             exit => {
-                let said = sandbox_exec::complaint(&finished.stderr);
-                format!("ended with {exit:?} {said}")
+                let message = sandbox_exec::complaint(&finished.stderr);
+                format!("ended with {exit:?} {message}")
             }
         };
         let problem = format!("a test profile {}", problem.trim_end());

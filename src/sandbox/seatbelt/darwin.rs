@@ -1,5 +1,6 @@
 //! The few calls that only macOS has.
 
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
 /// `getconf DARWIN_USER_TEMP_DIR`, which Apple's tools use whatever `TMPDIR` says.
@@ -21,29 +22,19 @@ pub fn user_temp_dir() -> Option<PathBuf> {
     None
 }
 
-/// The files behind this process's standard streams, which a command may inherit.
-///
-/// Seatbelt checks `fstat` against a descriptor's path, and Node aborts when that call fails.
+/// The file behind a descriptor. Pipes and sockets have none.
 #[cfg(target_os = "macos")]
-pub fn stream_paths() -> Vec<PathBuf> {
-    use std::io::{stderr, stdin, stdout};
-    use std::os::fd::AsFd;
-
+pub fn descriptor_path(fd: BorrowedFd) -> Option<PathBuf> {
     use nix::fcntl::{FcntlArg, fcntl};
 
-    let path_of = |stream: &dyn AsFd| {
-        let mut path = PathBuf::new();
-        // Pipes and sockets have none.
-        fcntl(stream, FcntlArg::F_GETPATH(&mut path)).ok()?;
-        Some(path)
-    };
-    let streams: [&dyn AsFd; 3] = [&stdin(), &stdout(), &stderr()];
-    streams.into_iter().filter_map(path_of).collect()
+    let mut path = PathBuf::new();
+    fcntl(fd, FcntlArg::F_GETPATH(&mut path)).ok()?;
+    Some(path)
 }
 
 #[cfg(not(target_os = "macos"))]
-pub fn stream_paths() -> Vec<PathBuf> {
-    Vec::new()
+pub fn descriptor_path(_fd: BorrowedFd) -> Option<PathBuf> {
+    None
 }
 
 /// Writes to the unified log, where `log show --predicate 'subsystem == "sbgen"'` finds it.

@@ -1,4 +1,4 @@
-//! The macOS back end: `sandbox-exec` enforces, and the unified log tells what it refused.
+//! The macOS back end: `sandbox-exec` enforces, and the unified log reports the denials.
 //!
 //! It only starts programs and reads what they print, so it compiles and is tested on every host.
 
@@ -16,16 +16,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use canary::DENIALS_NEEDED;
-pub use darwin::stream_paths;
+pub use darwin::descriptor_path;
 pub use stream::LogStream;
 
 use self::canary::Canary;
 use self::sandbox_exec::SandboxExec;
 use self::xcrun::Xcrun;
-use super::process::{self, Finished};
+use super::process::{Child, Finished, Waiter};
 use super::{
-    Backend, Capability, Coverage, Enforcement, Evidence, Exit, Launch, LaunchError, Observe,
-    Outcome, Support,
+    Backend, Capability, Coverage, Enforcement, EnforcementStatus, Evidence, Exit, Launch,
+    LaunchError, Mechanism, Observe, Outcome, Support,
 };
 use crate::sbpl::Profile;
 
@@ -65,8 +65,8 @@ impl Seatbelt {
         Canary::create(&self.sandbox_exec, directory).map_err(LaunchError::setup("set a canary"))
     }
 
-    /// Runs the command, and says which process it was.
-    fn execute(&self, launch: &Launch) -> Result<(u32, Finished), LaunchError> {
+    /// Runs the command. Returns its process id too.
+    fn execute(&self, launch: &mut Launch) -> Result<(u32, Finished), LaunchError> {
         let file = launch.private_dir.join("profile.sb");
         let launcher = SandboxExec::new(&self.sandbox_exec, file, &launch.profile)
             .map_err(LaunchError::setup("write the profile"))?;
@@ -77,16 +77,23 @@ impl Seatbelt {
             launch.tag,
             launch.program.display()
         ));
-        let ran = process::run_noting_pid(command, &launch.io, launch.time_limit);
+        let (waiter, streams) =
+            Waiter::new(&launch.io, launch.time_limit, launch.control.as_ref())?;
+        let mut child = Child::spawn(command, streams).map_err(sandbox_exec::as_launcher_error)?;
+        launch.report_start(EnforcementStatus {
+            mechanism: Mechanism::Seatbelt,
+            weaknesses: Vec::new(),
+        });
+        let finished = waiter.wait(&mut child);
         darwin::mark(&format!("end {}", launch.tag));
 
-        let (pid, finished) = ran.map_err(sandbox_exec::blame_launcher)?;
+        let finished = finished?;
         failure::check_started(&launcher, launch, &finished)?;
-        Ok((pid, finished))
+        Ok((child.id(), finished))
     }
 
-    /// Whether a profile is enforced here, and then whether its denials can be seen.
-    fn try_out(&self) -> Result<Option<String>, LaunchError> {
+    /// Fails if a profile is not enforced here. Returns why denials cannot be read, if they cannot.
+    fn self_test(&self) -> Result<Option<String>, LaunchError> {
         let directory = tempfile::tempdir().map_err(LaunchError::setup("make a directory"))?;
         let canary = self.canary(directory.path())?;
         canary.call("trial")?.trigger()?;
@@ -105,25 +112,17 @@ impl Backend for Seatbelt {
         if let Some(xcrun) = &self.xcrun {
             xcrun.provide_cache(&launch.env);
         }
-        for service in launch.services.drain(..) {
-            (service.start)(service.listener).map_err(LaunchError::setup("start a service"))?;
-        }
-        let (finished, evidence) = if launch.observe != Observe::Nothing {
-            let canary = self.canary(&launch.private_dir)?;
-            let (finished, mut evidence) =
-                watch::observe(self, &canary, &launch.tag, || self.execute(&launch))?;
-            doubt_silence(&mut evidence, finished.exit);
-            (finished, evidence)
+        launch.start_services()?;
+        let (finished, mut evidence);
+        if launch.observe == Observe::Nothing {
+            (finished, evidence) = (self.execute(&mut launch)?.1, Evidence::default());
+            evidence.gap = Some("denials were not recorded".to_owned());
         } else {
-            let gap = Some("denials were not recorded".to_owned());
-            (
-                self.execute(&launch)?.1,
-                Evidence {
-                    gap,
-                    ..Evidence::default()
-                },
-            )
-        };
+            let (canary, tag) = (self.canary(&launch.private_dir)?, launch.tag.clone());
+            (finished, evidence) =
+                watch::observe(self, &canary, &tag, || self.execute(&mut launch))?;
+            note_unlogged_denials(&mut evidence, finished.exit);
+        }
         Ok(Outcome {
             exit: finished.exit,
             stdout: finished.stdout,
@@ -150,7 +149,7 @@ impl Backend for Seatbelt {
             support,
             detail: detail.to_owned(),
         };
-        let log = match self.try_out() {
+        let log = match self.self_test() {
             Err(error) => return vec![capability(SANDBOX, Support::Missing, &error.to_string())],
             Ok(Some(gap)) => capability(LOG, Support::Weaker, &gap),
             Ok(None) => capability(LOG, Support::Full, "a test denial was logged"),
@@ -163,8 +162,8 @@ impl Backend for Seatbelt {
 const SANDBOX: &str = "sandbox-exec";
 const LOG: &str = "unified log";
 
-/// The kernel omits some denials without a trace, so silence must not clear it of a failure.
-fn doubt_silence(evidence: &mut Evidence, exit: Exit) {
+/// The kernel does not log every denial, so a failure with none logged may still be the sandbox's.
+fn note_unlogged_denials(evidence: &mut Evidence, exit: Exit) {
     let silent = evidence.denials.iter().all(|d| d.noise().is_some());
     if silent && exit != Exit::Code(0) {
         let doubt = "macOS does not log every denial, and often omits a process's first few";

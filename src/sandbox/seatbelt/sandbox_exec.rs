@@ -20,7 +20,7 @@ pub const NOT_STARTED: Exit = Exit::Code(71);
 /// For sbgen's own short commands. A large profile takes seconds to compile.
 const TRIAL_LIMIT: Duration = Duration::from_secs(60);
 
-/// The launcher, and a profile saved for it. On the command line a long profile ends in E2BIG.
+/// `sandbox-exec` and a profile file. On the command line a long profile ends in E2BIG.
 pub struct SandboxExec<'a> {
     program: &'a Path,
     file: PathBuf,
@@ -72,14 +72,14 @@ fn restore_loader_variables(launch: &Launch) -> Result<Vec<OsString>, LaunchErro
     Ok([vec!["/usr/bin/env".into()], assignments].concat())
 }
 
-/// Runs one of sbgen's own commands, so that a status of the launcher's is surely the launcher's.
+/// Runs one of sbgen's own commands, which never exit with a status that `sandbox-exec` uses.
 pub fn trial(command: Command) -> Result<Finished, LaunchError> {
     let finished =
-        process::run(command, &Io::Capture, Some(TRIAL_LIMIT)).map_err(blame_launcher)?;
-    let said = complaint(&finished.stderr);
+        process::run(command, &Io::Capture, Some(TRIAL_LIMIT)).map_err(as_launcher_error)?;
+    let message = complaint(&finished.stderr);
     match finished.exit {
-        BAD_PROFILE => Err(LaunchError::Profile(said)),
-        NOT_STARTED if said.starts_with("sandbox_apply") => Err(LaunchError::Nested(said)),
+        BAD_PROFILE => Err(LaunchError::Profile(message)),
+        NOT_STARTED if message.starts_with("sandbox_apply") => Err(LaunchError::Nested(message)),
         _ => Ok(finished),
     }
 }
@@ -87,12 +87,12 @@ pub fn trial(command: Command) -> Result<Finished, LaunchError> {
 /// What the launcher printed, without its name.
 pub fn complaint(output: &[u8]) -> String {
     let output = String::from_utf8_lossy(output);
-    let said = output.strip_prefix("sandbox-exec: ").unwrap_or(&output);
-    said.trim_end().to_owned()
+    let message = output.strip_prefix("sandbox-exec: ").unwrap_or(&output);
+    message.trim_end().to_owned()
 }
 
-/// The only program that sbgen starts itself is the launcher: 126 and 127 would blame the command.
-pub fn blame_launcher(error: LaunchError) -> LaunchError {
+/// A failure to execute `sandbox-exec` must not be reported as the command's, with 126 or 127.
+pub fn as_launcher_error(error: LaunchError) -> LaunchError {
     match error {
         LaunchError::NotFound { .. } | LaunchError::CannotExecute { .. } => {
             LaunchError::Unenforceable(error.to_string())

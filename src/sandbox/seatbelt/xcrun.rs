@@ -101,7 +101,7 @@ impl Xcrun {
             })
     }
 
-    /// It runs outside the sandbox, so it gets nothing of the launch: no variable, no directory.
+    /// It runs outside the sandbox, so it gets neither the launch's variables nor its directory.
     fn output_of(&self, program: &str, args: &[&str]) -> Option<Vec<u8>> {
         let mut command = Command::new(self.directory.join(program));
         command.args(args).current_dir("/");

@@ -1,11 +1,12 @@
 //! What a launch adds to a policy, and what it sets up on the host for that.
 
-use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::host::{self, PRIVATE_PREFIX, PrivateDir};
-use super::{Job, SessionError, environment, settings_copies};
+use super::{DEFAULT_HELPER, Job, SessionError, environment, settings_copies};
 use crate::enforced::Enforced;
 use crate::policy::{
     AbsPath, Access, Additions, Deny, Grant, Hosts, Origin, Policy, Region, Resolved, ResolvedPath,
@@ -23,6 +24,7 @@ pub struct Setup {
     pub env: Environment,
     pub dropped_env: Vec<String>,
     pub tag: String,
+    helper: Option<AbsPath>,
     pub proxy: Option<(Proxy, Vec<Service>)>,
     pub temp_dir: PrivateDir,
     pub private_dir: PrivateDir,
@@ -46,51 +48,67 @@ pub fn preview(
             Ok::<_, SessionError>(host::find_program(name.as_ref(), &env, cwd.as_path())?)
         });
         let program = program.transpose()?;
-        Ok(for_any_run(
-            program.as_deref(),
-            resolved.network.is_proxied(),
-        )?)
+        let helper = find_helper(DEFAULT_HELPER.get(), resolved.network.is_proxied())?;
+        Ok(fixed_additions(program.as_deref(), helper))
     })
 }
 
 /// The additions that do not depend on what a launch has made.
-fn for_any_run(program: Option<&Path>, has_proxy: bool) -> Result<Additions, LaunchError> {
-    let helper = has_proxy.then(helper).transpose()?;
+fn fixed_additions(program: Option<&Path>, helper: Option<AbsPath>) -> Additions {
     let helper = helper.map(|path| Region::new(path, Scope::Literal));
     let why = "ssh's ProxyCommand";
-    // Every run's: one command must not rewrite the profile that another is about to load.
+    // Covers the private directories of all runs, so that one command cannot rewrite the profile
+    // that another is about to load.
     let private = Region::new(host::temp_root().join(PRIVATE_PREFIX), Scope::Prefix);
-    Ok(Additions {
+    Additions {
         program: program.and_then(Path::to_str).map(str::to_owned),
         grants: Vec::from_iter(
             helper.map(|path| Grant::new(path, Access::Read, Origin::Launch, why)),
         ),
         denies: vec![Deny::new(private, Origin::Launch, OWN_FILES)],
         ..Additions::default()
-    })
+    }
 }
 
-fn helper() -> Result<AbsPath, LaunchError> {
-    let path = std::env::current_exe()
-        .and_then(|path| AbsPath::real(&path).ok_or(ErrorKind::InvalidFilename.into()));
-    path.map_err(LaunchError::setup("find sbgen's own program"))
+/// The helper's real path. It is needed only with a proxy.
+fn find_helper(given: Option<&PathBuf>, has_proxy: bool) -> Result<Option<AbsPath>, LaunchError> {
+    let resolve = |path: &PathBuf| {
+        let real = AbsPath::real(path).filter(|real| real.as_path().is_file());
+        let action = format!("use {} as the sbgen program", path.display());
+        real.ok_or(ErrorKind::NotFound)
+            .map_err(LaunchError::setup(&action))
+    };
+    given.filter(|_| has_proxy).map(resolve).transpose()
 }
 
 impl Setup {
     pub fn new(resolved: &Resolved, job: &Job) -> Result<Setup, SessionError> {
-        let cwd = working_directory(resolved, job.cwd.as_deref())?;
+        let mut cwd = working_directory(resolved, job.cwd.as_deref())?;
+        if let Some(path) = job.cwd.clone().filter(|_| job.requires_cwd) {
+            let problem = "there is no such directory";
+            let real = AbsPath::real(&path).filter(|_| path.is_dir());
+            cwd = real.ok_or(SessionError::WorkingDirectory { path, problem })?;
+        }
         let temp_dir = PrivateDir::new("sbgen-")?;
-        let (mut env, dropped_env) = environment::build(resolved, &temp_dir.path)?;
+        let (mut env, mut dropped_env) = environment::build(resolved, &temp_dir.path)?;
+        env.extend(job.env.clone());
+        dropped_env.retain(|name| !job.env.contains_key(OsStr::new(name)));
         env.entry("PWD".into()).and_modify(|pwd| {
             if AbsPath::real(pwd.as_ref()).as_ref() != Some(&cwd) {
                 *pwd = cwd.as_str().into();
             }
         });
         let name = job.command.first().cloned().unwrap_or_default();
+        let network = &resolved.network;
+        let has_proxy = !network.open && (network.is_proxied() || job.always_proxy);
+        let helper = find_helper(job.helper.as_ref(), has_proxy)?;
         Ok(Setup {
             program: host::find_program(name.as_ref(), &env, cwd.as_path())?,
-            settings_dir: settings_copies::hand_over(resolved, &mut env)?,
-            proxy: start_proxy(resolved, job, &mut env)?,
+            settings_dir: settings_copies::write_all(resolved, &mut env)?,
+            proxy: has_proxy
+                .then(|| start_proxy(resolved, job, helper.as_ref(), &mut env))
+                .transpose()?,
+            helper,
             private_dir: PrivateDir::new(PRIVATE_PREFIX)?,
             tag: format!("sbgen-{:016x}", fastrand::u64(..)),
             cwd,
@@ -101,7 +119,7 @@ impl Setup {
     }
 
     pub fn additions(&self, job: &Job) -> Result<Additions, LaunchError> {
-        let mut additions = for_any_run(Some(&self.program), self.proxy.is_some())?;
+        let mut additions = fixed_additions(Some(&self.program), self.helper.clone());
         let tree = |directory: &PrivateDir| Region::subpath(directory.path.clone());
         let mut grant = |region, access, why| {
             (additions.grants).push(Grant::new(region, access, Origin::Launch, why));
@@ -118,23 +136,19 @@ impl Setup {
                 "your settings, without their secrets",
             );
         }
-        if job.io == Io::Inherit {
-            // Seatbelt checks `fstat` of a stream against its path, and libuv and zsh reopen their
-            // terminal by name.
-            for path in seatbelt::stream_paths() {
-                let path = AbsPath::from_text(&path.to_string_lossy());
-                let is_terminal = path.as_str().starts_with("/dev/ttys");
-                let access = if is_terminal {
-                    Access::Write
-                } else {
-                    Access::Metadata
-                };
-                grant(
-                    Region::new(path, Scope::Literal),
-                    access,
-                    "a standard stream",
-                );
-            }
+        // Seatbelt checks `fstat` of a stream against its path, and Node aborts if that fails. libuv
+        // and zsh reopen their terminal by name.
+        for path in stream_paths(job) {
+            let path = AbsPath::from_text(&path.to_string_lossy());
+            let access = match path.as_str().starts_with("/dev/ttys") {
+                true => Access::Write,
+                false => Access::Metadata,
+            };
+            grant(
+                Region::new(path, Scope::Literal),
+                access,
+                "a standard stream",
+            );
         }
         additions.denies.push(Deny {
             hides: true,
@@ -153,6 +167,20 @@ impl Setup {
         additions.tag = Some(self.tag.clone());
         Ok(additions)
     }
+}
+
+/// On macOS, the files behind the streams that the command gets from this process.
+fn stream_paths(job: &Job) -> Vec<PathBuf> {
+    let own = (io::stdin(), io::stdout(), io::stderr());
+    let streams = match (&job.control, &job.io) {
+        (Some(control), _) => control.streams.iter().flatten().map(AsFd::as_fd).collect(),
+        (None, Io::Inherit) => vec![own.0.as_fd(), own.1.as_fd(), own.2.as_fd()],
+        (None, _) => Vec::new(),
+    };
+    streams
+        .into_iter()
+        .filter_map(seatbelt::descriptor_path)
+        .collect()
 }
 
 /// `wanted` if the policy lets a command read there, and otherwise the workspace.
@@ -174,25 +202,33 @@ fn working_directory(resolved: &Resolved, wanted: Option<&Path>) -> Result<AbsPa
 fn start_proxy(
     resolved: &Resolved,
     job: &Job,
+    helper: Option<&AbsPath>,
     env: &mut Environment,
-) -> Result<Option<(Proxy, Vec<Service>)>, SessionError> {
+) -> Result<(Proxy, Vec<Service>), SessionError> {
     let network = &resolved.network;
-    if network.open || !(network.is_proxied() || job.always_proxy) {
-        return Ok(None);
-    }
     // With no host listed nothing goes upstream, so the user's own proxy is of no concern.
     let upstream = if network.is_proxied() {
         Upstream::from_variables(&resolved.target.env)?
     } else {
         Upstream::default()
     };
-    let (proxy, services) = Proxy::bind(proxy::ProxyConfig {
+    let (proxy, mut services) = Proxy::bind(proxy::ProxyConfig {
         allow: network.domains.iter().cloned().collect(),
         deny: network.deny_domains.iter().cloned().collect(),
         forwards: network.forward.iter().cloned().collect(),
         upstream,
         resolver: job.resolver.clone(),
     })?;
-    proxy.set_variables(env, helper()?.as_path());
-    Ok(Some((proxy, services)))
+    proxy.set_variables(env, helper.map(AbsPath::as_path));
+    if job.control.is_none() {
+        // Services start after the Linux back end has forked, so the command keeps the user's limit.
+        let with_raised_limit = |Service { listener, start }| Service {
+            listener,
+            start: Box::new(|listener| {
+                proxy::raise_open_file_limit().and_then(|()| start(listener))
+            }),
+        };
+        services = services.into_iter().map(with_raised_limit).collect();
+    }
+    Ok((proxy, services))
 }

@@ -45,8 +45,8 @@ impl PrivateDir {
     }
 }
 
-/// Makes the caches and copies that templates ask for. Returns what the user should hear of.
-pub fn provide(resolved: &Resolved) -> Vec<String> {
+/// Makes the caches and copies that templates ask for. Returns notices for the user.
+pub fn create_granted_paths(resolved: &Resolved) -> Vec<String> {
     let mut notices = Vec::new();
     for grant in &resolved.grants {
         if let Some(Err(error)) = grant.create.map(|kind| make(&grant.region.path, kind)) {

@@ -9,25 +9,34 @@ mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use additions::preview;
 pub use watch::Change;
 
 use super::proxy::{self, Failure, Proxy, ProxyError, Resolver};
-use super::{Backend, Io, Launch, LaunchError, Observe, Outcome, Service};
+use super::{Backend, Control, Environment, Io, Launch, LaunchError, Observe, Outcome, Service};
 use crate::enforced::Enforced;
 use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
+use crate::sbpl::{self, Operation, Verdict, VnodeType};
 use additions::Setup;
 use host::PrivateDir;
 use watch::Watch;
+
+/// The default for [`Job::helper`]. The command line sets it to its own path; in any other program
+/// it stays empty.
+pub static DEFAULT_HELPER: OnceLock<PathBuf> = OnceLock::new();
 
 /// A command, and how to run it. Its environment comes from the policy's target.
 pub struct Job {
     pub command: Vec<OsString>,
     /// Where it starts if the policy lets it read there; otherwise it starts in the workspace.
     pub cwd: Option<PathBuf>,
+    /// Fail instead of falling back to the workspace.
+    pub requires_cwd: bool,
+    /// Variables to set over the policy's, even if they look like secrets.
+    pub env: Environment,
     pub io: Io,
     pub time_limit: Option<Duration>,
     pub observe: Observe,
@@ -37,11 +46,15 @@ pub struct Job {
     /// Start the proxy even with no host listed, so that refused hosts have names.
     pub always_proxy: bool,
     pub resolver: Resolver,
+    /// The `sbgen` program, which ssh starts inside the sandbox to reach the proxy.
+    pub helper: Option<PathBuf>,
+    /// With one, the run leaves this process's open-file limit alone.
+    pub control: Option<Control>,
 }
 
 /// A launch that is ready: its profile is rendered and its directories are made.
 pub struct Session {
-    /// What the user should hear before the command starts, a sentence each.
+    /// Warnings to show before the command starts, a sentence each.
     pub warnings: Vec<String>,
     /// The variables that were kept from the command.
     pub dropped_env: Vec<String>,
@@ -78,6 +91,11 @@ pub enum SessionError {
     Proxy(#[from] ProxyError),
     #[error(transparent)]
     Launch(#[from] LaunchError),
+    #[error("cannot start in {}: {problem}", path.display())]
+    WorkingDirectory {
+        path: PathBuf,
+        problem: &'static str,
+    },
 }
 
 impl Job {
@@ -86,6 +104,8 @@ impl Job {
         Job {
             command: command.into_iter().map(Into::into).collect(),
             cwd: None,
+            requires_cwd: false,
+            env: Environment::new(),
             io: Io::Inherit,
             time_limit: None,
             observe: Observe::Nothing,
@@ -93,6 +113,8 @@ impl Job {
             services: Vec::new(),
             always_proxy: false,
             resolver: Arc::new(proxy::system_resolver),
+            helper: DEFAULT_HELPER.get().cloned(),
+            control: None,
         }
     }
 }
@@ -119,8 +141,11 @@ impl Session {
             Ok::<_, SessionError>(setup.additions(&job)?)
         })?;
         let (setup, resolved) = (setup.expect("it was just made"), enforced.policy());
+        if job.requires_cwd {
+            check_readable(&enforced, &setup.cwd)?;
+        }
 
-        let mut warnings = host::provide(resolved);
+        let mut warnings = host::create_granted_paths(resolved);
         warnings.extend_from_slice(&resolved.launch_warnings);
         let watch = Watch::start(resolved);
         warnings.extend(missing_grants(resolved).chain(watch.warnings(resolved)));
@@ -141,6 +166,7 @@ impl Session {
             observe: job.observe,
             strict: job.strict,
             services: (job.services.into_iter().chain(services.unwrap_or_default())).collect(),
+            control: job.control,
         };
         Ok(Session {
             warnings,
@@ -155,7 +181,7 @@ impl Session {
         })
     }
 
-    /// Its policy's own warnings are not among the session's.
+    /// Its policy has warnings of its own, which [`Session::warnings`] does not repeat.
     pub fn enforced(&self) -> &Enforced {
         &self.enforced
     }
@@ -187,6 +213,18 @@ impl Session {
         }
         run.changes = self.watch.changes();
         Ok(run)
+    }
+}
+
+fn check_readable(enforced: &Enforced, cwd: &AbsPath) -> Result<(), SessionError> {
+    let directory = sbpl::Target::path(cwd.as_str()).with_vnode_type(VnodeType::Directory);
+    let decision = (enforced.profile()).decide(Operation::FILE_READ_DATA, &directory);
+    match decision.verdict {
+        Verdict::Allow => Ok(()),
+        _ => Err(SessionError::WorkingDirectory {
+            path: cwd.as_path().to_owned(),
+            problem: "the policy does not allow reading it; grant it, or choose another directory",
+        }),
     }
 }
 

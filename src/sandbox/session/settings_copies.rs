@@ -10,7 +10,7 @@ use crate::sandbox::LaunchError;
 
 /// Writes the copies and points the tools at them. They are to be read-only, so that a change made
 /// inside fails, where otherwise it would be lost at exit.
-pub fn hand_over(
+pub fn write_all(
     resolved: &Resolved,
     env: &mut Environment,
 ) -> Result<Option<PrivateDir>, LaunchError> {

@@ -78,6 +78,7 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
         observe: Observe::Nothing,
         strict: false,
         services: Vec::new(),
+        control: None,
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the launcher and the sandbox's first process say to each other.
+//! Messages between the launcher and the sandbox's first process.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -13,10 +13,10 @@ use crate::sandbox::linux::denial_log::DenialLog;
 
 /// From the launcher.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Request {
     Signal {
         number: i32,
-        typed: bool,
+        from_terminal: bool,
     },
     /// The launcher may have been stopped itself since a [`Report::Stopping`] was sent.
     ConfirmStop,
@@ -29,6 +29,8 @@ pub enum Report {
     /// Comes with the listener of the next service.
     Listener,
     Failed(Failure),
+    /// The command has been executed.
+    Started,
     Stopping,
     /// The command is still stopped, with this wait status.
     Stopped(i32),

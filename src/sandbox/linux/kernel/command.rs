@@ -1,4 +1,4 @@
-//! Starting the command: the last steps, after which there is no way back.
+//! Starting the command: dropping privileges, applying Landlock and seccomp, and `exec`.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +15,7 @@ use nix::unistd::{Pid, chdir};
 use super::channel::Failure;
 use crate::sandbox::Launch;
 use crate::sandbox::linux::bpf::{Instruction, Tree};
-use crate::sandbox::process::Wiring;
+use crate::sandbox::process::ChildStreams;
 
 const STACK_BYTES: usize = 64 << 10;
 
@@ -50,7 +50,7 @@ impl Image {
 /// All that the new process needs, made beforehand because it must not allocate.
 pub struct Start<'a> {
     pub image: &'a Image,
-    pub wiring: &'a Wiring,
+    pub streams: &'a ChildStreams,
     pub signal_mask: SigSet,
     pub ruleset: OwnedFd,
     pub filter: Vec<Instruction>,
@@ -133,7 +133,7 @@ impl Shared<'_> {
         let start = &self.start;
         let step = |action| move |errno| (Step::Prepare(action), errno);
         start
-            .wiring
+            .streams
             .enter_session()
             .map_err(step("start a session"))?;
         set_no_new_privs().map_err(step("give up privileges"))?;

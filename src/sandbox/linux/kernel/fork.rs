@@ -13,7 +13,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid};
 
 /// Children that were still running, or being torn down, when their run returned.
-static LINGERING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+static UNREAPED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// Runs `child` in a new process with every signal blocked. It is given the mask from before.
 ///
@@ -23,7 +23,7 @@ pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce(SigSet)) -> io::Resu
     let forked = if is_only_thread() {
         clone(namespaces).map_err(io::Error::from)
     } else {
-        clone_by_way_of_fork(namespaces)
+        fork_then_clone(namespaces)
     };
     let Some(forked) = forked.transpose() else {
         let _ = catch_unwind(AssertUnwindSafe(|| child(mask)));
@@ -40,9 +40,9 @@ pub fn collect(child: Pid) {
 
 /// Leaves `child` to a later run: tearing namespaces down takes longer than a short command.
 pub fn collect_later(child: Pid) {
-    let mut lingering = LINGERING.lock().unwrap_or_else(PoisonError::into_inner);
-    lingering.retain(|&pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
-    lingering.push(child);
+    let mut unreaped = UNREAPED.lock().unwrap_or_else(PoisonError::into_inner);
+    unreaped.retain(|&pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
+    unreaped.push(child);
 }
 
 /// The kernel accepts this request, which changes nothing, only from a process with one thread.
@@ -60,7 +60,7 @@ fn clone(flags: CloneFlags) -> nix::Result<Option<Pid>> {
 
 /// Only the C library's `fork` leaves the allocator usable when other threads exist, and it makes
 /// no namespaces. So its child clones a sibling and exits.
-fn clone_by_way_of_fork(namespaces: CloneFlags) -> io::Result<Option<Pid>> {
+fn fork_then_clone(namespaces: CloneFlags) -> io::Result<Option<Pid>> {
     let (mut reader, mut writer) = io::pipe()?;
     // SAFETY: the child makes system calls only, and its sibling keeps to `fork_into`'s terms.
     let ForkResult::Parent { child } = (unsafe { nix::unistd::fork() })? else {

@@ -1,5 +1,5 @@
 //! The sandbox's first process. It builds the sandbox, starts the command, and then stays outside
-//! the Landlock domain as its observer until the last process has ended, launcher or no launcher.
+//! the Landlock domain as its observer until the last process has ended, even if the launcher exits.
 
 use std::fs::{self, File};
 use std::io;
@@ -26,7 +26,7 @@ use crate::sandbox::Launch;
 use crate::sandbox::linux::host::HostFeatures;
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::linux::profile_query::ProfileQuery;
-use crate::sandbox::process::Wiring;
+use crate::sandbox::process::ChildStreams;
 
 /// What the launcher has made ready. After the fork, nothing in it is dropped.
 pub struct Init<'a> {
@@ -35,7 +35,7 @@ pub struct Init<'a> {
     pub query: &'a Arc<ProfileQuery>,
     pub plan: &'a Arc<Plan>,
     pub host: &'a HostFeatures,
-    pub wiring: &'a Wiring,
+    pub streams: &'a ChildStreams,
     pub channel: &'a Channel,
     pub service_ports: &'a [u16],
     /// What to mount over owner-checked files.
@@ -44,7 +44,7 @@ pub struct Init<'a> {
 }
 
 impl Init<'_> {
-    /// The namespaces to be born into. With a relay, the network's is entered later.
+    /// The namespaces to clone into. With a relay, the network namespace is entered later.
     pub fn namespaces(&self) -> CloneFlags {
         let network = &self.plan.network;
         let mut flags = CloneFlags::empty();
@@ -65,7 +65,7 @@ impl Init<'_> {
     }
 
     fn start_and_supervise(&self, outer_root: OwnedFd, signal_mask: SigSet) -> Result<(), Failure> {
-        self.wiring
+        self.streams
             .redirect()
             .map_err(Failure::setup("set up the standard streams"))?;
         let mut kept = [self.channel.as_fd().as_raw_fd(), outer_root.as_raw_fd()];
@@ -84,7 +84,7 @@ impl Init<'_> {
             .map_err(Failure::setup("make the Landlock rules"))?;
         let start = Start {
             image: self.image,
-            wiring: self.wiring,
+            streams: self.streams,
             signal_mask,
             ruleset,
             filter: filter::build(self.plan.watch, self.host.has_namespaces()),
@@ -105,10 +105,12 @@ impl Init<'_> {
             failure
         })?;
 
-        // From here on it holds nothing of the user's: no stream, terminal, job or directory.
+        // This process may outlive the launcher, so it lets go of the user's streams, terminal,
+        // process group and directory.
         let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
         let job = getpgrp();
         let _ = (setsid(), chdir("/"));
+        let _ = self.channel.send(&Report::Started, None);
         let supervisor = Supervisor {
             command: Some(command),
             stop: None,
@@ -120,7 +122,7 @@ impl Init<'_> {
                 false => &[],
             }),
             observer: Arc::new(Mutex::new(observer)),
-            leaves_daemons: self.launch.time_limit.is_none(),
+            leaves_daemons: self.launch.leaves_daemons(),
             has_pid_namespace: self.host.has_namespaces(),
         };
         supervisor.run(listener)

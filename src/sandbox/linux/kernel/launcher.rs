@@ -7,16 +7,18 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use super::channel::{Channel, Failure, Order, Report};
+use super::channel::{Channel, Failure, Report, Request};
 use super::fork;
 use crate::sandbox::linux::denial_log::DenialLog;
 use crate::sandbox::process::{Event, Running, exec_error};
-use crate::sandbox::{Launch, LaunchError, Service};
+use crate::sandbox::{EnforcementStatus, Launch, LaunchError, Service};
 
 pub struct Sandbox<'a> {
     launch: &'a mut Launch,
     init: Pid,
     channel: Channel,
+    status: EnforcementStatus,
+    leaves_daemons: bool,
     /// Whether the last report has come.
     is_over: bool,
     pub denial_log: DenialLog,
@@ -25,8 +27,15 @@ pub struct Sandbox<'a> {
 }
 
 impl<'a> Sandbox<'a> {
-    pub fn new(launch: &'a mut Launch, init: Pid, channel: Channel) -> Sandbox<'a> {
+    pub fn new(
+        launch: &'a mut Launch,
+        init: Pid,
+        channel: Channel,
+        status: EnforcementStatus,
+    ) -> Sandbox<'a> {
         Sandbox {
+            leaves_daemons: launch.leaves_daemons(),
+            status,
             launch,
             init,
             channel,
@@ -36,15 +45,11 @@ impl<'a> Sandbox<'a> {
         }
     }
 
-    pub fn serve_on_the_host_network(&mut self) -> Result<(), LaunchError> {
-        let mut services = std::mem::take(&mut self.launch.services).into_iter();
-        let started = services.try_for_each(|Service { listener, start }| start(listener));
-        started
-            .inspect_err(|_| self.kill_all())
-            .map_err(LaunchError::setup("start a service"))
+    pub fn start_services(&mut self) -> Result<(), LaunchError> {
+        (self.launch.start_services()).inspect_err(|_| self.kill_all())
     }
 
-    fn explain(&mut self, failure: Failure) -> LaunchError {
+    fn launch_error(&mut self, failure: Failure) -> LaunchError {
         let program = self.launch.program.clone();
         match failure {
             Failure::NoNamespaces(reason) => {
@@ -73,9 +78,9 @@ impl Running for Sandbox<'_> {
 
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
         let received = self.channel.receive();
-        self.is_over = !matches!(
+        self.is_over = matches!(
             received,
-            Ok((Report::Listener | Report::Stopping | Report::Stopped(_), _))
+            Err(_) | Ok((Report::Failed(_) | Report::Ended { .. }, _))
         );
         match received.map_err(LaunchError::setup("hear from the sandbox's supervisor"))? {
             (Report::Listener, listener) => {
@@ -86,9 +91,13 @@ impl Running for Sandbox<'_> {
                     .map(|()| None)
                     .map_err(LaunchError::setup("start a service"))
             }
-            (Report::Failed(failure), _) => Err(self.explain(failure)),
+            (Report::Failed(failure), _) => Err(self.launch_error(failure)),
+            (Report::Started, _) => {
+                self.launch.report_start(self.status.clone());
+                Ok(None)
+            }
             (Report::Stopping, _) => {
-                let _ = self.channel.send(&Order::ConfirmStop, None);
+                let _ = self.channel.send(&Request::ConfirmStop, None);
                 Ok(None)
             }
             (Report::Stopped(status), _) => Ok(Event::of(status)),
@@ -99,13 +108,19 @@ impl Running for Sandbox<'_> {
         }
     }
 
-    fn signal(&mut self, signal: Signal, typed: bool) {
+    fn signal(&mut self, signal: Signal, from_terminal: bool) {
         let number = signal as i32;
-        let _ = self.channel.send(&Order::Signal { number, typed }, None);
+        let _ = self.channel.send(
+            &Request::Signal {
+                number,
+                from_terminal,
+            },
+            None,
+        );
     }
 
     fn kill_all(&mut self) {
-        let _ = self.channel.send(&Order::KillAll, None);
+        let _ = self.channel.send(&Request::KillAll, None);
         while !self.is_over {
             let _ = self.next_event();
         }
@@ -114,9 +129,9 @@ impl Running for Sandbox<'_> {
 
 impl Drop for Sandbox<'_> {
     fn drop(&mut self) {
-        match self.launch.time_limit {
-            Some(_) => fork::collect(self.init),
-            None => fork::collect_later(self.init),
+        match self.leaves_daemons {
+            true => fork::collect_later(self.init),
+            false => fork::collect(self.init),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Carrying a plan out. Everything that needs Linux itself is below this module.
+//! Applying a plan. Everything that needs Linux itself is below this module.
 
 mod calls;
 mod channel;
@@ -22,7 +22,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use nix::unistd::{getegid, geteuid};
+use nix::unistd::{Pid, getegid, geteuid};
 
 use self::channel::Channel;
 use self::command::Image;
@@ -31,9 +31,10 @@ use self::launcher::Sandbox;
 use super::host::{HostFeatures, NO_LANDLOCK};
 use super::plan::Plan;
 use super::profile_query::ProfileQuery;
-use crate::sandbox::process::{Attendant, Wiring};
+use crate::sandbox::process::{ChildStreams, Waiter};
 use crate::sandbox::{
-    Backend, Capability, Coverage, Launch, LaunchError, Observe, Outcome, Support,
+    Backend, Capability, Coverage, EnforcementStatus, Launch, LaunchError, Mechanism, Observe,
+    Outcome, Support,
 };
 
 /// Enforces a profile with Landlock, private namespaces and a seccomp observer.
@@ -53,7 +54,7 @@ impl Backend for Landlock {
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
         let query = Arc::new(ProfileQuery::new(&launch.profile)?);
-        // Trying is the only test of namespaces, and where they work it costs nothing.
+        // Only an attempt shows whether namespaces work, so the first one assumes that they do.
         let mut host = HostFeatures {
             abi: landlock_abi()?,
             no_namespaces: None,
@@ -61,14 +62,21 @@ impl Backend for Landlock {
         let mut weaknesses = Vec::new();
         loop {
             let plan = Arc::new(Plan::new(&query, &host, launch.observe));
-            self.admit(
+            self.accept_weaknesses(
                 host.weaknesses(plan.network.private),
                 &mut weaknesses,
                 launch.strict,
             )?;
-            match attempt(&mut launch, &query, &plan, &host) {
-                Err(Setback::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
-                Err(Setback::Fatal(error)) => return Err(error),
+            let status = EnforcementStatus {
+                mechanism: Mechanism::Landlock {
+                    abi: host.abi,
+                    namespaces: host.has_namespaces(),
+                },
+                weaknesses: weaknesses.clone(),
+            };
+            match attempt(&mut launch, &query, &plan, &host, status) {
+                Err(StartError::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
+                Err(StartError::Fatal(error)) => return Err(error),
                 Ok(mut outcome) => {
                     outcome
                         .warnings
@@ -109,7 +117,7 @@ impl Backend for Landlock {
 
 impl Landlock {
     /// Accepts the weaknesses that are not yet `known`, or under `strict` refuses to run.
-    fn admit(
+    fn accept_weaknesses(
         &self,
         mut found: Vec<String>,
         known: &mut Vec<String>,
@@ -130,15 +138,15 @@ impl Landlock {
     }
 }
 
-enum Setback {
+enum StartError {
     /// Nothing has run, and it may work without them.
     NoNamespaces(String),
     Fatal(LaunchError),
 }
 
-impl From<LaunchError> for Setback {
-    fn from(error: LaunchError) -> Setback {
-        Setback::Fatal(error)
+impl From<LaunchError> for StartError {
+    fn from(error: LaunchError) -> StartError {
+        StartError::Fatal(error)
     }
 }
 
@@ -147,15 +155,17 @@ fn attempt(
     query: &Arc<ProfileQuery>,
     plan: &Arc<Plan>,
     host: &HostFeatures,
-) -> Result<Outcome, Setback> {
-    let (attendant, wiring) = Attendant::new(&launch.io, launch.time_limit)?;
-    let mut sandbox = start(launch, query, plan, host, wiring)?;
+    status: EnforcementStatus,
+) -> Result<Outcome, StartError> {
+    let (waiter, streams) = Waiter::new(&launch.io, launch.time_limit, launch.control.as_ref())?;
+    let (init, channel) = start(launch, query, plan, host, streams)?;
+    let mut sandbox = Sandbox::new(launch, init, channel, status);
     if !plan.network.private {
-        sandbox.serve_on_the_host_network()?;
+        sandbox.start_services()?;
     }
-    let finished = attendant.attend(&mut sandbox);
+    let finished = waiter.wait(&mut sandbox);
     if let Some(reason) = sandbox.no_namespaces.take() {
-        return Err(Setback::NoNamespaces(reason));
+        return Err(StartError::NoNamespaces(reason));
     }
     let finished = finished?;
     let (evidence, warnings) = std::mem::take(&mut sandbox.denial_log).finish();
@@ -168,13 +178,13 @@ fn attempt(
     })
 }
 
-fn start<'a>(
-    launch: &'a mut Launch,
+fn start(
+    launch: &Launch,
     query: &Arc<ProfileQuery>,
     plan: &Arc<Plan>,
     host: &HostFeatures,
-    wiring: Wiring,
-) -> Result<Sandbox<'a>, Setback> {
+    streams: ChildStreams,
+) -> Result<(Pid, Channel), StartError> {
     let (channel, far_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
     let ports = launch
         .services
@@ -197,16 +207,16 @@ fn start<'a>(
         query,
         plan,
         host,
-        wiring: &wiring,
+        streams: &streams,
         channel: &far_end,
         service_ports: &ports.map_err(LaunchError::setup("find a service's port"))?,
         copies: &copies,
         ids: (geteuid(), getegid()),
     };
     match fork::fork_into(init.namespaces(), |mask| init.run(outer_root, mask)) {
-        Ok(pid) => Ok(Sandbox::new(launch, pid, channel)),
+        Ok(pid) => Ok((pid, channel)),
         Err(cause) if host.has_namespaces() && !is_shortage(&cause) => {
-            Err(Setback::NoNamespaces(cause.to_string()))
+            Err(StartError::NoNamespaces(cause.to_string()))
         }
         Err(cause) => Err(LaunchError::setup("start a process")(cause).into()),
     }

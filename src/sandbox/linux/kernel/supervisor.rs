@@ -1,4 +1,4 @@
-//! The life of the sandbox's first process once the command runs.
+//! The main loop of the sandbox's first process: it reaps children and serves the launcher.
 
 use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,7 +10,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use super::channel::{Channel, Failure, Order, Report};
+use super::channel::{Channel, Failure, Report, Request};
 use super::observer::{self, Observer};
 use super::saved::Changes;
 use super::sys;
@@ -49,12 +49,12 @@ impl Supervisor<'_> {
             .inspect_err(|_| self.kill_all())
             .map_err(Failure::setup("start the observer"))?;
         loop {
-            let [child, order, _] = self.wait();
+            let [child, request, _] = self.wait();
             if child && !self.reap() {
                 return Ok(());
             }
-            if order {
-                self.obey();
+            if request {
+                self.handle_request();
             }
             for (path, watched) in self.changes.take() {
                 self.observer().saved.note_change(path, watched);
@@ -71,17 +71,23 @@ impl Supervisor<'_> {
         fds.map(|fd| fd.any().unwrap_or(true))
     }
 
-    fn obey(&mut self) {
+    fn handle_request(&mut self) {
         let (Some(launcher), Some(command)) = (self.launcher, self.command) else {
             return;
         };
         match launcher.receive() {
-            Ok((Order::Signal { number, typed }, _)) => {
+            Ok((
+                Request::Signal {
+                    number,
+                    from_terminal,
+                },
+                _,
+            )) => {
                 if let Ok(signal) = Signal::try_from(number) {
-                    process::deliver(command, self.job, signal, typed);
+                    process::deliver(command, self.job, signal, from_terminal);
                 }
             }
-            Ok((Order::ConfirmStop, _)) => {
+            Ok((Request::ConfirmStop, _)) => {
                 let resumed = WaitPidFlag::WCONTINUED | WaitPidFlag::WNOHANG;
                 if let Some(status) = self.stop.take()
                     && waitid(Id::Pid(command), resumed) == Ok(WaitStatus::StillAlive)
@@ -89,11 +95,11 @@ impl Supervisor<'_> {
                     self.report(&Report::Stopped(status));
                 }
             }
-            Ok((Order::KillAll, _)) => {
+            Ok((Request::KillAll, _)) => {
                 self.leaves_daemons = false;
                 self.kill_all();
             }
-            // The launcher was killed, and it stood in for the command.
+            // The launcher was killed with a signal that it could not forward.
             Err(_) => {
                 self.launcher = None;
                 let _ = kill(command, Signal::SIGKILL);

@@ -1,27 +1,29 @@
-//! Staying with a command until it ends.
+//! Waiting for a command to end, while reading its output and forwarding signals.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
 use super::Finished;
-use super::ready::{self, Interest};
+use super::poll::{self, Interest};
 use super::signals::{self, Forwarder};
-use super::streams::{Streams, Wiring};
-use crate::sandbox::{Exit, Io, LaunchError};
+use super::streams::{ChildStreams, ParentStreams};
+use crate::sandbox::{Control, Exit, Io, LaunchError};
 
 /// A command that has been started.
 pub trait Running {
     /// Readable when [`Running::next_event`] would not block.
     fn events(&self) -> BorrowedFd<'_>;
 
-    /// `None` when what arrived concerns only the implementation.
+    /// `None` if the message was handled internally.
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError>;
 
     /// Passes a signal on, with [`deliver`](super::deliver).
-    fn signal(&mut self, signal: Signal, typed: bool);
+    fn signal(&mut self, signal: Signal, from_terminal: bool);
 
     /// Kills the command and all that it started.
     fn kill_all(&mut self);
@@ -33,34 +35,42 @@ pub enum Event {
     Ended(Exit),
 }
 
-/// The launcher's side of a run. Made before the command starts, so that no signal is missed.
-pub struct Attendant {
-    streams: Streams,
+/// The parent's side of a run. Made before the command starts, so that no signal is missed.
+pub struct Waiter {
+    streams: ParentStreams,
     forwarder: Option<Forwarder>,
     deadline: Option<Instant>,
+    kill: Option<Arc<UnixStream>>,
 }
 
-impl Attendant {
-    pub fn new(io: &Io, time_limit: Option<Duration>) -> Result<(Attendant, Wiring), LaunchError> {
+impl Waiter {
+    pub fn new(
+        io: &Io,
+        time_limit: Option<Duration>,
+        control: Option<&Control>,
+    ) -> Result<(Waiter, ChildStreams), LaunchError> {
         if signals::interrupted() {
             return Err(LaunchError::Interrupted);
         }
-        let (streams, wiring) = Streams::open(io).map_err(LaunchError::setup("open streams"))?;
+        let replacements = control.map_or(&[None, None, None], |control| &control.streams);
+        let (streams, child_streams) =
+            ParentStreams::open(io, replacements).map_err(LaunchError::setup("open streams"))?;
         let forwarder = match io {
             Io::Inherit => Forwarder::install().map_err(LaunchError::setup("catch signals"))?,
             _ => None,
         };
-        let attendant = Attendant {
+        let waiter = Waiter {
             streams,
             forwarder,
             deadline: time_limit.and_then(|limit| Instant::now().checked_add(limit)),
+            kill: control.map(|control| control.kill.clone()),
         };
-        Ok((attendant, wiring))
+        Ok((waiter, child_streams))
     }
 
-    pub fn attend(mut self, command: &mut impl Running) -> Result<Finished, LaunchError> {
+    pub fn wait(mut self, command: &mut impl Running) -> Result<Finished, LaunchError> {
         let exit = self.until_exit(command);
-        if self.deadline.is_some() || exit.is_err() {
+        if self.deadline.is_some() || self.kill.is_some() || exit.is_err() {
             command.kill_all();
         }
         let (stdout, stderr) = self.streams.finish();
@@ -73,8 +83,8 @@ impl Attendant {
 
     fn until_exit(&mut self, command: &mut impl Running) -> Result<Exit, LaunchError> {
         loop {
-            let has_event = self
-                .wait(command.events())
+            let (has_event, is_killed) = self
+                .poll(command.events())
                 .map_err(LaunchError::setup("wait for the command"))?;
             if signals::interrupted() {
                 return Err(LaunchError::Interrupted);
@@ -87,10 +97,13 @@ impl Attendant {
                 match (command.next_event()?, &mut self.forwarder) {
                     (Some(Event::Ended(exit)), _) => return Ok(exit),
                     (Some(Event::Stopped(signal)), Some(forwarder)) => {
-                        forwarder.stop_like(signal, command);
+                        forwarder.suspend(signal, command);
                     }
                     _ => {}
                 }
+            }
+            if is_killed {
+                return Ok(Exit::Signal(Signal::SIGKILL as i32));
             }
             if self.time_left().is_some_and(|left| left.is_zero()) {
                 return Ok(Exit::TimedOut);
@@ -98,13 +111,15 @@ impl Attendant {
         }
     }
 
-    /// Sleeps until there is something to do, and says whether `events` is readable.
-    fn wait(&self, events: BorrowedFd) -> io::Result<bool> {
-        let signalled = self.forwarder.as_ref().map(Forwarder::arrivals);
-        let readable = [Some(events), signalled, signals::interruptions()];
+    /// Sleeps until there is something to do. Returns whether `events` and `kill` are readable.
+    fn poll(&self, events: BorrowedFd) -> io::Result<(bool, bool)> {
+        let kill = self.kill.as_ref().map(AsFd::as_fd);
+        let signalled = self.forwarder.as_ref().map(Forwarder::pending);
+        let readable = [Some(events), kill, signalled, signals::interruptions()];
         let readable = readable.into_iter().flatten().map(Interest::Read);
         let interests: Vec<_> = readable.chain(self.streams.interests()).collect();
-        Ok(ready::wait(&interests, self.time_left())?[0])
+        let ready = poll::wait(&interests, self.time_left())?;
+        Ok((ready[0], kill.is_some() && ready[1]))
     }
 
     fn time_left(&self) -> Option<Duration> {
