@@ -51,7 +51,7 @@ enum Format {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct DenialReport {
     format: u32,
     groups: Vec<Group>,
     /// What was left out, a sentence each.
@@ -80,7 +80,7 @@ impl Args {
     }
 
     /// Returns the report's warnings.
-    fn print(&self, report: Report) -> Result<Vec<String>> {
+    fn print(&self, report: DenialReport) -> Result<Vec<String>> {
         let table = |format| output::table_text(&denial::table(&report.groups), format);
         match self.format {
             Format::Json => _ = output::print_json(&report)?,
@@ -147,7 +147,7 @@ impl<'a> Input<'a> {
     }
 
     /// With `announce`, tells of each new group as it arrives, unless it is noise.
-    fn group(mut self, announce: bool) -> Result<Report> {
+    fn group(mut self, announce: bool) -> Result<DenialReport> {
         let mut groups = Groups::<MAX_GROUPS>::default();
         while let Some(denial) = self.next()? {
             let new = groups.add_denial(&denial);
@@ -162,7 +162,7 @@ impl<'a> Input<'a> {
                  `sbgen denials --format jsonl` lists them all"
             ));
         }
-        Ok(Report {
+        Ok(DenialReport {
             format: 1,
             groups: groups.sorted(),
             warnings,

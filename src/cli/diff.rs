@@ -14,7 +14,7 @@ use crate::enforced::Enforced;
 use crate::os::Os;
 use crate::policy::{self, Policy};
 use crate::sbpl::{self, Loader, Profile};
-use report::{Outcome, Report};
+use report::{Comparison, DiffReport};
 
 /// Compare what two profiles or policies allow, with an example of each change
 ///
@@ -37,7 +37,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let mut report = Report::default();
+        let mut report = DiffReport::default();
         if has_extension(&self.old, "toml") && has_extension(&self.new, "toml") {
             // A policy has a section for each system, and a change in either counts.
             for os in [Os::Macos, Os::Linux] {
@@ -53,9 +53,9 @@ impl Args {
             format => output::print(&report.to_text(format))?,
         };
         Ok(ExitCode::from(match report.outcome {
-            Outcome::Same => 0,
-            Outcome::Different => 1,
-            Outcome::Unknown => 3,
+            Comparison::Same => 0,
+            Comparison::Different => 1,
+            Comparison::Unknown => 3,
         }))
     }
 
@@ -73,7 +73,7 @@ impl Args {
         Ok(Loader::new().load(&file.to_string_lossy(), rendered.text())?)
     }
 
-    fn compare_policies(&self, os: Os, report: &mut Report) -> Result<()> {
+    fn compare_policies(&self, os: Os, report: &mut DiffReport) -> Result<()> {
         let target = self.policy_flags.target(os)?;
         let old = Enforced::new(&policy(&self.old, &self.new)?, &target)?;
         let new = Enforced::new(&policy(&self.new, &self.new)?, &target)?;

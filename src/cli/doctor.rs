@@ -8,8 +8,8 @@ use serde_json::json;
 use super::output::{self, Format};
 use super::policy_flags::PolicyFlags;
 use crate::claude::SettingsDirs;
-use crate::diagnose::{self, Check, Status, doctor};
-use crate::measure::Host;
+use crate::diagnose::{self, Check, CheckStatus, doctor};
+use crate::measure::Machine;
 use crate::os::Os;
 use crate::sandbox;
 
@@ -40,9 +40,9 @@ impl Args {
         }
         let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
         let backend = sandbox::host_backend();
-        let host = Host::current(backend.name());
+        let host = Machine::current(backend.name());
 
-        let mut checks = vec![Check::new("host", Status::Ok, host.to_string())];
+        let mut checks = vec![Check::new("host", CheckStatus::Ok, host.to_string())];
         let dirs = SettingsDirs::of(target.home.as_path());
         checks.extend(doctor::examine(backend.as_ref(), &policy, &target, &dirs)?);
         match self.format {
@@ -51,7 +51,9 @@ impl Args {
             }
             format => output::print(&output::table_text(&diagnose::table(&checks), format))?,
         };
-        let problem = checks.iter().any(|check| check.status == Status::Problem);
+        let problem = checks
+            .iter()
+            .any(|check| check.status == CheckStatus::Problem);
         Ok(ExitCode::from(u8::from(problem)))
     }
 }

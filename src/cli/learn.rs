@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use super::policy_flags::PolicyFlags;
 use super::{denials, output};
 use crate::denial::Group;
-use crate::learn::{self, Advisor, Experiment, Halt, Lesson, Proof, Stuck};
+use crate::learn::{self, Advisor, Experiment, Halt, LearnedPolicy, Proof, Stuck};
 use crate::os::Os;
 use crate::policy::AbsPath;
 use crate::sandbox::session::{Run, SessionError};
@@ -73,8 +73,8 @@ impl Args {
             flags.home = likely_home(&denials);
         }
         let advisor = advisor(&flags, Os::Macos)?;
-        let lesson = learn::from_log(&advisor, denials);
-        self.deliver(&lesson, &advisor, &format!("the log {}", log.display()))
+        let learned = learn::from_log(&advisor, denials);
+        self.deliver(&learned, &advisor, &format!("the log {}", log.display()))
     }
 
     fn experiment(&self) -> Result<ExitCode> {
@@ -89,7 +89,7 @@ impl Args {
         findings.warnings.iter().for_each(output::warning);
         output::note(format_args!("runs: {}", findings.runs));
         match &findings.result {
-            Ok(lesson) => self.deliver(lesson, &advisor, &command),
+            Ok(learned) => self.deliver(learned, &advisor, &command),
             Err(stuck) => {
                 self.explain(stuck, &advisor);
                 Ok(ExitCode::FAILURE)
@@ -112,14 +112,19 @@ impl Args {
         learn::learn(advisor, &experiment)
     }
 
-    fn deliver(&self, lesson: &Lesson, advisor: &Advisor, source: &str) -> Result<ExitCode> {
-        output::print_or_save(&lesson.to_toml(advisor, source), self.output.as_deref())?;
-        let refusals = learn::describe_refusals(&lesson.refused, advisor.home());
+    fn deliver(
+        &self,
+        learned: &LearnedPolicy,
+        advisor: &Advisor,
+        source: &str,
+    ) -> Result<ExitCode> {
+        output::print_or_save(&learned.to_toml(advisor, source), self.output.as_deref())?;
+        let refusals = learn::describe_refusals(&learned.refused, advisor.home());
         if !refusals.is_empty() {
             output::warning(format_args!("wanted, and not granted:{}", list(&refusals)));
         }
-        match lesson.proof {
-            Proof::Minimal => output::note(format_args!("grants: {}", lesson.grants.len())),
+        match learned.proof {
+            Proof::Minimal => output::note(format_args!("grants: {}", learned.grants.len())),
             proof => output::warning(proof.sentence()),
         }
         Ok(ExitCode::SUCCESS)

@@ -14,7 +14,7 @@ use crate::learn::probe_fix;
 use crate::measure::docs::Section;
 use crate::measure::drift::{self, Change};
 use crate::measure::tables::{self, Block};
-use crate::measure::{self, Harness, Progress, Report, Suite, grants};
+use crate::measure::{self, Harness, MeasureReport, Progress, Suite, grants};
 use crate::policy::Policy;
 use crate::sandbox::{self, process};
 use crate::text;
@@ -60,7 +60,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Json<'a> {
     #[serde(flatten)]
-    report: &'a Report,
+    report: &'a MeasureReport,
     #[serde(skip_serializing_if = "Option::is_none")]
     changes: Option<&'a [Change]>,
 }
@@ -70,7 +70,11 @@ impl Args {
         // Whatever can be wrong with the input shows before the first probe runs.
         let suite = self.suite()?;
         let policy = self.own_policy()?;
-        let earlier = self.against.as_deref().map(Report::load).transpose()?;
+        let earlier = self
+            .against
+            .as_deref()
+            .map(MeasureReport::load)
+            .transpose()?;
         let docs = self.update_docs.as_deref();
         let section = |name, wanted| {
             docs.filter(|_| wanted)
@@ -114,7 +118,7 @@ impl Args {
         Ok(Some(self.policy.policy()?))
     }
 
-    fn print(&self, report: &Report, changes: Option<&[Change]>) -> Result<bool> {
+    fn print(&self, report: &MeasureReport, changes: Option<&[Change]>) -> Result<bool> {
         if self.format == Format::Json {
             return output::print_json(&Json { report, changes });
         }
@@ -133,7 +137,11 @@ impl Args {
     }
 
     /// The bar shows only if stderr is a terminal.
-    fn measure_with_progress(&self, suite: &Suite, policy: Option<&Policy>) -> Result<Report> {
+    fn measure_with_progress(
+        &self,
+        suite: &Suite,
+        policy: Option<&Policy>,
+    ) -> Result<MeasureReport> {
         let style =
             ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}");
         let style = style.expect("a valid template").progress_chars("=> ");

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::output::{self, Format};
 use super::policy_flags::PolicyFlags;
-use crate::diagnose::{Inquiry, Report};
+use crate::diagnose::{WhyCommand, WhyReport};
 use crate::os::Os;
 use crate::sandbox;
 
@@ -68,7 +68,7 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn explain(&self, error: &OsString) -> Result<Report> {
+    fn explain(&self, error: &OsString) -> Result<WhyReport> {
         if self.policy != PolicyFlags::default() {
             output::warning("--error goes by the text alone, so the policy flags are not used");
         }
@@ -81,12 +81,12 @@ impl Args {
             !text.trim().is_empty(),
             "the error text is empty; errors go to stderr, so pipe them with `2>&1 |`"
         );
-        Ok(Report::of_text(text))
+        Ok(WhyReport::of_text(text))
     }
 
-    fn measure(&self) -> Result<Report> {
+    fn measure(&self) -> Result<WhyReport> {
         let backend = sandbox::host_backend();
-        let inquiry = Inquiry {
+        let why_command = WhyCommand {
             backend: backend.as_ref(),
             policy: self.policy.policy()?,
             target: self.policy.target(Os::HOST)?,
@@ -96,7 +96,7 @@ impl Args {
             verify: self.verify,
         };
         sandbox::process::catch_interrupts()?;
-        Ok(inquiry.answer()?)
+        Ok(why_command.answer()?)
     }
 }
 

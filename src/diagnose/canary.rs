@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use super::check::{Check, Status};
+use super::check::{Check, CheckStatus};
 use crate::denial::Denial;
 use crate::policy::{AbsPath, Entry, Override, Policy, Target};
 use crate::sandbox::seatbelt::DENIALS_NEEDED;
@@ -91,19 +91,19 @@ impl Canary {
     pub fn check(&self) -> Check {
         let (status, detail) = match self {
             Canary::Refused => (
-                Status::Ok,
+                CheckStatus::Ok,
                 "a decoy file was refused, and the denial was recorded".to_owned(),
             ),
             Canary::RefusedUnseen => (
-                Status::Warning,
+                CheckStatus::Warning,
                 "a decoy file was refused, but no denial was recorded".to_owned(),
             ),
             Canary::Escaped => (
-                Status::Problem,
+                CheckStatus::Problem,
                 "a denied decoy file was read: the policy is not enforced".to_owned(),
             ),
             Canary::Silent(said) => (
-                Status::Problem,
+                CheckStatus::Problem,
                 format!("cat could not read even a granted file: {said}"),
             ),
         };

@@ -10,7 +10,7 @@ use crate::text::Table;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    pub status: Status,
+    pub status: CheckStatus,
     pub detail: String,
     /// What the user can do about it. sbgen never does it for them.
     pub fix: Option<String>,
@@ -18,14 +18,14 @@ pub struct Check {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     Warning,
     Problem,
 }
 
 impl Check {
-    pub fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Check {
+    pub fn new(name: &'static str, status: CheckStatus, detail: impl Into<String>) -> Check {
         Check {
             name,
             status,
@@ -44,7 +44,7 @@ impl Check {
 
 /// A check for each thing that resolving a policy warned of.
 pub fn of_policy(resolved: &Resolved) -> impl Iterator<Item = Check> {
-    let warn = |warning| Check::new("policy", Status::Warning, warning);
+    let warn = |warning| Check::new("policy", CheckStatus::Warning, warning);
     resolved.warnings.iter().map(warn)
 }
 
@@ -62,7 +62,7 @@ pub fn table(checks: &[Check]) -> Table {
     table
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for CheckStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

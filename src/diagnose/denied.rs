@@ -1,10 +1,10 @@
-//! One thing that a run was denied, and how much that suggests.
+//! A denial in a run, with tests for whether it explains a failure.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use super::Verdict;
+use super::WhyVerdict;
 use crate::denial::{Address, Group, Resource};
 use crate::policy::AbsPath;
 use crate::policy::catalogue::CATALOGUE;
@@ -22,7 +22,7 @@ pub struct Denied {
     pub rule: String,
     /// The verdict if this is what stopped the command.
     #[serde(skip)]
-    pub verdict: Verdict,
+    pub verdict: WhyVerdict,
     /// What to do where no grant is offered.
     pub advice: Option<String>,
 }
@@ -66,7 +66,7 @@ impl Denied {
     }
 
     pub(super) fn is_grantable(&self) -> bool {
-        self.verdict == Verdict::Sandbox
+        self.verdict == WhyVerdict::Sandbox
     }
 
     pub(super) fn hides_project_file(&self) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// When one text supports several verdicts, the earliest here is the one that matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum WhyVerdict {
     /// The sandbox refused on purpose.
     Protected,
     /// The sandbox refused, and no policy can or should allow it.
@@ -22,7 +22,7 @@ pub enum Verdict {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Diagnosis {
-    pub verdict: Verdict,
+    pub verdict: WhyVerdict,
     pub cause: String,
     pub fix: String,
     /// The fix under Claude Code's own sandbox, where that differs.
@@ -43,7 +43,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    pub fn new(verdict: Verdict, cause: impl Into<String>, fix: impl Into<String>) -> Diagnosis {
+    pub fn new(verdict: WhyVerdict, cause: impl Into<String>, fix: impl Into<String>) -> Diagnosis {
         Diagnosis {
             verdict,
             cause: cause.into(),
@@ -60,13 +60,13 @@ impl Diagnosis {
     /// The answer for a setuid program.
     pub fn of_setuid(cause: String) -> Diagnosis {
         let fix = "Run it outside the sandbox. In place of ps or top, try `lsof`.";
-        Diagnosis::new(Verdict::NoFix, cause, fix)
+        Diagnosis::new(WhyVerdict::NoFix, cause, fix)
     }
 
     /// The answer for a write that is refused on purpose.
     pub fn of_protected_write(cause: String) -> Diagnosis {
         Diagnosis::new(
-            Verdict::Protected,
+            WhyVerdict::Protected,
             cause,
             "Make this change outside the sandbox.",
         )
@@ -80,20 +80,20 @@ impl Diagnosis {
     }
 }
 
-impl Verdict {
+impl WhyVerdict {
     pub fn meaning(self) -> &'static str {
         match self {
-            Verdict::Protected => "the sandbox refused this on purpose",
-            Verdict::NoFix => "it is the sandbox, and no grant helps",
-            Verdict::Sandbox => "it is the sandbox",
-            Verdict::NotSandbox => "it is not the sandbox",
-            Verdict::Unknown => "the evidence does not decide it",
-            Verdict::Harmless => "the sandbox refused something that did not stop the command",
+            WhyVerdict::Protected => "the sandbox refused this on purpose",
+            WhyVerdict::NoFix => "it is the sandbox, and no grant helps",
+            WhyVerdict::Sandbox => "it is the sandbox",
+            WhyVerdict::NotSandbox => "it is not the sandbox",
+            WhyVerdict::Unknown => "the evidence does not decide it",
+            WhyVerdict::Harmless => "the sandbox refused something that did not stop the command",
         }
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for WhyVerdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

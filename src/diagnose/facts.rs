@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use super::denied::Denied;
-use super::judge::Facts;
-use super::{Verdict, pasted};
+use super::verdict::Facts;
+use super::{WhyVerdict, why_text};
 use crate::denial::{self, Group, Resource};
 use crate::learn::{Advisor, Refusal};
 use crate::policy::catalogue::CATALOGUE;
@@ -21,11 +21,11 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
     let outcome = &run.outcome;
     let workspace = target.real_workspace();
     let trace = |group: Group| {
-        let refusal = advisor.judge(&group).err();
+        let refusal = advisor.advise(&group).err();
         Denied {
             short: short(&group.target_text(), &workspace, advisor.home()),
             rule: deciding_rule(run.enforced.profile(), &group),
-            verdict: refusal.as_ref().map_or(Verdict::Sandbox, verdict),
+            verdict: refusal.as_ref().map_or(WhyVerdict::Sandbox, verdict),
             advice: refusal.map(|refusal| advice(&refusal, &group, &outcome.evidence)),
             group,
         }
@@ -34,7 +34,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
     Facts {
         exit: outcome.exit,
         command: command.to_owned(),
-        output: pasted::plain(&streams.join("\n")),
+        output: why_text::plain(&streams.join("\n")),
         denials: denial::group(&outcome.evidence.denials)
             .into_iter()
             .map(trace)
@@ -51,15 +51,17 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor, target: &Target) -> F
     }
 }
 
-fn verdict(refusal: &Refusal) -> Verdict {
+fn verdict(refusal: &Refusal) -> WhyVerdict {
     match refusal {
-        Refusal::Credential(_) | Refusal::Protected(_) | Refusal::Denied(_) => Verdict::Protected,
-        Refusal::CutShort
+        Refusal::Credential(_) | Refusal::Protected(_) | Refusal::Denied(_) => {
+            WhyVerdict::Protected
+        }
+        Refusal::Truncated
         | Refusal::TooBroad(_)
         | Refusal::LocalAddress(_)
-        | Refusal::DirectNetwork => Verdict::Sandbox,
-        Refusal::WayOut(_) | Refusal::AlreadyAllowed | Refusal::NoGrant => Verdict::NoFix,
-        Refusal::SystemPolicy => Verdict::NotSandbox,
+        | Refusal::DirectNetwork => WhyVerdict::Sandbox,
+        Refusal::Escape(_) | Refusal::AlreadyAllowed | Refusal::NoGrant => WhyVerdict::NoFix,
+        Refusal::SystemPolicy => WhyVerdict::NotSandbox,
     }
 }
 
@@ -69,7 +71,7 @@ fn advice(refusal: &Refusal, group: &Group, evidence: &Evidence) -> String {
     };
     let path = &group.target_text();
     match refusal {
-        // Its own words would name the flag that lifts the protection.
+        // The refusal's own text would name the flag that lifts the protection.
         Refusal::Protected(protected) => outside(&format_args!(
             "it is in the protected group {}",
             protected.name
@@ -101,7 +103,7 @@ fn advice(refusal: &Refusal, group: &Group, evidence: &Evidence) -> String {
         Refusal::TooBroad(directory) => {
             format!("Point it at something narrower: a grant would open all of {directory}.")
         }
-        _ if verdict(refusal) == Verdict::Sandbox => {
+        _ if verdict(refusal) == WhyVerdict::Sandbox => {
             format!("No grant is derived from it: {refusal}.")
         }
         _ => outside(refusal),
@@ -117,7 +119,7 @@ fn short(target: &str, workspace: &AbsPath, home: &AbsPath) -> String {
         .unwrap_or_else(|| target.to_owned())
 }
 
-/// Asks the very text that was enforced.
+/// The rule of the enforced profile that denied `group`.
 fn deciding_rule(profile: &Profile, group: &Group) -> String {
     if group.origin == denial::DeniedBy::SystemPolicy {
         return "macOS itself, not the profile".to_owned();

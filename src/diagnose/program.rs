@@ -3,15 +3,15 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::{Diagnosis, Verdict, complaint};
+use super::{Diagnosis, WhyVerdict, error_text};
 use crate::sandbox::LaunchError;
 
-/// Some reasons for not starting answer the question; the others are sbgen's own failure.
+/// `None` if the error is sbgen's own failure, and says nothing about the command.
 pub fn not_started(error: &LaunchError) -> Option<Diagnosis> {
     let cause = format!("The command never started: {error}.");
     Some(match error {
         LaunchError::NotFound { .. } => Diagnosis::new(
-            Verdict::NotSandbox,
+            WhyVerdict::NotSandbox,
             cause,
             "Install it, or correct PATH or the working directory.",
         ),
@@ -20,15 +20,15 @@ pub fn not_started(error: &LaunchError) -> Option<Diagnosis> {
             if is_executable(program) && is_refusal(reason) =>
         {
             let fix = "Add `--read` for the program or its interpreter, unless a deny covers it.";
-            Diagnosis::new(Verdict::Sandbox, cause, fix)
+            Diagnosis::new(WhyVerdict::Sandbox, cause, fix)
         }
         LaunchError::CannotExecute { .. } => Diagnosis::new(
-            Verdict::NotSandbox,
+            WhyVerdict::NotSandbox,
             cause,
             "Check the file's mode and its `#!` line.",
         ),
         LaunchError::Nested(_) => Diagnosis::new(
-            Verdict::NoFix,
+            WhyVerdict::NoFix,
             cause,
             "Run sbgen outside that sandbox, or pass the error's text to `sbgen why --error`.",
         ),
@@ -38,7 +38,7 @@ pub fn not_started(error: &LaunchError) -> Option<Diagnosis> {
 
 /// Back ends name the profile where they can tell that it refused, and else pass on the errno.
 fn is_refusal(reason: &str) -> bool {
-    reason.starts_with("the profile") || complaint::is_in(reason)
+    reason.starts_with("the profile") || error_text::is_in(reason)
 }
 
 pub fn setuid(program: &Path) -> Diagnosis {

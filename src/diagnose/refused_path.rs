@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::complaint::{Access, Errno};
-use super::{Diagnosis, Verdict};
+use super::error_text::{Access, Errno};
+use super::{Diagnosis, WhyVerdict};
 use crate::os::Os;
 use crate::policy::builtin::{TEMPLATES, Template};
 use crate::policy::catalogue::{CATALOGUE, Classifier, Group, Sensitive};
@@ -99,7 +99,7 @@ impl<'a> Refused<'a> {
             self.said
         );
         Some(Diagnosis::new(
-            Verdict::Protected,
+            WhyVerdict::Protected,
             cause,
             "Leave it closed, and do the step that needs it outside the sandbox.",
         ))
@@ -139,17 +139,17 @@ impl<'a> Refused<'a> {
         let is_users = self.short.starts_with('~') || CATALOGUE.places.temporary.hold(&self.short);
         let (verdict, why) = if CATALOGUE.places.sealed.hold(&self.short) && self.is_written() {
             (
-                Verdict::NotSandbox,
+                WhyVerdict::NotSandbox,
                 "belongs to the system, which refuses this write with or without a sandbox",
             )
         } else if denied && self.is_on_a_mac() {
             (
-                Verdict::Unknown,
+                WhyVerdict::Unknown,
                 "got \"Permission denied\", which points at its owner or mode: Seatbelt says \"Operation not permitted\"",
             )
         } else if denied && !is_users {
             (
-                Verdict::Unknown,
+                WhyVerdict::Unknown,
                 "got \"Permission denied\", which is Landlock's answer, but more often means its owner or mode",
             )
         } else {
@@ -210,7 +210,7 @@ impl<'a> Refused<'a> {
         );
         let rules = "Look for a denyRead or denyWrite entry, or a Read() or Edit() deny rule, that covers it.";
         let inside = self.short.starts_with("./") && !self.short.starts_with("./..");
-        inside.then(|| Diagnosis::new(Verdict::Sandbox, cause, fix).in_claude_code(rules))
+        inside.then(|| Diagnosis::new(WhyVerdict::Sandbox, cause, fix).in_claude_code(rules))
     }
 
     fn temporary(&self) -> Option<Diagnosis> {
@@ -223,7 +223,7 @@ impl<'a> Refused<'a> {
             .places
             .temporary
             .hold(&self.short)
-            .then(|| Diagnosis::new(Verdict::Sandbox, cause, fix))
+            .then(|| Diagnosis::new(WhyVerdict::Sandbox, cause, fix))
     }
 
     fn way_out(&self) -> Option<Diagnosis> {
@@ -243,7 +243,7 @@ impl<'a> Refused<'a> {
         let classifier = Classifier::new(&self.machine);
         if self.sensitive().is_none() && classifier.touched_by(&self.absolute).next().is_some() {
             let fix = "Grant the one thing that is needed in it: the whole holds credentials or protected files.";
-            return Diagnosis::new(Verdict::Sandbox, cause, fix);
+            return Diagnosis::new(WhyVerdict::Sandbox, cause, fix);
         }
         if self.access.is_some() || CATALOGUE.write_escape(short).is_some() {
             return granting(cause, self.access.unwrap_or(Access::Read), short);
@@ -345,7 +345,7 @@ fn granting(cause: String, access: Access, path: &str) -> Diagnosis {
         ),
     };
     Diagnosis::new(
-        Verdict::Sandbox,
+        WhyVerdict::Sandbox,
         cause,
         format!("Add `--{flag} {}`.", word(path)),
     )

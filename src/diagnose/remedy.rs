@@ -10,7 +10,7 @@ use crate::policy::{AbsPath, Document, Entry, Policy, Target};
 use crate::sbpl::Operation;
 use crate::text::shell_word;
 
-/// One change to a policy, in both of its spellings.
+/// One change to a policy, as flags and as a policy file.
 #[derive(Clone, Debug, Serialize)]
 pub struct Remedy {
     /// Quoted for a shell. Absent if only a policy file can say it.
@@ -68,7 +68,7 @@ pub fn by_grants(
         .filter(is_left)
         .map(|denied| intent(&denied.group))
         .collect();
-    let grants = advisor.fold(&advisor.propose(&groups).wanted);
+    let grants = advisor.merge_grants(&advisor.propose(&groups).wanted);
     let grants = advisor.prefer_templates(grants, program);
     let needs: Vec<_> = grants.into_iter().map(|grant| grant.need).collect();
     (!needs.is_empty() || top.is_some()).then(|| granting(advisor, target, top, &needs, program))
@@ -90,7 +90,7 @@ fn enclosing_checkout(advisor: &Advisor, target: &Target, denials: &[Denied]) ->
         .find(is_wanted)
 }
 
-/// A program that may not look at a file never gets to ask for its content.
+/// Treats a denied `stat` of a file as a denied read, which would be the next denial.
 fn intent(group: &Group) -> Group {
     let mut group = group.clone();
     let is_file = group.path().is_some_and(|path| path.as_path().is_file());

@@ -5,11 +5,11 @@ use std::time::SystemTime;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::check::{Check, Status};
+use super::check::{Check, CheckStatus};
 use super::denied::Denied;
-use super::judge::Facts;
 use super::remedy::Remedy;
-use super::{Diagnosis, pasted};
+use super::verdict::Facts;
+use super::{Diagnosis, why_text};
 use crate::enforced::Enforced;
 use crate::policy::Policy;
 use crate::sandbox::Exit;
@@ -18,7 +18,7 @@ use crate::sandbox::session::Run;
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct WhyReport {
     format: u32,
     #[serde(flatten)]
     pub diagnosis: Diagnosis,
@@ -74,12 +74,12 @@ pub struct FileAge {
     pub age_seconds: Option<u64>,
 }
 
-impl Report {
-    pub fn of_text(error: String) -> Report {
-        let mut causes = pasted::causes(&error).into_iter();
-        Report {
+impl WhyReport {
+    pub fn of_text(error: String) -> WhyReport {
+        let mut causes = why_text::causes(&error).into_iter();
+        WhyReport {
             format: FORMAT,
-            diagnosis: causes.next().unwrap_or_else(pasted::unrecognised),
+            diagnosis: causes.next().unwrap_or_else(why_text::unrecognised),
             basis: Basis::TextMatch {
                 error,
                 also: causes.collect(),
@@ -87,8 +87,8 @@ impl Report {
         }
     }
 
-    pub(super) fn of_run(diagnosis: Diagnosis, observed: Observed) -> Report {
-        Report {
+    pub(super) fn of_run(diagnosis: Diagnosis, observed: Observed) -> WhyReport {
+        WhyReport {
             format: FORMAT,
             diagnosis,
             basis: Basis::Measurement(Box::new(observed)),
@@ -119,17 +119,21 @@ impl Observed {
         self.denials.clone_from(&facts.denials);
 
         let ending = if outcome.exit == Exit::Code(0) {
-            Status::Ok
+            CheckStatus::Ok
         } else {
-            Status::Problem
+            CheckStatus::Problem
         };
         self.checks.extend([
-            Check::new("program", Status::Ok, run.program.display().to_string()),
-            Check::new("directory", Status::Ok, run.cwd.display().to_string()),
+            Check::new(
+                "program",
+                CheckStatus::Ok,
+                run.program.display().to_string(),
+            ),
+            Check::new("directory", CheckStatus::Ok, run.cwd.display().to_string()),
             Check::new("exit", ending, outcome.exit.to_string()),
             denials_check(facts),
         ]);
-        let warn = |name, text: String| Check::new(name, Status::Warning, text);
+        let warn = |name, text: String| Check::new(name, CheckStatus::Warning, text);
         self.checks.extend(
             facts
                 .unreachable
@@ -150,7 +154,7 @@ impl Observed {
         if !facts.withheld.is_empty() {
             self.checks.push(Check::new(
                 "variables",
-                Status::Ok,
+                CheckStatus::Ok,
                 format!("withheld: {}", facts.withheld.join(", ")),
             ));
         }
@@ -170,10 +174,10 @@ fn denials_check(facts: &Facts) -> Check {
     match &facts.gap {
         Some(gap) => Check::new(
             "denials",
-            Status::Warning,
+            CheckStatus::Warning,
             format!("{detail}; some may be missing: {gap}"),
         ),
-        None => Check::new("denials", Status::Ok, detail),
+        None => Check::new("denials", CheckStatus::Ok, detail),
     }
 }
 

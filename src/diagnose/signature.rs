@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, de};
 
-use super::{Diagnosis, Verdict};
+use super::{Diagnosis, WhyVerdict};
 
 static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
     let file: Result<File, _> = toml::from_str(include_str!("signatures.toml"));
@@ -29,7 +29,7 @@ struct Signature {
     weak: bool,
     #[serde(default)]
     unrecorded: bool,
-    verdict: Verdict,
+    verdict: WhyVerdict,
     cause: String,
     fix: String,
     claude_code: Option<String>,
@@ -48,7 +48,7 @@ fn pattern<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error
 
 /// A signature found in a text.
 #[derive(Debug)]
-pub struct Match<'t> {
+pub struct SignatureMatch<'t> {
     /// The whole lines that it explains.
     pub lines: Range<usize>,
     pub path: Option<&'t str>,
@@ -56,8 +56,8 @@ pub struct Match<'t> {
 }
 
 /// Each signature that is in `text`, but no two for one line.
-pub fn find(text: &str) -> Vec<Match<'_>> {
-    let mut found: Vec<Match> = Vec::new();
+pub fn find(text: &str) -> Vec<SignatureMatch<'_>> {
+    let mut found: Vec<SignatureMatch> = Vec::new();
     for signature in SIGNATURES.iter() {
         let unexplained = |captures: &Captures| {
             let start = captures.get_match().start();
@@ -65,7 +65,7 @@ pub fn find(text: &str) -> Vec<Match<'_>> {
         };
         if let Some(captures) = signature.pattern.captures_iter(text).find(unexplained) {
             let lines = whole_lines(text, captures.get_match().range());
-            found.push(Match {
+            found.push(SignatureMatch {
                 path: captures.name("path").map(|path| path.as_str()),
                 diagnosis: signature.diagnosis(&captures, &text[lines.clone()]),
                 lines,

@@ -1,12 +1,12 @@
-//! `--verify`: what happens with the fix overrules what was inferred without it.
+//! `--verify`: runs the command with the fix, and corrects the diagnosis by the result.
 
-use super::check::{Check, Status};
+use super::check::{Check, CheckStatus};
 use super::denied::Denied;
-use super::inquiry::{Attempt, Inquiry};
-use super::judge::judge;
 use super::remedy::{self, Remedy};
 use super::report::Observed;
-use super::{Diagnosis, Verdict};
+use super::verdict::conclude;
+use super::why_command::{CommandRun, WhyCommand};
+use super::{Diagnosis, WhyVerdict};
 use crate::learn::Advisor;
 use crate::sandbox::Exit;
 use crate::sandbox::session::SessionError;
@@ -15,20 +15,20 @@ use crate::sandbox::session::SessionError;
 const MAX_ROUNDS: usize = 4;
 
 pub struct Verifier<'a> {
-    pub inquiry: &'a Inquiry<'a>,
-    pub first: &'a Attempt,
+    pub why_command: &'a WhyCommand<'a>,
+    pub first: &'a CommandRun,
     pub advisor: Advisor,
     pub observed: &'a mut Observed,
 }
 
 impl Verifier<'_> {
     /// Tries a variable if one is known, then grants for `denials` and for those that follow them.
-    pub fn settle(
+    pub fn verify(
         mut self,
         inferred: Diagnosis,
         mut denials: Vec<Denied>,
     ) -> Result<Diagnosis, SessionError> {
-        if let Some(remedy) = remedy::by_variable(&self.advisor, &self.inquiry.target, &denials)
+        if let Some(remedy) = remedy::by_variable(&self.advisor, &self.why_command.target, &denials)
             && self.try_out(&remedy)?.is_none()
         {
             return Ok(self.confirmed(inferred, remedy));
@@ -37,7 +37,7 @@ impl Verifier<'_> {
         for _ in 0..MAX_ROUNDS {
             let Some(remedy) = remedy::by_grants(
                 &self.advisor,
-                &self.inquiry.target,
+                &self.why_command.target,
                 &denials,
                 &self.first.name(),
             ) else {
@@ -47,7 +47,7 @@ impl Verifier<'_> {
                 return Ok(self.confirmed(inferred, remedy));
             };
             let known = denials.len();
-            let mut next = judge(&attempt.facts).to_grant;
+            let mut next = conclude(&attempt.facts).to_grant;
             next.retain(|next| {
                 denials
                     .iter()
@@ -65,24 +65,28 @@ impl Verifier<'_> {
                 let detail = "there is no fix to try, so the command ran once";
                 self.observed
                     .checks
-                    .push(Check::new("verify", Status::Warning, detail));
+                    .push(Check::new("verify", CheckStatus::Warning, detail));
                 inferred
             }
         })
     }
 
     /// The attempt, if it failed.
-    fn try_out(&mut self, remedy: &Remedy) -> Result<Option<Attempt>, SessionError> {
-        let attempt = self.inquiry.attempt(&remedy.applied, &remedy.target)?;
+    fn try_out(&mut self, remedy: &Remedy) -> Result<Option<CommandRun>, SessionError> {
+        let attempt = self.why_command.attempt(&remedy.applied, &remedy.target)?;
         self.advisor
             .note_directories(&attempt.run.outcome.evidence.directories);
         let facts = &attempt.facts;
         let unhindered = matches!(
-            judge(facts).diagnosis.verdict,
-            Verdict::NotSandbox | Verdict::Harmless
+            conclude(facts).diagnosis.verdict,
+            WhyVerdict::NotSandbox | WhyVerdict::Harmless
         );
         let worked = facts.exit == Exit::Code(0) && unhindered;
-        let status = if worked { Status::Ok } else { Status::Warning };
+        let status = if worked {
+            CheckStatus::Ok
+        } else {
+            CheckStatus::Warning
+        };
         let detail = format!("with {}: {}", remedy.in_words(), facts.exit);
         self.observed
             .checks
@@ -98,22 +102,22 @@ impl Verifier<'_> {
             remedy.in_words()
         );
         self.observed.remedies = vec![remedy];
-        Diagnosis::new(Verdict::Sandbox, inferred.cause, fix)
+        Diagnosis::new(WhyVerdict::Sandbox, inferred.cause, fix)
     }
 
-    fn refuted(self, inferred: Diagnosis, remedy: Remedy, attempt: &Attempt) -> Diagnosis {
+    fn refuted(self, inferred: Diagnosis, remedy: Remedy, attempt: &CommandRun) -> Diagnosis {
         let (before, after) = (&self.first.facts, &attempt.facts);
-        let next = judge(after).diagnosis;
+        let next = conclude(after).diagnosis;
         let unchanged = (after.exit, &after.output) == (before.exit, &before.output);
         let beside_the_point =
-            unchanged || !after.unreachable.is_empty() || inferred.verdict == Verdict::Unknown;
-        if next.verdict == Verdict::NotSandbox && beside_the_point {
+            unchanged || !after.unreachable.is_empty() || inferred.verdict == WhyVerdict::Unknown;
+        if next.verdict == WhyVerdict::NotSandbox && beside_the_point {
             self.observed.remedies.clear();
             let cause = format!("Granting what was denied does not help. {}", next.cause);
             return Diagnosis { cause, ..next };
         }
         let more = match next.verdict {
-            Verdict::Sandbox => "`sbgen learn` finds all that a command needs.",
+            WhyVerdict::Sandbox => "`sbgen learn` finds all that a command needs.",
             _ => &next.fix,
         };
         let fix = format!(

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::fold::{self, Candidate, Wanted};
 use super::limits::Limits;
+use super::merge_grants::{self, Candidate, Wanted};
 use super::need::{Need, PathNeed};
 use super::{Refusal, temporary};
 use crate::denial::{Address, DeniedBy, Group, LoggedOperation, Resource};
@@ -30,7 +30,7 @@ const NAMED: [(&str, Filter); 6] = [
     ("iokit-open*", Filter::IokitUserClientClass),
 ];
 
-/// Judges denials against the policy that is there already.
+/// Proposes grants to add to a starting policy.
 pub struct Advisor {
     pub(super) policy: Policy,
     pub(super) enforced: Enforced,
@@ -61,7 +61,7 @@ impl Advisor {
         &self.limits.home
     }
 
-    /// What the user should hear of the policy itself.
+    /// Warnings about the starting policy.
     pub fn warnings(&self) -> &[String] {
         &self.enforced.policy().warnings
     }
@@ -74,7 +74,7 @@ impl Advisor {
     pub fn propose(&self, denials: &[Group]) -> Proposal {
         let mut proposal = Proposal::default();
         for cause in denials.iter().cloned() {
-            match self.judge(&cause) {
+            match self.advise(&cause) {
                 Ok(need) => proposal.wanted.push(Wanted { need, cause }),
                 Err(refusal) => proposal.refused.push((cause, refusal)),
             }
@@ -83,9 +83,9 @@ impl Advisor {
     }
 
     /// `wanted` as few grants.
-    pub fn fold(&self, wanted: &[Wanted]) -> Vec<Candidate> {
-        fold::fold(wanted, |directory, access| {
-            self.limits.may_fold_into(directory, access)
+    pub fn merge_grants(&self, wanted: &[Wanted]) -> Vec<Candidate> {
+        merge_grants::merge_grants(wanted, |directory, access| {
+            self.limits.may_merge_into(directory, access)
         })
     }
 
@@ -98,13 +98,13 @@ impl Advisor {
         policy
     }
 
-    pub fn judge(&self, denial: &Group) -> Result<Need, Refusal> {
+    pub fn advise(&self, denial: &Group) -> Result<Need, Refusal> {
         if denial.origin == DeniedBy::SystemPolicy {
             return Err(Refusal::SystemPolicy);
         }
         let operation = &denial.operation;
         let need = match &denial.target {
-            Some(Resource::Truncated(_)) => return Err(Refusal::CutShort),
+            Some(Resource::Truncated(_)) => return Err(Refusal::Truncated),
             Some(Resource::Host(endpoint)) => return self.domain(endpoint.clone()),
             Some(Resource::Remote(address)) => return direct_connection(*address),
             Some(Resource::Local(address)) => Ok(Need::Listen(match address.port {
@@ -259,7 +259,7 @@ impl Advisor {
         self.exists(path) && !path.as_path().is_dir()
     }
 
-    /// Of another machine's files nothing is known.
+    /// Always false for another system's target, whose files cannot be checked.
     fn exists(&self, path: &AbsPath) -> bool {
         self.enforced.target().is_host() && path.as_path().exists()
     }

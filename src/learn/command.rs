@@ -15,9 +15,9 @@ use crate::sandbox::{Backend, Io, LaunchError, Observe};
 /// Without a grant a command may wait for ever. One that is this much slower than a run that
 /// succeeded has failed.
 const SLOWDOWN: u32 = 10;
-const LEAST_PATIENCE: Duration = Duration::from_secs(30);
+const MIN_TIME_LIMIT: Duration = Duration::from_secs(30);
 
-/// What to learn about.
+/// The command to learn a policy for, and the limits on its runs.
 pub struct Experiment<'a> {
     pub backend: &'a dyn Backend,
     /// Never empty.
@@ -27,7 +27,7 @@ pub struct Experiment<'a> {
     pub time_limit: Duration,
     /// How many times grants may be added.
     pub rounds: usize,
-    /// Hears of each step, in a line.
+    /// Called with a line for each step.
     pub progress: &'a dyn Fn(&str),
 }
 
@@ -36,7 +36,7 @@ pub struct CommandRunner<'a> {
     reset: Reset,
     runs: usize,
     slowest_pass: Option<Duration>,
-    /// Of the last run: the others' policies are gone.
+    /// Only the last run's: earlier ones were about policies that are not kept.
     last_warnings: Vec<String>,
     changes: BTreeSet<String>,
 }
@@ -69,7 +69,7 @@ impl<'a> CommandRunner<'a> {
     fn time_limit(&self) -> Duration {
         let limit = self.experiment.time_limit;
         self.slowest_pass
-            .map_or(limit, |pass| limit.min(LEAST_PATIENCE.max(pass * SLOWDOWN)))
+            .map_or(limit, |pass| limit.min(MIN_TIME_LIMIT.max(pass * SLOWDOWN)))
     }
 }
 
@@ -125,7 +125,7 @@ impl Runner for CommandRunner<'_> {
         true
     }
 
-    fn say(&self, line: &str) {
+    fn report_step(&self, line: &str) {
         (self.experiment.progress)(&format!("run {}: {line}", self.runs + 1));
     }
 }

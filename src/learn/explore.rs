@@ -46,8 +46,8 @@ pub fn explore(
     let mut retries = if is_lossy { LOSSY_RETRIES } else { 0 };
     let mut rounds = 0;
     loop {
-        let grants = advisor.fold(&wanted);
-        runner.say(&format!("looking for denials; grants: {}", grants.len()));
+        let grants = advisor.merge_grants(&wanted);
+        runner.report_step(&format!("looking for denials; grants: {}", grants.len()));
         let mut run = runner.run(advisor, &grants, Mode::Exploring)?;
         advisor.note_directories(&run.outcome.evidence.directories);
         let proposal = advisor.propose(&denial::group(&run.outcome.evidence.denials));

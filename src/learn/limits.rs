@@ -1,4 +1,4 @@
-//! Where a proposed grant must stop.
+//! Paths, sockets and services that are never proposed as grants.
 
 use super::Refusal;
 use crate::policy::catalogue::{CATALOGUE, Classifier, Sensitive};
@@ -29,19 +29,19 @@ impl Limits {
             _ if access != Access::Write => Ok(()),
             Some(Sensitive::Protected(group)) => Err(Refusal::Protected(group)),
             None if self.is_shared(path) => Ok(()),
-            None => way_out(CATALOGUE.write_escape(&self.spell(path))),
+            None => refuse_escape(CATALOGUE.write_escape(&self.spell(path))),
         }
     }
 
     pub fn check_socket(&self, path: &AbsPath) -> Result<(), Refusal> {
         self.check_path(path, Access::Read)?;
-        secret(CATALOGUE.secrets.socket.of_path(path.as_str()))?;
-        way_out(CATALOGUE.escapes.socket.of_path(&self.spell(path)))
+        refuse_secret(CATALOGUE.secrets.socket.of_path(path.as_str()))?;
+        refuse_escape(CATALOGUE.escapes.socket.of_path(&self.spell(path)))
     }
 
     pub fn check_name(&self, name: &str) -> Result<(), Refusal> {
-        secret(CATALOGUE.secrets.service.of_name(name))?;
-        way_out(CATALOGUE.escapes.service.of_name(name))
+        refuse_secret(CATALOGUE.secrets.service.of_name(name))?;
+        refuse_escape(CATALOGUE.escapes.service.of_name(name))
     }
 
     /// Whether `directory` is a home, a system root, or a place for many programs' files.
@@ -52,7 +52,7 @@ impl Limits {
     }
 
     /// Whether a grant on `directory` may stand in for grants on some of what it holds.
-    pub fn may_fold_into(&self, directory: &AbsPath, access: Access) -> bool {
+    pub fn may_merge_into(&self, directory: &AbsPath, access: Access) -> bool {
         let is_at_stake =
             |sensitive| access == Access::Write || matches!(sensitive, Sensitive::Credential(_));
         let own = self.as_own(directory);
@@ -73,16 +73,16 @@ impl Limits {
         }
     }
 
-    /// As the lists spell it.
+    /// With `~` for the home directory, as in the catalogue.
     fn spell(&self, path: &AbsPath) -> String {
         path.with_tilde(Some(&self.home))
     }
 }
 
-fn secret(kind: Option<&'static str>) -> Result<(), Refusal> {
+fn refuse_secret(kind: Option<&'static str>) -> Result<(), Refusal> {
     kind.map_or(Ok(()), |kind| Err(Refusal::Credential(kind)))
 }
 
-fn way_out(reason: Option<&'static str>) -> Result<(), Refusal> {
-    reason.map_or(Ok(()), |how| Err(Refusal::WayOut(how)))
+fn refuse_escape(reason: Option<&'static str>) -> Result<(), Refusal> {
+    reason.map_or(Ok(()), |how| Err(Refusal::Escape(how)))
 }

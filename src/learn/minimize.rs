@@ -1,6 +1,6 @@
-//! Taking away what a command only tried.
+//! Removes the grants that a command succeeds without.
 
-use super::fold::separate;
+use super::merge_grants::separate;
 use super::runner::Runner;
 use super::{Advisor, Candidate, Need, Wanted};
 use crate::measure::shrink::{Shrunk, Trial, shrink};
@@ -34,7 +34,7 @@ pub fn minimize(
     grants.sort_by(|a, b| a.need.cmp(&b.need));
 
     let with_templates = advisor.prefer_templates(grants.clone(), program);
-    runner.say("checking the result");
+    runner.report_step("checking the result");
     if with_templates != grants && runner.passes(advisor, &with_templates)? {
         return Ok(Some(with_templates));
     }
@@ -46,7 +46,7 @@ fn trial(
     advisor: &Advisor,
     grants: &[Candidate],
 ) -> Result<Trial<()>, SessionError> {
-    runner.say(&format!("minimising; grants: {}", grants.len()));
+    runner.report_step(&format!("minimising; grants: {}", grants.len()));
     Ok(match runner.passes(advisor, grants)? {
         true => Trial::Passed,
         false => Trial::Failed(()),
@@ -58,7 +58,7 @@ fn confirmed(shrunk: Shrunk<Candidate, ()>) -> Option<Vec<Candidate>> {
     shrunk.confirmed.then(|| needed.collect())
 }
 
-/// Whether `grant` stands for narrower ones, other than a look at the same path or on the way.
+/// Whether `grant` stands for narrower ones, not counting metadata of the same path or its ancestors.
 fn may_be_too_wide(grant: &Candidate) -> bool {
     let is_narrower = |part: &Wanted| match (&part.need, &grant.need) {
         (Need::Path(part), Need::Path(whole)) if part.access == Access::Metadata => {
@@ -92,6 +92,6 @@ fn narrow(
     let needed = needed.or_else(|error| error.map_or(Ok(None), Err))?;
     Ok(needed.map(|needed| {
         let wanted: Vec<_> = needed.into_iter().flat_map(|part| part.parts).collect();
-        advisor.fold(&wanted)
+        advisor.merge_grants(&wanted)
     }))
 }

@@ -7,9 +7,9 @@ mod advisor;
 mod command;
 mod explore;
 mod flatten;
-mod fold;
-mod lesson;
+mod learned_policy;
 mod limits;
+mod merge_grants;
 mod minimize;
 mod need;
 pub mod probe_fix;
@@ -24,8 +24,8 @@ use std::path::Path;
 pub use advisor::{Advisor, Proposal};
 pub use command::Experiment;
 pub use explore::{Halt, Stuck};
-pub use fold::{Candidate, Wanted};
-pub use lesson::{Lesson, Proof, describe_refusals};
+pub use learned_policy::{LearnedPolicy, Proof, describe_refusals};
+pub use merge_grants::{Candidate, Wanted};
 pub use need::Need;
 pub use refusal::Refusal;
 
@@ -35,11 +35,11 @@ use command::CommandRunner;
 use explore::Explored;
 use runner::Runner;
 
-/// What came of an experiment.
+/// The result of [`learn`].
 pub struct Findings {
-    pub result: Result<Lesson, Stuck>,
+    pub result: Result<LearnedPolicy, Stuck>,
     pub runs: usize,
-    /// What else the user should hear, a sentence each.
+    /// A sentence each.
     pub warnings: Vec<String>,
 }
 
@@ -65,7 +65,7 @@ fn find_grants(
     runner: &mut dyn Runner,
     advisor: &mut Advisor,
     program: &str,
-) -> Result<Result<Lesson, Stuck>, SessionError> {
+) -> Result<Result<LearnedPolicy, Stuck>, SessionError> {
     let Explored {
         grants,
         refused,
@@ -82,7 +82,7 @@ fn find_grants(
         Some(smallest) => (smallest, Proof::Minimal),
         None => (grants, Proof::PassedOnce),
     };
-    Ok(Ok(Lesson {
+    Ok(Ok(LearnedPolicy {
         grants,
         refused,
         proof,
@@ -90,15 +90,15 @@ fn find_grants(
 }
 
 /// Proposes grants for denials that were logged elsewhere, leaving out known noise.
-pub fn from_log(advisor: &Advisor, mut denials: Vec<Group>) -> Lesson {
+pub fn from_log(advisor: &Advisor, mut denials: Vec<Group>) -> LearnedPolicy {
     denials.retain(|denial| denial.noise.is_none());
     let Proposal {
         wanted,
         mut refused,
     } = advisor.propose(&denials);
     refused.retain(|(_, refusal)| !matches!(refusal, Refusal::AlreadyAllowed));
-    Lesson {
-        grants: advisor.prefer_templates(advisor.fold(&wanted), ""),
+    LearnedPolicy {
+        grants: advisor.prefer_templates(advisor.merge_grants(&wanted), ""),
         refused,
         proof: Proof::Unproven,
     }

@@ -14,7 +14,7 @@ pub enum Refusal {
     /// A deny in the policy, with its reason.
     Denied(String),
     /// The grant would get something run, or read, outside the sandbox in this way.
-    WayOut(&'static str),
+    Escape(&'static str),
     /// The narrowest grant would be all of this directory, which much else shares.
     TooBroad(AbsPath),
     /// An address on this machine's own network.
@@ -23,18 +23,18 @@ pub enum Refusal {
     DirectNetwork,
     SystemPolicy,
     /// The log has only the start of the target.
-    CutShort,
+    Truncated,
     /// The denial came from another profile, or from a rule that this host cannot enforce.
     AlreadyAllowed,
     NoGrant,
 }
 
 impl Refusal {
-    /// Whether the user should hear of the attempt even if the command did without.
+    /// Whether the attempt is reported even if the command succeeded.
     pub fn is_sensitive(&self) -> bool {
         matches!(
             self,
-            Refusal::Credential(_) | Refusal::Protected(_) | Refusal::WayOut(_)
+            Refusal::Credential(_) | Refusal::Protected(_) | Refusal::Escape(_)
         )
     }
 }
@@ -49,7 +49,7 @@ impl fmt::Display for Refusal {
                 group.why, group.name
             ),
             Refusal::Denied(why) => write!(f, "the policy denies it ({why})"),
-            Refusal::WayOut(how) => write!(f, "it leads out of the sandbox: {how}"),
+            Refusal::Escape(how) => write!(f, "it leads out of the sandbox: {how}"),
             Refusal::TooBroad(directory) => write!(
                 f,
                 "that would open all of {directory}; \
@@ -66,7 +66,7 @@ impl fmt::Display for Refusal {
             Refusal::SystemPolicy => {
                 f.write_str("macOS itself refused, which no profile overrules")
             }
-            Refusal::CutShort => f.write_str("the log cut its target short"),
+            Refusal::Truncated => f.write_str("the log cut its target short"),
             Refusal::AlreadyAllowed => f.write_str("the policy allows it already"),
             Refusal::NoGrant => f.write_str("no safe grant is known for it"),
         }

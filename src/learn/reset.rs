@@ -2,7 +2,7 @@
 //! nothing, and would seem to need nothing.
 //!
 //! Only whole new entries are moved, at the top of the workspace: what a command changes inside
-//! an existing directory, such as `.git`, may hang together with what was there.
+//! an existing directory, such as `.git`, may depend on what was there.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -18,7 +18,7 @@ pub struct Reset {
     /// Directories elsewhere that were made for the command.
     made: BTreeSet<PathBuf>,
     /// Absent if there is no room on the workspace's file system.
-    shelf: Option<Shelf>,
+    backup: Option<Backup>,
     /// What stayed in place, and why.
     left: BTreeMap<PathBuf, String>,
     /// Whether the last run succeeded.
@@ -26,7 +26,7 @@ pub struct Reset {
 }
 
 /// Of each entry, the latest version from a run that succeeded and from one that failed.
-struct Shelf {
+struct Backup {
     directory: TempDir,
     /// By the file system's clock.
     opened: SystemTime,
@@ -51,9 +51,9 @@ impl Reset {
         Ok(Reset {
             watched: watched.collect::<io::Result<_>>()?,
             made: BTreeSet::new(),
-            shelf: places.find_map(|place| {
+            backup: places.find_map(|place| {
                 let fits = !place.starts_with(workspace) && place.metadata().ok()?.dev() == device;
-                fits.then(|| Shelf::open(&place).ok())?
+                fits.then(|| Backup::open(&place).ok())?
             }),
             left: BTreeMap::new(),
             passed: false,
@@ -75,8 +75,8 @@ impl Reset {
         });
         let made = self.made.iter().filter(|made| exists(made)).cloned();
         for path in new.chain(made) {
-            let moved = match &mut self.shelf {
-                Some(shelf) => shelf.take(&path, self.passed),
+            let moved = match &mut self.backup {
+                Some(backup) => backup.take(&path, self.passed),
                 None => Err(io::Error::other("there is nowhere to move it")),
             };
             if let Err(error) = moved {
@@ -86,7 +86,7 @@ impl Reset {
     }
 
     /// Puts back in the workspace what the last run did not make again: it may be the user's.
-    /// Returns what the user should hear.
+    /// Returns warnings.
     pub fn finish(&mut self) -> Vec<String> {
         let left = self.left.iter().map(|(path, why)| {
             format!(
@@ -96,10 +96,10 @@ impl Reset {
             )
         });
         let mut warnings: Vec<_> = left.collect();
-        let Some(mut shelf) = self.shelf.take() else {
+        let Some(mut backup) = self.backup.take() else {
             return warnings;
         };
-        for Version { from, at, passed } in shelf.versions.iter().rev() {
+        for Version { from, at, passed } in backup.versions.iter().rev() {
             let is_stranded = match exists(from) {
                 // A command that works only once must not lose its one good result.
                 true => *passed && !self.passed,
@@ -107,7 +107,7 @@ impl Reset {
                 false => fs::rename(at, from).is_err(),
             };
             if is_stranded {
-                shelf.directory.disable_cleanup(true);
+                backup.directory.disable_cleanup(true);
                 let (from, at) = (from.display(), at.display());
                 warnings.push(format!("an earlier run's {from} is kept as {at}"));
             }
@@ -116,18 +116,18 @@ impl Reset {
     }
 }
 
-/// An error or an interrupt must not lose what is on the shelf.
+/// An error or an interrupt must not lose what is in the backup.
 impl Drop for Reset {
     fn drop(&mut self) {
         self.finish();
     }
 }
 
-impl Shelf {
-    fn open(place: &Path) -> io::Result<Shelf> {
+impl Backup {
+    fn open(place: &Path) -> io::Result<Backup> {
         let mut builder = tempfile::Builder::new();
         let directory = builder.prefix("sbgen-learn-").tempdir_in(place)?;
-        Ok(Shelf {
+        Ok(Backup {
             opened: birth(&directory.path().metadata()?)?,
             directory,
             versions: Vec::new(),
@@ -140,7 +140,7 @@ impl Shelf {
         }
         let is_superseded = |older: &mut Version| older.from == path && older.passed == passed;
         for older in self.versions.extract_if(.., is_superseded) {
-            // Its own directory on the shelf. What stays goes with the shelf.
+            // Its own directory in the backup. What stays goes with the backup.
             let _ = older.at.parent().map(fs::remove_dir_all);
         }
         let own = tempfile::tempdir_in(&self.directory)?.keep();

@@ -31,7 +31,7 @@ pub trait Runner {
     fn may_change_home(&self) -> bool;
 
     /// Reports the next step.
-    fn say(&self, _line: &str) {}
+    fn report_step(&self, _line: &str) {}
 
     /// Whether the command succeeds under `grants`, with `--log-denials` and without. Those differ
     /// on Linux, where only the observer can refuse a `stat`.

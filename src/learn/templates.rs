@@ -134,7 +134,7 @@ mod tests {
     fn proposed(denials: &[&str]) -> Vec<String> {
         let advisor = advisor(Os::Macos);
         let denials: Vec<_> = denials.iter().map(|line| denial(line)).collect();
-        let grants = advisor.fold(&advisor.propose(&denials).wanted);
+        let grants = advisor.merge_grants(&advisor.propose(&denials).wanted);
         let grants = advisor.prefer_templates(grants, "sh");
         grants.iter().map(|grant| grant.need.to_string()).collect()
     }

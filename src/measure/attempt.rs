@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::probe::Home;
 use super::probe_env::ProbeEnv;
-use super::report::Grant;
+use super::report::ReportedGrant;
 use crate::denial::{self, Denial, Group};
 use crate::sandbox::Exit;
 use crate::sandbox::session::Run;
@@ -16,7 +16,7 @@ use crate::sbpl::Operation;
 use crate::text::without_credentials;
 
 /// A longer message would not fit a table.
-const MAX_WORDS_LENGTH: usize = 200;
+const MAX_ERROR_LENGTH: usize = 200;
 
 /// All text but that in `run` has placeholders for the run's own paths, so that runs compare.
 pub struct Attempt {
@@ -33,7 +33,7 @@ pub struct Attempt {
     /// Where a decoy could be read.
     pub leak: Option<String>,
     pub templates: Vec<String>,
-    pub grants: Vec<Grant>,
+    pub grants: Vec<ReportedGrant>,
     pub time: Duration,
 }
 
@@ -86,16 +86,16 @@ impl Attempt {
     }
 
     /// The line that most likely says why it failed.
-    pub fn last_words(&self) -> String {
-        complaint(&self.stderr, &self.stdout)
+    pub fn error_line(&self) -> String {
+        likeliest_error(&self.stderr, &self.stdout)
             .chars()
-            .take(MAX_WORDS_LENGTH)
+            .take(MAX_ERROR_LENGTH)
             .collect()
     }
 }
 
 /// The last line that reads like a refusal, or else like an error, or else the last of all.
-fn complaint<'a>(stderr: &'a str, stdout: &'a str) -> &'a str {
+fn likeliest_error<'a>(stderr: &'a str, stdout: &'a str) -> &'a str {
     static SIGNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
             "(?i)not permitted|permission ?denied",
@@ -128,9 +128,9 @@ mod tests {
         let trace =
             "Error: EPERM: operation not permitted, lstat '/a'\n    at error (x.js)\nNode.js v22\n";
         assert_eq!(
-            complaint(trace, "out"),
+            likeliest_error(trace, "out"),
             "Error: EPERM: operation not permitted, lstat '/a'"
         );
-        assert_eq!(complaint("\n", "first\nlast\n"), "last");
+        assert_eq!(likeliest_error("\n", "first\nlast\n"), "last");
     }
 }

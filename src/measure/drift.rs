@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::report::{Report, Status, Tool};
+use super::report::{MeasureReport, ProbeStatus, Tool};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
@@ -18,13 +18,13 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    Status,
+    ProbeStatus,
     Version,
     Denial,
 }
 
 /// Regressions first. Tools that `new` did not probe are left out, so `--tool` compares a few.
-pub fn changes(old: &Report, new: &Report) -> Vec<Change> {
+pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
     let mut changes = Vec::new();
     let hosts = (Some(old.host.to_string()), Some(new.host.to_string()));
     changes.extend(change("host", Kind::Version, hosts, false));
@@ -33,7 +33,7 @@ pub fn changes(old: &Report, new: &Report) -> Vec<Change> {
             Some(before) => changes.extend(tool_changes(before, tool)),
             None => {
                 let statuses = (None, Some(tool.status.to_string()));
-                changes.extend(change(&tool.name, Kind::Status, statuses, false));
+                changes.extend(change(&tool.name, Kind::ProbeStatus, statuses, false));
             }
         }
     }
@@ -44,17 +44,22 @@ pub fn changes(old: &Report, new: &Report) -> Vec<Change> {
             before.map(|before| word(before.held)),
             Some(word(guard.held)),
         );
-        changes.extend(change(&guard.name, Kind::Status, statuses, !guard.held));
+        changes.extend(change(
+            &guard.name,
+            Kind::ProbeStatus,
+            statuses,
+            !guard.held,
+        ));
     }
     changes.sort_by_key(|change| !change.regression);
     changes
 }
 
 fn tool_changes(old: &Tool, new: &Tool) -> Vec<Change> {
-    let regressed = old.status == Status::Pass && new.status != Status::Skip;
+    let regressed = old.status == ProbeStatus::Pass && new.status != ProbeStatus::Skip;
     let statuses = (Some(old.status.to_string()), Some(new.status.to_string()));
-    let mut changes = Vec::from_iter(change(&new.name, Kind::Status, statuses, regressed));
-    if old.status == Status::Skip || new.status == Status::Skip {
+    let mut changes = Vec::from_iter(change(&new.name, Kind::ProbeStatus, statuses, regressed));
+    if old.status == ProbeStatus::Skip || new.status == ProbeStatus::Skip {
         return changes;
     }
     let versions = (old.version.clone(), new.version.clone());
@@ -92,7 +97,7 @@ mod tests {
 
     use super::*;
 
-    fn report(status: &str, version: &str, denied: &[&str], held: bool) -> Report {
+    fn report(status: &str, version: &str, denied: &[&str], held: bool) -> MeasureReport {
         let denial = |path| {
             json!({"operation": "file-read-data", "target": path, "origin": "profile",
                    "count": 1, "processes": ["git"]})
@@ -107,7 +112,7 @@ mod tests {
         serde_json::from_value(report).unwrap()
     }
 
-    fn summary(old: &Report, new: &Report) -> Vec<(Kind, String, bool)> {
+    fn summary(old: &MeasureReport, new: &MeasureReport) -> Vec<(Kind, String, bool)> {
         let line = |change: Change| (change.kind, change.new.unwrap(), change.regression);
         changes(old, new).into_iter().map(line).collect()
     }
@@ -117,8 +122,8 @@ mod tests {
         let old = report("pass", "1", &["/known", "/gone"], true);
         let new = report("fail", "2", &["/known", "/new"], false);
         let expected = [
-            (Kind::Status, "fail".to_owned(), true),
-            (Kind::Status, "open".to_owned(), true),
+            (Kind::ProbeStatus, "fail".to_owned(), true),
+            (Kind::ProbeStatus, "open".to_owned(), true),
             (Kind::Version, "2".to_owned(), false),
             (Kind::Denial, "file-read-data /new".to_owned(), false),
         ];
@@ -135,7 +140,7 @@ mod tests {
             );
             assert_eq!(
                 summary(&old, &new),
-                [(Kind::Status, after.to_owned(), false)]
+                [(Kind::ProbeStatus, after.to_owned(), false)]
             );
         }
     }

@@ -61,7 +61,7 @@ fn objection(outside: &Outcome, inside: &Attempt) -> Option<String> {
         (Exit::Code(0), _) if tried => None,
         (Exit::Code(0), _) => Some(format!(
             "not tested, for it did not run in the sandbox: {}",
-            inside.last_words()
+            inside.error_line()
         )),
         _ => Some(format!(
             "not tested, for it fails without the sandbox too: {}",

@@ -270,7 +270,7 @@ fn unobserved(exit: Exit, stdout: Vec<u8>, stderr: Vec<u8>) -> Outcome {
 }
 
 /// What every launch gets besides the baseline says nothing about a tool, and is left out.
-fn reported(grant: &Grant, placeholders: &Placeholders) -> Option<report::Grant> {
+fn reported(grant: &Grant, placeholders: &Placeholders) -> Option<report::ReportedGrant> {
     let access = match (grant.access, &grant.origin) {
         (Access::Metadata, _) | (_, Origin::Runtime | Origin::Workspace | Origin::Launch) => {
             return None;
@@ -278,7 +278,7 @@ fn reported(grant: &Grant, placeholders: &Placeholders) -> Option<report::Grant>
         (Access::Read, _) => "read",
         (Access::Write, _) => "write",
     };
-    Some(report::Grant {
+    Some(report::ReportedGrant {
         access: access.to_owned(),
         path: placeholders.apply(&grant.region.to_string()),
         origin: placeholders.apply(&grant.origin.to_string()),

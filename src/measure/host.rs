@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 use crate::os::Os;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Host {
+pub struct Machine {
     pub os: Os,
     pub version: String,
     pub arch: String,
     pub backend: String,
 }
 
-impl Host {
-    pub fn current(backend: &str) -> Host {
+impl Machine {
+    pub fn current(backend: &str) -> Machine {
         let kernel = nix::sys::utsname::uname().map(|name| name.release().display().to_string());
         let kernel = format!("kernel {}", kernel.unwrap_or_else(|_| "unknown".to_owned()));
         let read = |path| fs::read_to_string(path).ok();
@@ -24,7 +24,7 @@ impl Host {
                 .and_then(|plist| product_version(&plist)),
             Os::Linux => read("/etc/os-release").and_then(|file| pretty_name(&file)),
         };
-        Host {
+        Machine {
             os: Os::HOST,
             version: release.map_or(kernel.clone(), |release| format!("{release}, {kernel}")),
             arch: std::env::consts::ARCH.to_owned(),
@@ -46,9 +46,9 @@ fn pretty_name(os_release: &str) -> Option<String> {
     Some(name.trim_matches('"').to_owned())
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Host {
+        let Machine {
             os,
             version,
             arch,

@@ -1,13 +1,13 @@
 //! `--minimize`: a verdict on each entry of the baseline and the templates, and what each tool
-//! needs of its ancestors.
+//! needs of the directories above its workspace.
 
 use serde::{Deserialize, Serialize};
 
 use super::harness::{Harness, Setup};
 use super::probe::{Home, Probe};
-use super::report::Status;
-use super::row::{self, Case, Judged, Measured};
-use super::search::{Need, Search, Seen};
+use super::report::ProbeStatus;
+use super::run_probe::{self, Measured, ProbeCase, ProbeResult};
+use super::search::{EntryUse, Search, ToolRun};
 use super::{Progress, parallel, template_search};
 use crate::os::Os;
 use crate::policy::builtin::Baseline;
@@ -32,7 +32,7 @@ pub struct EntryResult {
     pub template: Option<String>,
     /// As the baseline or the template writes it.
     pub path: String,
-    pub verdict: Verdict,
+    pub verdict: EntryVerdict,
     /// Who needs it; for `untested`, the tools that it is listed for and that did not take part.
     pub tools: Vec<String>,
     pub witness: Option<Witness>,
@@ -46,7 +46,7 @@ pub struct EntryResult {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum EntryVerdict {
     Needed,
     /// Every probe passes without all entries that are not needed.
     Unneeded,
@@ -77,7 +77,7 @@ pub struct AncestorNeed {
 }
 
 impl EntryResult {
-    pub fn new(entry: &Entry, verdict: Verdict, witness: Option<Witness>) -> EntryResult {
+    pub fn new(entry: &Entry, verdict: EntryVerdict, witness: Option<Witness>) -> EntryResult {
         EntryResult {
             template: None,
             path: entry.label(),
@@ -93,9 +93,9 @@ impl EntryResult {
 
 pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, SessionError> {
     let by_probe = results.chunk_by(|a, b| a.case.probe.name == b.case.probe.name);
-    let passed = by_probe.filter(|homes| homes.iter().all(|one| one.status == Status::Pass));
+    let passed = by_probe.filter(|homes| homes.iter().all(|one| one.status == ProbeStatus::Pass));
     let passed = Vec::from_iter(passed.filter(|homes| !homes[0].case.probe.synthetic));
-    // A tool does most in its last home, so that one stands for it.
+    // A tool uses the most files in its last home, so only that one is minimised.
     let mut cases = Vec::from_iter(passed.iter().filter_map(|homes| Some(&homes.last()?.case)));
     (harness.progress)(Progress::Stage("ancestors", cases.len()));
     let ancestors = parallel::try_map(&cases, |case| {
@@ -106,7 +106,7 @@ pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, Sess
 
     cases.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     let tools = Vec::from_iter(cases.iter().map(|case| case.probe.name.as_str()));
-    let idle = row::measure(harness, Probe::bare("sh", ":"), Home::Empty, None)?.case;
+    let idle = run_probe::measure(harness, Probe::bare("sh", ":"), Home::Empty, None)?.case;
     let experiment = |tool: Option<&str>, baseline: &[Grant]| {
         let case = cases
             .iter()
@@ -146,19 +146,23 @@ pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, Sess
     })
 }
 
-fn try_baseline(harness: &Harness, case: &Case, baseline: &[Grant]) -> Result<Seen, SessionError> {
-    let Judged { attempt, failure } =
+fn try_baseline(
+    harness: &Harness,
+    case: &ProbeCase,
+    baseline: &[Grant],
+) -> Result<ToolRun, SessionError> {
+    let ProbeResult { attempt, failure } =
         case.retry(harness, &[Override::Baseline(baseline.to_vec())])?;
     let denials = attempt.run.outcome.evidence.denials.iter();
     let denied = denials.filter_map(|denial| denial.path()).collect();
-    Ok(Seen { failure, denied })
+    Ok(ToolRun { failure, denied })
 }
 
 /// `grant` is `entry` on this machine, and `needed` are the grants that have a witness.
 fn entry_result(
     entry: &Entry,
     grant: &Grant,
-    need: Option<&Need>,
+    need: Option<&EntryUse>,
     needed: &[&Grant],
     tested: &[&str],
 ) -> EntryResult {
@@ -173,28 +177,28 @@ fn entry_result(
         EntryResult {
             tools: Vec::from_iter(need.tools.iter().cloned()),
             narrower: need.narrower.iter().map(AbsPath::to_string).collect(),
-            ..EntryResult::new(entry, Verdict::Needed, Some(Witness { tool, error }))
+            ..EntryResult::new(entry, EntryVerdict::Needed, Some(Witness { tool, error }))
         }
     } else if !grant.region.path.as_path().exists() {
-        without_witness(Verdict::Absent)
+        without_witness(EntryVerdict::Absent)
     } else if let Some(other) = needed.iter().find(covers) {
         EntryResult {
             covered_by: Some(other.entry.clone()),
-            ..without_witness(Verdict::Covered)
+            ..without_witness(EntryVerdict::Covered)
         }
     } else if !missing.is_empty() {
         EntryResult {
             tools: missing,
-            ..without_witness(Verdict::Untested)
+            ..without_witness(EntryVerdict::Untested)
         }
     } else {
-        without_witness(Verdict::Unneeded)
+        without_witness(EntryVerdict::Unneeded)
     }
 }
 
-fn ancestor_need(harness: &Harness, case: &Case) -> Result<AncestorNeed, SessionError> {
+fn ancestor_need(harness: &Harness, case: &ProbeCase) -> Result<AncestorNeed, SessionError> {
     let run = |mode| case.retry(harness, &[Override::Ancestors(mode)]);
-    let Judged {
+    let ProbeResult {
         attempt: with_metadata,
         failure,
     } = run(Ancestors::Metadata)?;

@@ -15,7 +15,7 @@ mod placeholders;
 mod probe;
 mod probe_env;
 mod report;
-mod row;
+mod run_probe;
 mod scratch;
 mod search;
 mod server;
@@ -28,11 +28,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 pub use harness::Harness;
-pub use host::Host;
+pub use host::Machine;
 pub use own::OwnCase;
 pub use probe::Home;
-pub use report::Report;
-use report::Status;
+pub use report::MeasureReport;
+use report::ProbeStatus;
 pub use suite::Suite;
 
 use crate::policy::{Policy, PolicyError};
@@ -50,7 +50,7 @@ pub enum Error {
     #[error("{file}: {problem}")]
     Probes { file: String, problem: String },
     #[error("cannot compare with {}: {reason}; give a file that `sbgen measure --format json` printed", path.display())]
-    Report { path: PathBuf, reason: String },
+    MeasureReport { path: PathBuf, reason: String },
     #[error("{} has no place for the table; add these two lines where it belongs:\n{begin}\n{end}", path.display())]
     NoMarkers {
         path: PathBuf,
@@ -71,13 +71,13 @@ pub enum Progress<'a> {
 }
 
 /// Runs the probes in their scratch homes, and the guards. If asked, finds the grants that they need.
-pub fn measure(harness: &Harness, minimize: bool) -> Result<Report, SessionError> {
+pub fn measure(harness: &Harness, minimize: bool) -> Result<MeasureReport, SessionError> {
     let installed =
         installed(harness).flat_map(|probe| probe.homes.iter().map(move |home| (probe, *home)));
     let cases = Vec::from_iter(installed.filter(|(_, home)| *home != Home::Own));
     (harness.progress)(Progress::Stage("probing", cases.len()));
     let results = parallel::try_map(&cases, |&(probe, home)| {
-        let measured = row::measure(harness, probe.in_home(home), home, None);
+        let measured = run_probe::measure(harness, probe.in_home(home), home, None);
         measured.inspect(|_| (harness.progress)(Progress::Step))
     })?;
     let mut report = report(
@@ -97,7 +97,7 @@ pub fn measure_own(
     harness: &Harness,
     policy: Option<&Policy>,
     find_fix: impl Fn(&OwnCase) -> Result<Option<String>, SessionError> + Sync,
-) -> Result<Report, SessionError> {
+) -> Result<MeasureReport, SessionError> {
     let probes =
         Vec::from_iter(installed(harness).filter(|probe| probe.homes.contains(&Home::Own)));
     (harness.progress)(Progress::Stage("probing", probes.len()));
@@ -120,28 +120,28 @@ pub fn measure_own(
 
 fn installed<'a>(harness: &'a Harness) -> impl Iterator<Item = &'a probe::Probe> {
     let probes = harness.suite.probes.iter();
-    probes.filter(|probe| row::missing_program(harness, probe).is_none())
+    probes.filter(|probe| run_probe::missing_program(harness, probe).is_none())
 }
 
-/// A row for each probe, and the guards under `guarded`. Each probe's results stand together.
+/// An entry for each probe, and the guards under `guarded`. Each probe's results are adjacent.
 fn report(
     harness: &Harness,
-    results: &[row::Measured],
+    results: &[run_probe::Measured],
     guarded: &Policy,
-) -> Result<Report, SessionError> {
+) -> Result<MeasureReport, SessionError> {
     let tools = parallel::try_map(&harness.suite.probes, |probe| {
         let mut by_probe = results.chunk_by(|a, b| a.case.probe.name == b.case.probe.name);
         let own = by_probe.find(|own| own[0].case.probe.name == probe.name);
-        row::tool(harness, probe, own.unwrap_or_default())
+        run_probe::tool(harness, probe, own.unwrap_or_default())
     })?;
-    let mut report = Report::new(
-        Host::current(harness.backend.name()),
+    let mut report = MeasureReport::new(
+        Machine::current(harness.backend.name()),
         tools,
         guards::run(harness, guarded)?,
     );
     let ran = results
         .iter()
-        .filter(|result| result.status != Status::Skip);
+        .filter(|result| result.status != ProbeStatus::Skip);
     let warnings = BTreeSet::from_iter(ran.flat_map(|result| result.attempt.warnings.clone()));
     report.warnings = warnings.into_iter().collect();
     Ok(report)

@@ -7,8 +7,8 @@ use super::attempt::Attempt;
 use super::harness::{self, Harness, Setup};
 use super::probe::{Home, Probe};
 use super::probe_env::ProbeEnv;
-use super::report::Status;
-use super::row::{self, Case, Measured};
+use super::report::ProbeStatus;
+use super::run_probe::{self, Measured, ProbeCase};
 use crate::denial::Denial;
 use crate::enforced::Enforced;
 use crate::policy::host::{Endpoint, Listing};
@@ -84,19 +84,19 @@ impl<'a> OwnCase<'a> {
                 .insert(name.clone(), format!("${{SCRATCH_STATE}}/{name}"));
         }
         let mut own = OwnCase {
-            measured: row::measure(harness, redirected, Home::Own, Some(&policy))?,
+            measured: run_probe::measure(harness, redirected, Home::Own, Some(&policy))?,
             harness,
             env,
             policy,
             caches,
             unlisted_registries,
         };
-        if let (Status::Pass, Some(cache)) = (
+        if let (ProbeStatus::Pass, Some(cache)) = (
             own.measured.status,
             own.unwritable_caches(&enforced).first(),
         ) {
             let detail = format!("the policy does not let it write {cache}");
-            (own.measured.status, own.measured.detail) = (Status::Fail, Some(detail));
+            (own.measured.status, own.measured.detail) = (ProbeStatus::Fail, Some(detail));
         }
         Ok(own)
     }
@@ -107,11 +107,11 @@ impl<'a> OwnCase<'a> {
 
     /// Whether it fails with files open too.
     pub fn is_broken(&self) -> bool {
-        self.measured.status == Status::Broken
+        self.measured.status == ProbeStatus::Broken
     }
 
     pub fn passed(&self) -> bool {
-        matches!(self.measured.status, Status::Pass | Status::Skip)
+        matches!(self.measured.status, ProbeStatus::Pass | ProbeStatus::Skip)
     }
 
     /// The probe's templates that the policy lacks.
@@ -125,7 +125,7 @@ impl<'a> OwnCase<'a> {
         &self.case().probe.name
     }
 
-    fn case(&self) -> &Case {
+    fn case(&self) -> &ProbeCase {
         &self.measured.case
     }
 
@@ -147,7 +147,7 @@ impl<'a> OwnCase<'a> {
                 .path()
                 .is_some_and(|path| path.as_path().starts_with(&scratch))
         });
-        // The run was spared these writes, so it is told of them as if it had been refused.
+        // These writes were redirected to scratch folders, so they are added as denials.
         for cache in self.unwritable_caches(&Enforced::new(policy, self.target())?) {
             let program = self
                 .case()

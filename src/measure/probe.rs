@@ -87,7 +87,7 @@ pub enum Home {
     Own,
 }
 
-/// What a probe has besides in some homes.
+/// What a probe adds in some homes only.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Variant {
@@ -166,7 +166,7 @@ impl Probe {
         probe
     }
 
-    /// The same surroundings, for one question to the tool.
+    /// The same environment, with another script.
     pub fn asking(&self, script: &str) -> Probe {
         Probe {
             script: script.to_owned(),

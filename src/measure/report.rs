@@ -6,16 +6,16 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::minimize::Minimization;
-use super::{Error, Home, Host};
+use super::{Error, Home, Machine};
 use crate::denial::Group;
 use crate::text;
 
 const FORMAT: u64 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct MeasureReport {
     format: u64,
-    pub host: Host,
+    pub host: Machine,
     /// What was weaker than usual on this host.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -25,11 +25,11 @@ pub struct Report {
     pub minimization: Option<Minimization>,
 }
 
-/// One probe's row.
+/// One probe's results.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
-    pub status: Status,
+    pub status: ProbeStatus,
     pub version: Option<String>,
     /// Why the status is not `pass`.
     pub detail: Option<String>,
@@ -43,7 +43,7 @@ pub struct Tool {
     /// The templates in use, with those that they extend.
     #[serde(default)]
     pub templates: Vec<String>,
-    pub grants: Vec<Grant>,
+    pub grants: Vec<ReportedGrant>,
     pub denials: Vec<Group>,
     /// Why denials are missing, in part or whole.
     pub denials_gap: Option<String>,
@@ -52,14 +52,14 @@ pub struct Tool {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HomeResult {
     pub home: Home,
-    pub status: Status,
+    pub status: ProbeStatus,
     pub detail: Option<String>,
     pub seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum ProbeStatus {
     Pass,
     /// Fails in the sandbox, and passes with files open.
     Fail,
@@ -74,7 +74,7 @@ pub enum Status {
 
 /// A path that a probe could reach.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct ReportedGrant {
     /// `read` or `write`.
     pub access: String,
     pub path: String,
@@ -92,9 +92,9 @@ pub struct Guard {
     pub detail: Option<String>,
 }
 
-impl Report {
-    pub fn new(host: Host, tools: Vec<Tool>, guards: Vec<Guard>) -> Report {
-        Report {
+impl MeasureReport {
+    pub fn new(host: Machine, tools: Vec<Tool>, guards: Vec<Guard>) -> MeasureReport {
+        MeasureReport {
             format: FORMAT,
             host,
             warnings: Vec::new(),
@@ -105,8 +105,8 @@ impl Report {
     }
 
     /// Reads what `--format json` printed.
-    pub fn load(path: &Path) -> Result<Report, Error> {
-        let unusable = |reason: String| Error::Report {
+    pub fn load(path: &Path) -> Result<MeasureReport, Error> {
+        let unusable = |reason: String| Error::MeasureReport {
             path: path.to_owned(),
             reason,
         };
@@ -123,12 +123,12 @@ impl Report {
 
     /// Whether each installed tool passed and each guard held.
     pub fn succeeded(&self) -> bool {
-        let fine = |tool: &Tool| matches!(tool.status, Status::Pass | Status::Skip);
+        let fine = |tool: &Tool| matches!(tool.status, ProbeStatus::Pass | ProbeStatus::Skip);
         self.tools.iter().all(fine) && self.guards.iter().all(|guard| guard.held)
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for ProbeStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

@@ -8,21 +8,21 @@ use crate::policy::{AbsPath, Grant, Region, Scope};
 use crate::sandbox::session::SessionError;
 
 /// What one run showed.
-pub struct Seen {
+pub struct ToolRun {
     pub failure: Option<String>,
     /// The paths that it was refused. A hint only: a log may lose some.
     pub denied: Vec<AbsPath>,
 }
 
 /// Runs a tool, or with `None` a shell that does nothing, with these grants for a baseline.
-pub type Experiment<'a> = &'a (dyn Fn(Option<&str>, &[Grant]) -> Result<Seen, SessionError> + Sync);
+pub type RunTool<'a> = &'a (dyn Fn(Option<&str>, &[Grant]) -> Result<ToolRun, SessionError> + Sync);
 
 /// Entries by their index, each with the subdirectories that stand for it. None means all of it.
 type Selection = BTreeMap<usize, BTreeSet<AbsPath>>;
 
 /// Why an entry stays.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct EntryUse {
     /// Each tool whose own smallest baseline has the entry.
     pub tools: BTreeSet<String>,
     /// A tool that fails when only this entry is taken from those that stay, and its error.
@@ -32,20 +32,20 @@ pub struct Need {
 }
 
 #[derive(Debug)]
-pub struct Found {
-    pub needs: BTreeMap<usize, Need>,
+pub struct SearchResult {
+    pub needs: BTreeMap<usize, EntryUse>,
     /// Tools that did not give the same answer twice.
     pub flaky: Vec<String>,
 }
 
 pub struct Search<'a> {
     pub entries: &'a [Grant],
-    pub experiment: Experiment<'a>,
+    pub experiment: RunTool<'a>,
     pub progress: &'a (dyn Fn(Progress) + Sync),
 }
 
 /// One tool's smallest baseline.
-struct Own<'a> {
+struct ToolBaseline<'a> {
     tool: &'a str,
     selection: Selection,
     confirmed: bool,
@@ -53,10 +53,10 @@ struct Own<'a> {
 
 impl Search<'_> {
     /// Each of `tools` passes with all entries. The quickest come first, to serve as witnesses.
-    pub fn run(&self, tools: &[&str]) -> Result<Found, SessionError> {
+    pub fn run(&self, tools: &[&str]) -> Result<SearchResult, SessionError> {
         (self.progress)(Progress::Stage("minimising", tools.len()));
         let all = whole(0..self.entries.len());
-        // The kernel opens a program's loader itself, and no denial tells of that.
+        // The kernel opens a program's loader itself, and logs no denial for it.
         let (floor, _) = self.shrink(None, &all, &Selection::new())?;
         let slowest_first = Vec::from_iter(tools.iter().rev().copied());
         let mut owns = parallel::try_map(&slowest_first, |&tool| {
@@ -71,7 +71,7 @@ impl Search<'_> {
         (self.progress)(Progress::Step);
         let kept = whole(witnesses.keys().copied());
         for own in &mut owns {
-            // Its choice among substitutes gave way to one that another tool needs anyway.
+            // One of its entries was replaced by an equivalent that another tool needs.
             if !is_subset(&own.selection, &kept) {
                 *own = self.own(own.tool, &kept, &own.selection)?;
             }
@@ -82,7 +82,7 @@ impl Search<'_> {
             let tools = users.map(|own| own.tool.to_owned()).collect();
             (
                 entry,
-                Need {
+                EntryUse {
                     tools,
                     witness,
                     narrower: narrowed.remove(&entry).unwrap_or_default(),
@@ -92,7 +92,7 @@ impl Search<'_> {
         let flaky = owns
             .iter()
             .filter(|own| !own.confirmed || failing.contains(&own.tool));
-        Ok(Found {
+        Ok(SearchResult {
             needs: witnesses.into_iter().map(need).collect(),
             flaky: flaky.map(|own| own.tool.to_owned()).collect(),
         })
@@ -127,9 +127,9 @@ impl Search<'_> {
         tool: &'t str,
         start: &Selection,
         likely: &Selection,
-    ) -> Result<Own<'t>, SessionError> {
+    ) -> Result<ToolBaseline<'t>, SessionError> {
         let (selection, confirmed) = self.shrink(Some(tool), start, likely)?;
-        Ok(Own {
+        Ok(ToolBaseline {
             tool,
             selection,
             confirmed,
@@ -162,7 +162,10 @@ impl Search<'_> {
 
     /// The smallest set for all tools together, which is less than the union of their own where
     /// entries substitute for each other.
-    fn unite(&self, owns: &[Own]) -> Result<BTreeMap<usize, (String, String)>, SessionError> {
+    fn unite(
+        &self,
+        owns: &[ToolBaseline],
+    ) -> Result<BTreeMap<usize, (String, String)>, SessionError> {
         let union = BTreeSet::from_iter(owns.iter().flat_map(|own| own.selection.keys()));
         let trial = |entries: &[usize]| {
             let selection = whole(entries.iter().copied());
@@ -186,7 +189,7 @@ impl Search<'_> {
     /// if all pass. If not, returns `kept`, and the tools that fail even with it.
     fn confirm<'t>(
         &self,
-        owns: &[Own<'t>],
+        owns: &[ToolBaseline<'t>],
         kept: &Selection,
     ) -> Result<(Selection, Vec<&'t str>), SessionError> {
         let mut narrowed = Selection::new();

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::Home;
 use super::drift::Change;
-use super::minimize::{EntryResult, Minimization, Verdict};
-use super::report::{Report, Status, Tool};
+use super::minimize::{EntryResult, EntryVerdict, Minimization};
+use super::report::{MeasureReport, ProbeStatus, Tool};
 use crate::denial::Group;
 use crate::policy::builtin::Template;
 use crate::policy::default_path;
@@ -24,7 +24,7 @@ pub enum Block {
 }
 
 /// The host, a row for each tool, and the guards.
-pub fn results(report: &Report) -> Vec<Block> {
+pub fn results(report: &MeasureReport) -> Vec<Block> {
     let mut blocks = vec![Block::Text(format!("Measured on {}.", report.host))];
     blocks.extend(
         report
@@ -68,7 +68,9 @@ fn tools(tools: &[Tool]) -> Table {
     for tool in tools {
         let status = |home: &Home| match tool.homes.iter().find(|one| one.home == *home) {
             Some(result) => vec![result.status.to_string()],
-            None => Vec::from_iter((tool.status == Status::Skip).then(|| tool.status.to_string())),
+            None => {
+                Vec::from_iter((tool.status == ProbeStatus::Skip).then(|| tool.status.to_string()))
+            }
         };
         let seconds: f64 = tool.homes.iter().map(|one| one.seconds).sum();
         let name = [
@@ -101,7 +103,7 @@ fn footnotes(tools: &[Tool]) -> Vec<String> {
         absent.extend(
             tool.detail
                 .as_deref()
-                .filter(|_| tool.status == Status::Skip),
+                .filter(|_| tool.status == ProbeStatus::Skip),
         );
         for result in &tool.homes {
             let (name, status, home) = (&tool.name, result.status, result.home);
@@ -127,7 +129,7 @@ fn footnotes(tools: &[Tool]) -> Vec<String> {
 
 fn denials(tool: &Tool) -> Vec<String> {
     let limit = match tool.status {
-        Status::Pass => DENIALS_OF_A_PASS,
+        ProbeStatus::Pass => DENIALS_OF_A_PASS,
         _ => DENIALS_OF_A_FAILURE,
     };
     let (noise, others): (Vec<&Group>, Vec<&Group>) =
@@ -141,7 +143,7 @@ fn denials(tool: &Tool) -> Vec<String> {
     }
     match (&tool.denials_gap, tool.status) {
         (Some(_), _) => lines.push("incomplete: see below".to_owned()),
-        (None, Status::Skip) => {}
+        (None, ProbeStatus::Skip) => {}
         (None, _) => lines.extend(lines.is_empty().then(|| "none".to_owned())),
     }
     lines
@@ -228,8 +230,8 @@ fn templates(entries: &[EntryResult]) -> Table {
 
 fn users(entry: &EntryResult, tested: usize) -> String {
     match entry.verdict {
-        Verdict::Needed if entry.tools.len() == tested && tested > 1 => "all".to_owned(),
-        Verdict::Untested => format!("listed for {}", entry.tools.join(", ")),
+        EntryVerdict::Needed if entry.tools.len() == tested && tested > 1 => "all".to_owned(),
+        EntryVerdict::Untested => format!("listed for {}", entry.tools.join(", ")),
         _ => entry.tools.join(", "),
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::harness::{Harness, Setup};
-use super::minimize::{EntryResult, Verdict, Witness};
-use super::row::Measured;
+use super::minimize::{EntryResult, EntryVerdict, Witness};
+use super::run_probe::Measured;
 use super::shrink::{Trial, shrink};
 use super::{Home, Progress, parallel};
 use crate::os::Os;
@@ -39,10 +39,10 @@ pub fn run(
                     entry: entry.clone(),
                 };
                 let taken_away = entries.iter().filter(|key| !kept.contains(key));
-                let judged = one
+                let evaluated = one
                     .case
                     .retry(harness, &Vec::from_iter(taken_away.map(omit)))?;
-                Ok::<_, SessionError>(judged.failure.map_or(Trial::Passed, Trial::Failed))
+                Ok::<_, SessionError>(evaluated.failure.map_or(Trial::Passed, Trial::Failed))
             };
             let shrunk = (!entries.is_empty()).then(|| shrink(entries.clone(), |_| false, trial));
             (harness.progress)(Progress::Step);
@@ -76,9 +76,9 @@ pub fn run(
             let key = (template.name, entry.label());
             let witness = witnesses.get(&key).cloned();
             let verdict = match (&witness, present.contains(&key)) {
-                (Some(_), _) => Verdict::Needed,
-                (None, true) => Verdict::Unneeded,
-                (None, false) => Verdict::Absent,
+                (Some(_), _) => EntryVerdict::Needed,
+                (None, true) => EntryVerdict::Unneeded,
+                (None, false) => EntryVerdict::Absent,
             };
             results.push(EntryResult {
                 template: Some(template.name.to_owned()),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sbgen::internals::measure::{Home, Report, Suite};
+use sbgen::internals::measure::{Home, MeasureReport, Suite};
 
 use crate::render::Rendered;
 use crate::support::Scratch;
@@ -62,7 +62,7 @@ fn a_measurement_loads_whole() {
     }
 
     let file = fixture("measurement.json");
-    let loaded = serde_json::to_value(Report::load(&file).unwrap()).unwrap();
+    let loaded = serde_json::to_value(MeasureReport::load(&file).unwrap()).unwrap();
     assert!(holds(
         &loaded,
         &fs::read_to_string(file).unwrap().parse().unwrap()

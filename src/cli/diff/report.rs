@@ -11,7 +11,7 @@ use crate::text::{Table, markdown, printable};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum Comparison {
     Same,
     Different,
     #[default]
@@ -37,8 +37,8 @@ pub struct Row {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
-    pub outcome: Outcome,
+pub struct DiffReport {
+    pub outcome: Comparison,
     changes: Vec<Row>,
     /// Why there may be more.
     doubts: Vec<String>,
@@ -46,7 +46,7 @@ pub struct Report {
     systems: Vec<Os>,
 }
 
-impl Report {
+impl DiffReport {
     pub fn add_profiles(&mut self, os: Os, diff: Diff) {
         self.add(os, diff.changes.iter().map(Row::of).collect());
         self.doubts.extend(diff.doubts);
@@ -71,17 +71,17 @@ impl Report {
         }
     }
 
-    pub fn finished(mut self) -> Report {
+    pub fn finished(mut self) -> DiffReport {
         self.changes
             .sort_by_key(|row| (!row.widens, row.depends_on.is_some()));
         self.doubts.sort();
         self.doubts.dedup();
         self.outcome = if self.changes.iter().any(|row| row.depends_on.is_none()) {
-            Outcome::Different
+            Comparison::Different
         } else if self.changes.is_empty() && self.doubts.is_empty() {
-            Outcome::Same
+            Comparison::Same
         } else {
-            Outcome::Unknown
+            Comparison::Unknown
         };
         self
     }
@@ -90,10 +90,10 @@ impl Report {
         let wider = self.changes.iter().filter(|row| row.widens).count();
         let counts = format!("{wider} wider, {} narrower", self.changes.len() - wider);
         let mut text = match self.outcome {
-            Outcome::Same => "same: both allow and deny exactly the same\n".to_owned(),
-            Outcome::Different => format!("different: {counts}\n"),
-            Outcome::Unknown if self.changes.is_empty() => "cannot tell\n".to_owned(),
-            Outcome::Unknown => format!("cannot tell: perhaps {counts}\n"),
+            Comparison::Same => "same: both allow and deny exactly the same\n".to_owned(),
+            Comparison::Different => format!("different: {counts}\n"),
+            Comparison::Unknown if self.changes.is_empty() => "cannot tell\n".to_owned(),
+            Comparison::Unknown => format!("cannot tell: perhaps {counts}\n"),
         };
         if !self.changes.is_empty() {
             text += &format!("\n{}", output::table_text(&self.table(), format));

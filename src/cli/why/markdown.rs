@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::NOT_MEASURED;
 use super::terminal::denial_table;
-use crate::diagnose::{self, Basis, Diagnosis, Observed, PolicyStamp, Report, pasted};
+use crate::diagnose::{self, Basis, Diagnosis, Observed, PolicyStamp, WhyReport, why_text};
 use crate::text::{markdown, printable};
 
 /// Issue trackers refuse long texts; of more lines than this, the end is kept.
@@ -12,7 +12,7 @@ const MAX_LINES: usize = 200;
 const MAX_DENIALS: usize = 50;
 const FILL_IN: &str = "_Fill in:";
 
-pub fn text(report: &Report) -> String {
+pub fn text(report: &WhyReport) -> String {
     let diagnosis = &report.diagnosis;
     let mut sections = vec![
         format!("# Sandbox report: {}\n", diagnosis.verdict),
@@ -182,7 +182,7 @@ fn prose(text: &str) -> String {
 
 /// `text` in a fence that nothing in it can close.
 fn verbatim(language: &str, text: &str) -> String {
-    let text = pasted::plain(text);
+    let text = why_text::plain(text);
     let lines: Vec<_> = text.trim_end().lines().collect();
     let skipped = lines.len().saturating_sub(MAX_LINES);
     let longest_run = text

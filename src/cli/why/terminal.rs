@@ -2,13 +2,13 @@
 
 use super::NOT_MEASURED;
 use crate::cli::output::{self, Format};
-use crate::diagnose::{self, Basis, Observed, Report, pasted};
+use crate::diagnose::{self, Basis, Observed, WhyReport, why_text};
 use crate::text::{Table, printable};
 
 /// How many lines of the command's output, denials or further causes are shown.
 const SHOWN: usize = 12;
 
-pub fn text(report: &Report) -> String {
+pub fn text(report: &WhyReport) -> String {
     let diagnosis = &report.diagnosis;
     let mut text = format!("{}: {}\n\n", diagnosis.verdict, diagnosis.verdict.meaning());
     text += &field("Cause", &diagnosis.cause);
@@ -59,7 +59,7 @@ fn evidence(observed: &Observed) -> String {
     let denials = denial_table(observed, SHOWN);
     text.extend(denials.map(|table| format!("\n{}", output::table_text(&table, Format::Table))));
 
-    let said = pasted::plain(if observed.stderr.trim().is_empty() {
+    let said = why_text::plain(if observed.stderr.trim().is_empty() {
         &observed.stdout
     } else {
         &observed.stderr

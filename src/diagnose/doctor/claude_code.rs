@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use crate::claude::{Scope, Settings, SettingsDirs};
-use crate::diagnose::{Check, Status};
+use crate::diagnose::{Check, CheckStatus};
 use crate::policy::Target;
 
 const SCRUB: &str = "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB";
@@ -17,7 +17,7 @@ pub fn read_settings(target: &Target, dirs: &SettingsDirs) -> (Vec<Settings>, Ve
             Ok(settings) => files.push(settings),
             Err(error) => unreadable.push(Check::new(
                 "claude code",
-                Status::Warning,
+                CheckStatus::Warning,
                 error.to_string(),
             )),
         }
@@ -31,7 +31,7 @@ pub fn inner_sandbox(files: &[Settings]) -> Check {
         .iter()
         .rfind(|settings| settings.flag("enabled").is_some());
     let Some(settings) = deciding.filter(|settings| settings.flag("enabled") == Some(true)) else {
-        return Check::new("claude code", Status::Ok, "its own sandbox is off");
+        return Check::new("claude code", CheckStatus::Ok, "its own sandbox is off");
     };
     let detail = format!(
         "{} turns on its own sandbox. Sandboxes do not nest, so its commands would fail under `sbgen run`",
@@ -41,7 +41,7 @@ pub fn inner_sandbox(files: &[Settings]) -> Check {
         Scope::Managed => "only an administrator can turn it off; use it in place of sbgen",
         _ => r#"under sbgen, start it as: claude --settings '{"sandbox": {"enabled": false}}'"#,
     };
-    Check::new("claude code", Status::Warning, detail).fix(fix)
+    Check::new("claude code", CheckStatus::Warning, detail).fix(fix)
 }
 
 pub fn scrub(target: &Target, files: &[Settings]) -> Option<Check> {
@@ -66,5 +66,5 @@ pub fn scrub(target: &Target, files: &[Settings]) -> Option<Check> {
     let detail = format!(
         "{SCRUB} is set in {place}. On Linux, Claude Code then runs commands under bubblewrap even with its sandbox off, and sandboxes do not nest"
     );
-    Some(Check::new("claude code", Status::Warning, detail).fix(fix))
+    Some(Check::new("claude code", CheckStatus::Warning, detail).fix(fix))
 }

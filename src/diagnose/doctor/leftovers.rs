@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::diagnose::{Check, Status};
+use crate::diagnose::{Check, CheckStatus};
 use crate::policy::catalogue::CATALOGUE;
 use crate::policy::git::Repository;
 use crate::text::shell_word;
@@ -39,14 +39,14 @@ pub fn checks(repository: &Repository) -> Vec<Check> {
         .flat_map(|top| names.iter().map(|name| top.as_path().join(name)));
 
     let mut checks: Vec<_> = in_git
-        .filter_map(|path| placeholder(&path, Status::Problem))
+        .filter_map(|path| placeholder(&path, CheckStatus::Problem))
         .collect();
-    checks.extend(in_checkout.filter_map(|path| placeholder(&path, Status::Warning)));
+    checks.extend(in_checkout.filter_map(|path| placeholder(&path, CheckStatus::Warning)));
     checks.extend(ordinary_lock(&common_dir.join("config.lock")));
     if checks.is_empty() {
         checks.push(Check::new(
             "leftovers",
-            Status::Ok,
+            CheckStatus::Ok,
             "none in this repository",
         ));
     }
@@ -62,7 +62,7 @@ fn is_placeholder(path: &Path) -> bool {
     })
 }
 
-pub fn placeholder(path: &Path, status: Status) -> Option<Check> {
+pub fn placeholder(path: &Path, status: CheckStatus) -> Option<Check> {
     let effect = match path.extension() {
         Some(ending) if ending == "lock" => "; git cannot change its configuration in any worktree",
         _ => "",
@@ -81,7 +81,8 @@ fn ordinary_lock(path: &Path) -> Option<Check> {
         path.display()
     );
     let ordinary = path.is_file() && !is_placeholder(path);
-    ordinary.then(|| Check::new("leftovers", Status::Warning, detail).fix(removal(path, "git")))
+    ordinary
+        .then(|| Check::new("leftovers", CheckStatus::Warning, detail).fix(removal(path, "git")))
 }
 
 fn removal(path: &Path, user: &str) -> String {
@@ -93,12 +94,12 @@ fn removal(path: &Path, user: &str) -> String {
 
 fn worktree_count(count: usize) -> Check {
     if count < MANY_WORKTREES {
-        return Check::new("worktrees", Status::Ok, format!("{count} linked"));
+        return Check::new("worktrees", CheckStatus::Ok, format!("{count} linked"));
     }
     let detail = format!(
         "{count} linked. Claude Code's own sandbox grows with each, and users report E2BIG on every \
          command from {MANY_WORKTREES}; sbgen's does not grow"
     );
-    Check::new("worktrees", Status::Warning, detail)
+    Check::new("worktrees", CheckStatus::Warning, detail)
         .fix("remove the unused ones, then: git worktree prune")
 }

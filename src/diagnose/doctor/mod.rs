@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 use super::canary::Canary;
-use super::check::{self, Check, Status};
+use super::check::{self, Check, CheckStatus};
 
 use crate::claude::{Settings, SettingsDirs};
 use crate::enforced::Enforced;
@@ -17,7 +17,7 @@ use crate::policy::{AbsPath, Policy, PolicyError, Resolved, Target};
 use crate::sandbox::session::SessionError;
 use crate::sandbox::{Backend, Capability, Coverage, Enforcement, LaunchError, Support};
 
-/// Looks, and changes nothing.
+/// Runs every check. It changes nothing on the host.
 pub fn examine(
     backend: &dyn Backend,
     policy: &Policy,
@@ -40,7 +40,7 @@ pub fn examine(
 
     checks.extend(leftovers::placeholder(
         &dirs.managed_dir.join("managed-settings.d"),
-        Status::Warning,
+        CheckStatus::Warning,
     ));
     checks.extend(
         enclosing_repository(target)
@@ -58,9 +58,9 @@ fn enclosing_repository(target: &Target) -> Option<Repository> {
 
 fn capability(found: Capability) -> Check {
     let status = match found.support {
-        Support::Full => Status::Ok,
-        Support::Weaker => Status::Warning,
-        Support::Missing => Status::Problem,
+        Support::Full => CheckStatus::Ok,
+        Support::Weaker => CheckStatus::Warning,
+        Support::Missing => CheckStatus::Problem,
     };
     Check::new(found.name, status, found.detail)
 }
@@ -71,17 +71,21 @@ fn canary(backend: &dyn Backend, policy: &Policy, target: &Target) -> Vec<Check>
             canary.check(),
             Check::new(
                 "nesting",
-                Status::Ok,
+                CheckStatus::Ok,
                 "no outer sandbox keeps this one from starting",
             ),
         ],
         Err(SessionError::Launch(nested @ LaunchError::Nested(_))) => {
             vec![
-                Check::new("nesting", Status::Problem, nested.to_string())
+                Check::new("nesting", CheckStatus::Problem, nested.to_string())
                     .fix("run sbgen from outside that sandbox"),
             ]
         }
-        Err(error) => vec![Check::new("canary", Status::Problem, error.to_string())],
+        Err(error) => vec![Check::new(
+            "canary",
+            CheckStatus::Problem,
+            error.to_string(),
+        )],
     }
 }
 
@@ -89,7 +93,7 @@ fn canary(backend: &dyn Backend, policy: &Policy, target: &Target) -> Vec<Check>
 fn enforcement(backend: &dyn Backend, enforced: &Enforced) -> Check {
     let rules = match backend.coverage(enforced.text()) {
         Ok(rules) => rules,
-        Err(error) => return Check::new("rules", Status::Problem, error.to_string()),
+        Err(error) => return Check::new("rules", CheckStatus::Problem, error.to_string()),
     };
     let count = |how| rules.iter().filter(|rule| rule.enforcement == how).count();
     let mut detail = format!(
@@ -108,7 +112,7 @@ fn enforcement(backend: &dyn Backend, enforced: &Enforced) -> Check {
     for ((how, note), count) in reasons {
         detail.extend(note.iter().map(|note| format!("\n{count} {how}: {note}")));
     }
-    Check::new("rules", Status::Ok, detail)
+    Check::new("rules", CheckStatus::Ok, detail)
 }
 
 /// The programs that templates exist for. None is started.
@@ -132,7 +136,7 @@ fn tools(target: &Target) -> Check {
     };
     Check::new(
         "tools",
-        Status::Ok,
+        CheckStatus::Ok,
         format!("on PATH: {}\nnot found: {}", list(found), list(absent)),
     )
 }
@@ -158,7 +162,7 @@ fn missing_sockets(resolved: &Resolved, files: &[Settings]) -> Vec<Check> {
     let check = |(path, grantor)| {
         Check::new(
             "sockets",
-            Status::Warning,
+            CheckStatus::Warning,
             format!("{grantor} grants {path}, which does not exist"),
         )
         .fix("start its server; if the socket's name changes, grant its directory")

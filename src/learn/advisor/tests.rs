@@ -34,10 +34,10 @@ pub fn denial(line: &str) -> Group {
 
 /// Each line is a denial, ` => `, and the grant or some words of the refusal.
 #[track_caller]
-fn assert_judged(advisor: &Advisor, cases: &str) {
+fn assert_advice(advisor: &Advisor, cases: &str) {
     for case in cases.lines().map(str::trim).filter(|case| !case.is_empty()) {
         let (line, expected) = case.split_once(" => ").unwrap();
-        match (advisor.judge(&denial(line)), expected.strip_prefix("no: ")) {
+        match (advisor.advise(&denial(line)), expected.strip_prefix("no: ")) {
             (Ok(need), _) => assert_eq!(need.to_string(), expected, "{line}"),
             (Err(why), Some(words)) => assert!(why.to_string().contains(words), "{line}: {why}"),
             (Err(why), None) => panic!("{line}: {why}"),
@@ -60,7 +60,7 @@ fn a_mac_gets_the_very_path_or_name() {
         t iokit-open-user-client AClient => iokit-open-user-client AClient
         t job-creation => no: no safe grant
         t file-read-data /Users/me/src/app/main.c => no: already";
-    assert_judged(&advisor(Os::Macos), cases);
+    assert_advice(&advisor(Os::Macos), cases);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn landlock_gets_what_exists_or_can_be_made() {
         t file-write-create /Users/me/.toolrc => no: all of /Users/me;
         t file-read-data /Users/me => no: all of /Users/me;
         t file-read-data /etc => no: all of /etc;";
-    assert_judged(&advisor, cases);
+    assert_advice(&advisor, cases);
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_random_name_is_granted_by_its_stem_or_its_directory() {
         t file-write-create /Users/me/.tool/9fK2mQ7x => write /Users/me/.tool
         t file-write-create /private/tmp/9fK2mQ7x => no: all of /private/tmp;
         t file-write-create /private/var/folders/a1/b2c3d4e5f6/C/t => write /private/var/folders/a1/b2c3d4e5f6/C/t";
-    assert_judged(&advisor(Os::Macos), cases);
+    assert_advice(&advisor(Os::Macos), cases);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn secrets_and_ways_out_are_never_granted() {
         t mach-lookup com.apple.coreservices.appleevents => no: leads out
         t file-read-data /Users/me/private/diary => no: the policy denies it
         t file-read-data /Users/me/.zshrc => read /Users/me/.zshrc";
-    assert_judged(&advisor(Os::Macos), cases);
+    assert_advice(&advisor(Os::Macos), cases);
 }
 
 #[test]
@@ -127,16 +127,18 @@ fn only_the_proxy_names_hosts_and_only_loopback_is_reached_directly() {
         t network-outbound remote:127.0.0.53:53 => no: a direct connection
         t network-bind local:*:3000 => listen 3000
         t network-bind local:127.0.0.1:0 => listen any";
-    assert_judged(&advisor(Os::Macos), cases);
+    assert_advice(&advisor(Os::Macos), cases);
 }
 
 #[test]
-fn folding_stops_short_of_homes_roots_and_secrets() {
+fn merging_stops_short_of_homes_roots_and_secrets() {
     let advisor = advisor(Os::Macos);
     let grants_for = |directory: &str| {
         let read = |number| denial(&format!("t file-read-data {directory}/f{number}"));
         let denials: Vec<_> = (0..9).map(read).collect();
-        advisor.fold(&advisor.propose(&denials).wanted).len()
+        advisor
+            .merge_grants(&advisor.propose(&denials).wanted)
+            .len()
     };
     assert_eq!(grants_for("/Users/me/Documents/fonts"), 1);
     for directory in [

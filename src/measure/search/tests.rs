@@ -25,7 +25,7 @@ fn opens(tool: Option<&str>) -> &'static [&'static [&'static str]] {
     }
 }
 
-fn play(tool: Option<&str>, grants: &[Grant], logs: bool) -> Seen {
+fn play(tool: Option<&str>, grants: &[Grant], logs: bool) -> ToolRun {
     let allowed = |path: &&str| {
         path.is_empty()
             || grants
@@ -41,19 +41,19 @@ fn play(tool: Option<&str>, grants: &[Grant], logs: bool) -> Seen {
                 .map(|path| AbsPath::from_text(path)),
         );
         if !group.iter().any(allowed) {
-            return Seen {
+            return ToolRun {
                 failure: Some(format!("cannot open {}", group[0])),
                 denied,
             };
         }
     }
-    Seen {
+    ToolRun {
         failure: None,
         denied,
     }
 }
 
-fn search(experiment: Experiment) -> Found {
+fn search(experiment: RunTool) -> SearchResult {
     let grant = |path| {
         Grant::new(
             Region::subpath(AbsPath::from_text(path)),
@@ -71,8 +71,8 @@ fn search(experiment: Experiment) -> Found {
     .unwrap()
 }
 
-fn lines(found: &Found) -> Vec<String> {
-    let line = |(&entry, need): (&usize, &Need)| {
+fn lines(found: &SearchResult) -> Vec<String> {
+    let line = |(&entry, need): (&usize, &EntryUse)| {
         let narrower = Vec::from_iter(need.narrower.iter().map(AbsPath::as_str));
         format!(
             "{} {:?} {:?} {narrower:?}",

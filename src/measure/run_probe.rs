@@ -1,4 +1,4 @@
-//! One probe's row: its run in each home, the control run that explains a failure, and the tool's
+//! Runs one probe: its run in each home, the control run that explains a failure, and the tool's
 //! version.
 
 use std::sync::LazyLock;
@@ -8,7 +8,7 @@ use regex::Regex;
 use super::attempt::Attempt;
 use super::harness::{Harness, Setup};
 use super::probe::{Home, Probe};
-use super::report::{HomeResult, Status, Tool};
+use super::report::{HomeResult, ProbeStatus, Tool};
 use super::scratch::DECOY_TEXT;
 use crate::denial::Group;
 use crate::os::Os;
@@ -21,7 +21,7 @@ use crate::sbpl::Operation;
 const SKIP: Exit = Exit::Code(77);
 
 /// One probe in one home.
-pub struct Case {
+pub struct ProbeCase {
     /// With the variants for that home worked in.
     pub probe: Probe,
     pub home: Home,
@@ -33,14 +33,14 @@ pub struct Case {
 
 /// A case, and how it went.
 pub struct Measured {
-    pub case: Case,
-    pub status: Status,
+    pub case: ProbeCase,
+    pub status: ProbeStatus,
     pub detail: Option<String>,
     pub attempt: Attempt,
 }
 
 /// A sandboxed run, and what was wrong with it, if anything.
-pub struct Judged {
+pub struct ProbeResult {
     pub attempt: Attempt,
     pub failure: Option<String>,
 }
@@ -71,16 +71,16 @@ pub fn measure(
     let run_control = |probe: &Probe| harness.attempt(probe, control);
     let early_control = probe.compare.then(|| run_control(&probe)).transpose()?;
     let reference = early_control.as_ref().map(|control| control.stdout.clone());
-    let mut case = Case {
+    let mut case = ProbeCase {
         probe,
         home,
         reference,
         seconds: 0.0,
     };
-    let Judged { attempt, failure } = case.judge(harness, &case.probe, setup)?;
+    let ProbeResult { attempt, failure } = case.evaluate(harness, &case.probe, setup)?;
     case.seconds = (attempt.time.as_secs_f64() * 100.0).round() / 100.0;
     let (status, detail) = match failure {
-        None => (Status::Pass, None),
+        None => (ProbeStatus::Pass, None),
         Some(failure) => {
             let control = early_control.map_or_else(|| run_control(&case.probe), Ok)?;
             explain(&case.probe, &attempt, failure, &control)
@@ -94,20 +94,20 @@ pub fn measure(
     })
 }
 
-/// The row of a probe, from its results in each home.
+/// The report's entry for a probe, from its results in each home.
 pub fn tool(harness: &Harness, probe: &Probe, results: &[Measured]) -> Result<Tool, SessionError> {
     let mut tool = Tool {
         name: probe.name.clone(),
         ..Tool::default()
     };
-    let failed = results.iter().find(|one| one.status != Status::Pass);
+    let failed = results.iter().find(|one| one.status != ProbeStatus::Pass);
     let Some(decisive) = failed.or(results.first()) else {
         let elsewhere = || format!("{} is not made for this kind of home", probe.name);
         tool.detail = Some(missing_program(harness, probe).unwrap_or_else(elsewhere));
         return Ok(tool);
     };
     (tool.status, tool.detail) = (decisive.status, decisive.detail.clone());
-    if tool.status == Status::Skip {
+    if tool.status == ProbeStatus::Skip {
         return Ok(tool);
     }
     tool.version = version(harness, &results[0].case)?;
@@ -146,16 +146,20 @@ pub fn tool(harness: &Harness, probe: &Probe, results: &[Measured]) -> Result<To
     Ok(tool)
 }
 
-impl Case {
+impl ProbeCase {
     /// Runs a probe that has passed once more, under a changed policy. A tool that hangs for want
     /// of a grant then costs a multiple of its usual time, and not its whole limit.
-    pub fn retry(&self, harness: &Harness, overrides: &[Override]) -> Result<Judged, SessionError> {
+    pub fn retry(
+        &self,
+        harness: &Harness,
+        overrides: &[Override],
+    ) -> Result<ProbeResult, SessionError> {
         let seconds = self.seconds.mul_add(10.0, 10.0) as u16;
         let probe = Probe {
             time_limit: seconds.try_into().ok(),
             ..self.probe.clone()
         };
-        self.judge(
+        self.evaluate(
             harness,
             &probe,
             Setup {
@@ -167,12 +171,12 @@ impl Case {
 
     /// Landlock does not govern `stat`. Under `sbgen run`, a tool may therefore find a file that
     /// `measure` hid from it, and then fail to open it. Such a pass is checked as `run` would have it.
-    fn judge(
+    fn evaluate(
         &self,
         harness: &Harness,
         probe: &Probe,
         setup: Setup,
-    ) -> Result<Judged, SessionError> {
+    ) -> Result<ProbeResult, SessionError> {
         let attempt = harness.attempt(probe, setup)?;
         let mut failure = self.failure(&attempt);
         let hid = |group: &Group| {
@@ -188,7 +192,7 @@ impl Case {
                 .failure(&harness.attempt(probe, plain)?)
                 .map(|failure| format!("where `stat` is not refused, {failure}"));
         }
-        Ok(Judged { attempt, failure })
+        Ok(ProbeResult { attempt, failure })
     }
 
     pub fn failure(&self, attempt: &Attempt) -> Option<String> {
@@ -213,12 +217,12 @@ fn explain(
     attempt: &Attempt,
     failure: String,
     control: &Attempt,
-) -> (Status, Option<String>) {
+) -> (ProbeStatus, Option<String>) {
     match (unmet(probe, control), control.exit, attempt.exit) {
-        (_, SKIP, _) => (Status::Skip, Some(control.last_words())),
-        (Some(failure), ..) => (Status::Broken, Some(failure)),
-        (None, _, Exit::TimedOut) => (Status::Timeout, Some(failure)),
-        (None, ..) => (Status::Fail, Some(failure)),
+        (_, SKIP, _) => (ProbeStatus::Skip, Some(control.error_line())),
+        (Some(failure), ..) => (ProbeStatus::Broken, Some(failure)),
+        (None, _, Exit::TimedOut) => (ProbeStatus::Timeout, Some(failure)),
+        (None, ..) => (ProbeStatus::Fail, Some(failure)),
     }
 }
 
@@ -235,7 +239,7 @@ fn unmet(probe: &Probe, attempt: &Attempt) -> Option<String> {
         ),
         exit => exit.to_string(),
     };
-    let said = attempt.last_words();
+    let said = attempt.error_line();
     Some(if said.is_empty() {
         problem
     } else {
@@ -262,7 +266,7 @@ fn difference(reference: &str, output: &str) -> Option<String> {
 }
 
 /// Asked with files open, so that a tool that fails has a version too.
-fn version(harness: &Harness, case: &Case) -> Result<Option<String>, SessionError> {
+fn version(harness: &Harness, case: &ProbeCase) -> Result<Option<String>, SessionError> {
     let Some(script) = &case.probe.version else {
         return Ok(None);
     };

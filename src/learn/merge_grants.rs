@@ -1,4 +1,4 @@
-//! Many needs as few grants.
+//! Merges needs into the fewest grants that cover them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +9,7 @@ use crate::policy::{AbsPath, Access, Port, Scope};
 
 /// This many entries of one directory are granted as the directory.
 pub const MANY_SIBLINGS: usize = 5;
-/// This many different ports are a program that picks them at random.
+/// With this many different ports, the program is taken to pick them at random.
 const MANY_PORTS: usize = 3;
 
 /// A denial, and the narrowest grant that ends it.
@@ -19,7 +19,7 @@ pub struct Wanted {
     pub cause: Group,
 }
 
-/// A grant, and all that it stands for.
+/// A grant, and the needs that it covers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Candidate {
     pub need: Need,
@@ -41,15 +41,18 @@ pub fn separate(wanted: &[Wanted]) -> Vec<Candidate> {
     gather(wanted, Need::clone)
 }
 
-/// The fewest grants that cover `wanted`, with many siblings as their directory where `may_fold`.
-pub fn fold(wanted: &[Wanted], may_fold: impl Fn(&AbsPath, Access) -> bool) -> Vec<Candidate> {
+/// The fewest grants that cover `wanted`, with many siblings as their directory where `may_merge`.
+pub fn merge_grants(
+    wanted: &[Wanted],
+    may_merge: impl Fn(&AbsPath, Access) -> bool,
+) -> Vec<Candidate> {
     let needs: BTreeSet<_> = wanted.iter().map(|wanted| &wanted.need).collect();
     let paths: Vec<_> = needs.iter().filter_map(|need| need.as_path()).collect();
     let crowded = crowded_directories(&paths);
-    let folded = crowded
+    let merged = crowded
         .iter()
-        .filter(|need| may_fold(&need.path, need.access));
-    let cover = Cover::new(paths.into_iter().chain(folded));
+        .filter(|need| may_merge(&need.path, need.access));
+    let cover = Cover::new(paths.into_iter().chain(merged));
     let many =
         |kind: fn(&Need) -> bool| needs.iter().filter(|need| kind(need)).count() >= MANY_PORTS;
     let any_listen = many(|need| matches!(need, Need::Listen(_)));
@@ -171,8 +174,8 @@ mod tests {
         (0..count).map(read).collect()
     }
 
-    fn folded(wanted: &[Wanted]) -> Vec<String> {
-        let candidates = fold(wanted, |directory, _| directory.depth() > 1);
+    fn merged(wanted: &[Wanted]) -> Vec<String> {
+        let candidates = merge_grants(wanted, |directory, _| directory.depth() > 1);
         let words = candidates
             .iter()
             .map(|candidate| candidate.need.to_string());
@@ -183,15 +186,15 @@ mod tests {
     fn many_siblings_become_their_directory_and_few_stay() {
         let wanted = [reads("/a/many", MANY_SIBLINGS), reads("/a/few", 2)].concat();
         let expected = ["read /a/few/0", "read /a/few/1", "read /a/many"];
-        assert_eq!(folded(&wanted), expected);
-        assert_eq!(folded(&reads("/forbidden", 9)).len(), 9);
+        assert_eq!(merged(&wanted), expected);
+        assert_eq!(merged(&reads("/forbidden", 9)).len(), 9);
     }
 
     #[test]
     fn one_write_among_many_reads_makes_no_directory_writable() {
         let mut wanted = reads("/a/b", 9);
         wanted.push(path(Access::Write, Scope::Subpath, "/a/b/log"));
-        assert_eq!(folded(&wanted), ["read /a/b", "write /a/b/log"]);
+        assert_eq!(merged(&wanted), ["read /a/b", "write /a/b/log"]);
     }
 
     #[test]
@@ -202,14 +205,14 @@ mod tests {
             reads("/a/b", 1),
         ]
         .concat();
-        assert_eq!(folded(&wanted), ["metadata /a-b", "read /a/b/0"]);
+        assert_eq!(merged(&wanted), ["metadata /a-b", "read /a/b/0"]);
     }
 
     #[test]
     fn ever_new_ports_become_any_port() {
         let connect = |port| wanted(Need::Connect(Port::Number(port)));
-        assert_eq!(folded(&[1, 2, 2].map(connect)), ["connect 1", "connect 2"]);
-        assert_eq!(folded(&[1, 2, 3].map(connect)), ["connect any"]);
+        assert_eq!(merged(&[1, 2, 2].map(connect)), ["connect 1", "connect 2"]);
+        assert_eq!(merged(&[1, 2, 3].map(connect)), ["connect any"]);
     }
 
     fn any_need() -> impl Strategy<Value = Wanted> {
@@ -224,7 +227,7 @@ mod tests {
         fn each_need_is_covered_once_and_no_grant_covers_another(
             wanted in prop::collection::vec(any_need(), 0..40),
         ) {
-            let candidates = fold(&wanted, |_, _| true);
+            let candidates = merge_grants(&wanted, |_, _| true);
             let parts = candidates.iter().map(|candidate| candidate.parts.len());
             prop_assert_eq!(parts.sum::<usize>(), wanted.len());
             for Candidate { need, parts } in &candidates {

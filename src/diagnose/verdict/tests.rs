@@ -1,9 +1,9 @@
-use super::Verdict::{Harmless, NoFix, NotSandbox, Protected, Sandbox, Unknown};
+use super::WhyVerdict::{Harmless, NoFix, NotSandbox, Protected, Sandbox, Unknown};
 use super::*;
 use crate::denial::{self, Denial, DeniedBy};
 use crate::sandbox::proxy::Cause;
 
-fn denied(operation: &str, short: &str, verdict: Verdict) -> Denied {
+fn denied(operation: &str, short: &str, verdict: WhyVerdict) -> Denied {
     let denial = Denial {
         process: "tool".to_owned(),
         pid: None,
@@ -49,18 +49,18 @@ fn run(status: u8, output: &str, denials: &[Denied]) -> Facts {
 }
 
 #[track_caller]
-fn assert_judged(facts: Facts, verdict: Verdict, to_grant: &[&str]) {
-    let judgement = judge(&facts);
-    let granted: Vec<_> = judgement
+fn assert_judged(facts: Facts, verdict: WhyVerdict, to_grant: &[&str]) {
+    let conclusion = conclude(&facts);
+    let granted: Vec<_> = conclusion
         .to_grant
         .iter()
         .map(|denied| denied.short.as_str())
         .collect();
     assert_eq!(
-        (judgement.diagnosis.verdict, &granted[..]),
+        (conclusion.diagnosis.verdict, &granted[..]),
         (verdict, to_grant),
         "{}",
-        judgement.diagnosis.cause
+        conclusion.diagnosis.cause
     );
 }
 
@@ -213,7 +213,7 @@ fn a_hang_is_told_from_a_failure() {
         ..run(0, "", denials)
     };
     assert_judged(hung(&[]), Unknown, &[]);
-    assert!(judge(&hung(&[])).diagnosis.cause.contains("hung"));
+    assert!(conclude(&hung(&[])).diagnosis.cause.contains("hung"));
     let lock = [denied("file-write-create", "~/lock", Sandbox)];
     assert_judged(hung(&lock), Sandbox, &["~/lock"]);
 }

@@ -1,17 +1,17 @@
 //! From the facts of a run to a verdict. Nothing here looks at the machine.
 //!
-//! Most commands are denied something that they never miss, so a denial alone convicts no one:
-//! it counts when the failure points at it.
+//! Most commands are denied something that they never miss, so a denial is taken for the
+//! cause only if the command's output or way of failing points at it.
 
 use super::denied::{Denied, mentions};
-use super::{Diagnosis, Verdict, complaint, pasted};
+use super::{Diagnosis, WhyVerdict, error_text, why_text};
 use crate::sandbox::proxy::Failure;
 use crate::sandbox::{Exit, Ungranted};
 
 /// How many denials a cause names before it counts the rest.
 const NAMED: usize = 3;
 /// How many of the last refusals in the output are read.
-const MAX_COMPLAINTS: usize = 200;
+const MAX_REFUSALS: usize = 200;
 /// Without one of these in its error, a refused host was more likely an update check.
 const NETWORK_WORDS: &str =
     "403 proxy tunnel connect network fetch download socket resolve timed timeout health";
@@ -35,36 +35,36 @@ pub struct Facts {
 }
 
 #[derive(Debug)]
-pub struct Judgement<'a> {
+pub struct Conclusion<'a> {
     pub diagnosis: Diagnosis,
     /// The denials that a remedy should lift.
     pub to_grant: Vec<&'a Denied>,
 }
 
-pub fn judge(facts: &Facts) -> Judgement<'_> {
-    let case = Case::new(facts);
+pub fn conclude(facts: &Facts) -> Conclusion<'_> {
+    let case = Analysis::new(facts);
     match facts.exit {
         Exit::Code(0) => case.success(),
         _ => case.failure(),
     }
 }
 
-struct Case<'a> {
+struct Analysis<'a> {
     facts: &'a Facts,
     /// Without the known noise.
     denials: Vec<&'a Denied>,
     /// The output without its warnings, which a program prints about what it can do without.
     errors: String,
     /// The errors that say something was refused, and the paths that they are about.
-    complaints: String,
+    refusals: String,
     /// The known error that the output holds.
     known: Option<Diagnosis>,
     /// How a cause begins.
     ended: String,
 }
 
-impl<'a> Case<'a> {
-    fn new(facts: &'a Facts) -> Case<'a> {
+impl<'a> Analysis<'a> {
+    fn new(facts: &'a Facts) -> Analysis<'a> {
         let is_warning = |line: &str| {
             ["warning:", "Warning:", " warn ", " WARN "]
                 .iter()
@@ -75,20 +75,20 @@ impl<'a> Case<'a> {
             .lines()
             .filter(|line| !is_warning(line))
             .collect();
-        let refusals = complaint::find(&lines).rev().take(MAX_COMPLAINTS);
-        let complaints: Vec<_> = refusals
+        let refusals = error_text::find(&lines).rev().take(MAX_REFUSALS);
+        let refusals: Vec<_> = refusals
             .flat_map(|found| found.paths.into_iter().chain([found.line]))
             .collect();
         let errors = lines.join("\n").trim().to_owned();
-        Case {
+        Analysis {
             facts,
             denials: facts
                 .denials
                 .iter()
                 .filter(|denied| denied.group.noise.is_none())
                 .collect(),
-            complaints: complaints.join("\n"),
-            known: pasted::causes(&errors)
+            refusals: refusals.join("\n"),
+            known: why_text::causes(&errors)
                 .into_iter()
                 .find(|cause| cause.signature.is_some()),
             errors,
@@ -99,55 +99,63 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn success(&self) -> Judgement<'a> {
+    fn success(&self) -> Conclusion<'a> {
         let opening = "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
-        if let Some(ungranted) = self.ungranted_in(&self.complaints) {
-            return blame(ungranted, opening);
+        if let Some(ungranted) = self.ungranted_in(&self.refusals) {
+            return attribute_to_ungranted(ungranted, opening);
         }
         if self.denials.is_empty() {
             let cause =
                 "The command succeeded in the sandbox, and no denial that matters was recorded.";
-            return Diagnosis::new(Verdict::NotSandbox, cause, "Nothing, under this policy.")
+            return Diagnosis::new(WhyVerdict::NotSandbox, cause, "Nothing, under this policy.")
                 .into();
         }
-        if let Some(harmless) = self.known_as(Verdict::Harmless) {
+        if let Some(harmless) = self.known_as(WhyVerdict::Harmless) {
             return harmless.clone().into();
         }
-        let noticed = self
-            .select(|denied| denied.is_named_in(&self.complaints) || denied.hides_project_file());
-        convict(noticed, opening).unwrap_or_else(|| {
+        let noticed =
+            self.select(|denied| denied.is_named_in(&self.refusals) || denied.hides_project_file());
+        attribute_to(noticed, opening).unwrap_or_else(|| {
             let denials = list(&self.denials);
             let caveat = "A denied read can change an answer without a word.";
             let cause = format!("The command succeeded, although {denials}. {caveat}");
-            Diagnosis::new(Verdict::Harmless, cause, "Nothing, if the result is right.").into()
+            Diagnosis::new(
+                WhyVerdict::Harmless,
+                cause,
+                "Nothing, if the result is right.",
+            )
+            .into()
         })
     }
 
     /// The strongest evidence first.
-    fn failure(&self) -> Judgement<'a> {
+    fn failure(&self) -> Conclusion<'a> {
         self.named_denial()
             .or_else(|| self.named_ungranted())
-            .or_else(|| self.other_cause().map(Judgement::from))
+            .or_else(|| self.other_cause().map(Conclusion::from))
             .or_else(|| self.likely_denial())
             .or_else(|| self.likely_ungranted())
             .or_else(|| self.possible_denial())
-            .unwrap_or_else(|| self.undenied().into())
+            .unwrap_or_else(|| self.without_denials().into())
     }
 
-    fn named_denial(&self) -> Option<Judgement<'a>> {
+    fn named_denial(&self) -> Option<Conclusion<'a>> {
         // Beside an error of the command's own, only that error's line can point at a denial.
         let errors = self
-            .known_as(Verdict::NotSandbox)
+            .known_as(WhyVerdict::NotSandbox)
             .map_or(&self.errors, |own| &own.quote);
         let opening = format!("{}:", self.ended);
-        [&self.complaints, errors]
+        [&self.refusals, errors]
             .into_iter()
-            .find_map(|text| convict(self.select(|denied| denied.is_named_in(text)), &opening))
+            .find_map(|text| attribute_to(self.select(|denied| denied.is_named_in(text)), &opening))
     }
 
-    fn named_ungranted(&self) -> Option<Judgement<'a>> {
-        let ungranted = self.ungranted_in(&self.complaints)?;
-        Some(blame(ungranted, &format!("{}:", self.ended)))
+    fn named_ungranted(&self) -> Option<Conclusion<'a>> {
+        let ungranted = self.ungranted_in(&self.refusals)?;
+        Some(attribute_to_ungranted(
+            ungranted,
+            &format!("{}:", self.ended),
+        ))
     }
 
     /// The causes that leave no denial behind.
@@ -156,7 +164,7 @@ impl<'a> Case<'a> {
         if let Some(host) = self.facts.unreachable.first() {
             let cause = format!("{ended}, and the policy is not why: {host}.");
             return Some(Diagnosis::new(
-                Verdict::NotSandbox,
+                WhyVerdict::NotSandbox,
                 cause,
                 "Check the name, and that the server is up.",
             ));
@@ -171,9 +179,9 @@ impl<'a> Case<'a> {
                 "{ended} and names {name}, which the sandbox withholds because it looks like a credential."
             );
             let fix = "Do this step outside the sandbox, unless the policy's owner lists the variable in `env.pass`.";
-            return Some(Diagnosis::new(Verdict::Protected, cause, fix));
+            return Some(Diagnosis::new(WhyVerdict::Protected, cause, fix));
         }
-        if let Some(own) = self.known_as(Verdict::NotSandbox) {
+        if let Some(own) = self.known_as(WhyVerdict::NotSandbox) {
             let unhindered = self
                 .denials
                 .iter()
@@ -184,33 +192,33 @@ impl<'a> Case<'a> {
                 ..own.clone()
             });
         }
-        self.known_as(Verdict::NoFix).cloned()
+        self.known_as(WhyVerdict::NoFix).cloned()
     }
 
     /// A denial that the output does not name, as a child's or a daemon's never is.
-    fn likely_denial(&self) -> Option<Judgement<'a>> {
-        if self.known_as(Verdict::NotSandbox).is_some() {
+    fn likely_denial(&self) -> Option<Conclusion<'a>> {
+        if self.known_as(WhyVerdict::NotSandbox).is_some() {
             return None;
         }
-        let (silent, refused) = (self.errors.is_empty(), !self.complaints.is_empty());
-        let mut suspects = self.select(|denied| {
+        let (silent, refused) = (self.errors.is_empty(), !self.refusals.is_empty());
+        let mut candidates = self.select(|denied| {
             let asked_for = !self.is_incidental(denied) || denied.is_named_in(&self.facts.command);
             asked_for && (!denied.is_read() || silent || refused)
         });
-        if suspects.is_empty() && refused {
-            suspects.clone_from(&self.denials);
+        if candidates.is_empty() && refused {
+            candidates.clone_from(&self.denials);
         }
         // Tools look into credential stores in passing, so a grant is the better first guess.
-        if suspects.iter().any(|denied| denied.is_grantable()) {
-            suspects.retain(|denied| denied.is_grantable());
+        if candidates.iter().any(|denied| denied.is_grantable()) {
+            candidates.retain(|denied| denied.is_grantable());
         }
-        convict(suspects, &self.most_likely())
+        attribute_to(candidates, &self.most_likely())
     }
 
-    fn likely_ungranted(&self) -> Option<Judgement<'a>> {
+    fn likely_ungranted(&self) -> Option<Conclusion<'a>> {
         let ungranted = self.facts.ungranted.first()?;
-        let has_own_error = self.known_as(Verdict::NotSandbox).is_some();
-        (!has_own_error).then(|| blame(ungranted, &self.most_likely()))
+        let has_own_error = self.known_as(WhyVerdict::NotSandbox).is_some();
+        (!has_own_error).then(|| attribute_to_ungranted(ungranted, &self.most_likely()))
     }
 
     fn most_likely(&self) -> String {
@@ -220,12 +228,12 @@ impl<'a> Case<'a> {
         )
     }
 
-    fn possible_denial(&self) -> Option<Judgement<'a>> {
+    fn possible_denial(&self) -> Option<Conclusion<'a>> {
         let (ended, denials) = (&self.ended, list(&self.denials));
         let cause = format!("{ended}. Nothing in its output points at the sandbox, but {denials}.");
-        (!self.denials.is_empty()).then(|| Judgement {
+        (!self.denials.is_empty()).then(|| Conclusion {
             diagnosis: Diagnosis::new(
-                Verdict::Unknown,
+                WhyVerdict::Unknown,
                 cause,
                 "Look at the command's own error first.",
             ),
@@ -233,10 +241,10 @@ impl<'a> Case<'a> {
         })
     }
 
-    fn undenied(&self) -> Diagnosis {
+    fn without_denials(&self) -> Diagnosis {
         let (ended, gap) = (&self.ended, &self.facts.gap);
         let stands = |known: &Diagnosis| {
-            (gap.is_some() || known.unrecorded) && known.verdict != Verdict::Harmless
+            (gap.is_some() || known.unrecorded) && known.verdict != WhyVerdict::Harmless
         };
         if let Some(known) = self.known.clone().filter(stands) {
             known
@@ -245,21 +253,21 @@ impl<'a> Case<'a> {
                 "{ended}, and no denial was recorded. It may be slow, a server, or waiting for a terminal."
             );
             Diagnosis::new(
-                Verdict::Unknown,
+                WhyVerdict::Unknown,
                 cause,
                 "Raise --timeout, or try it with `sbgen run --log-denials`.",
             )
         } else if let Some(gap) = gap {
             let cause = format!("{ended}. No denial was recorded, but that proves nothing: {gap}.");
             let fix = "Run `sbgen doctor`; if you trust the command, compare with a run outside the sandbox.";
-            Diagnosis::new(Verdict::Unknown, cause, fix)
+            Diagnosis::new(WhyVerdict::Unknown, cause, fix)
         } else {
             let mut cause = format!("{ended}, and the sandbox denied it nothing that matters.");
-            if !self.complaints.is_empty() {
+            if !self.refusals.is_empty() {
                 cause += " The refusal in its output came from elsewhere, such as a file's mode.";
             }
             Diagnosis::new(
-                Verdict::NotSandbox,
+                WhyVerdict::NotSandbox,
                 cause,
                 "Deal with the command's own error.",
             )
@@ -270,7 +278,7 @@ impl<'a> Case<'a> {
         let about_network = || {
             let errors = self.errors.to_lowercase();
             errors.is_empty()
-                || !self.complaints.is_empty()
+                || !self.refusals.is_empty()
                 || NETWORK_WORDS.split(' ').any(|word| errors.contains(word))
         };
         denied.is_routine()
@@ -285,7 +293,7 @@ impl<'a> Case<'a> {
         self.facts.ungranted.iter().find(is_named)
     }
 
-    fn known_as(&self, verdict: Verdict) -> Option<&Diagnosis> {
+    fn known_as(&self, verdict: WhyVerdict) -> Option<&Diagnosis> {
         self.known.as_ref().filter(|known| known.verdict == verdict)
     }
 
@@ -299,21 +307,25 @@ impl<'a> Case<'a> {
 }
 
 /// The verdict is that of the culprit which is hardest to lift.
-fn convict<'a>(mut culprits: Vec<&'a Denied>, opening: &str) -> Option<Judgement<'a>> {
-    let first = *culprits.iter().min_by_key(|denied| denied.verdict)?;
-    culprits.retain(|denied| denied.verdict == first.verdict);
-    let cause = format!("{opening} {}. Decided by {}.", list(&culprits), first.rule);
+fn attribute_to<'a>(mut responsible: Vec<&'a Denied>, opening: &str) -> Option<Conclusion<'a>> {
+    let first = *responsible.iter().min_by_key(|denied| denied.verdict)?;
+    responsible.retain(|denied| denied.verdict == first.verdict);
+    let cause = format!(
+        "{opening} {}. Decided by {}.",
+        list(&responsible),
+        first.rule
+    );
     let fix = first.advice.as_deref().unwrap_or("Grant it.");
-    culprits.retain(|denied| denied.is_grantable());
-    Some(Judgement {
+    responsible.retain(|denied| denied.is_grantable());
+    Some(Conclusion {
         diagnosis: Diagnosis::new(first.verdict, cause, fix),
-        to_grant: culprits,
+        to_grant: responsible,
     })
 }
 
-fn blame(ungranted: &Ungranted, opening: &str) -> Judgement<'static> {
+fn attribute_to_ungranted(ungranted: &Ungranted, opening: &str) -> Conclusion<'static> {
     let cause = format!("{opening} {}.", ungranted.cause());
-    Diagnosis::new(Verdict::Sandbox, cause, ungranted.fix()).into()
+    Diagnosis::new(WhyVerdict::Sandbox, cause, ungranted.fix()).into()
 }
 
 fn list(denials: &[&Denied]) -> String {
@@ -328,9 +340,9 @@ fn list(denials: &[&Denied]) -> String {
     named.join("; ")
 }
 
-impl From<Diagnosis> for Judgement<'_> {
+impl From<Diagnosis> for Conclusion<'_> {
     fn from(diagnosis: Diagnosis) -> Self {
-        Judgement {
+        Conclusion {
             diagnosis,
             to_grant: Vec::new(),
         }

@@ -6,7 +6,7 @@ use super::{Advisor, Candidate, Need, Refusal};
 use crate::denial::Group;
 use crate::policy::AbsPath;
 
-pub struct Lesson {
+pub struct LearnedPolicy {
     pub grants: Vec<Candidate>,
     /// What was wanted and not granted.
     pub refused: Vec<(Group, Refusal)>,
@@ -39,7 +39,7 @@ impl Proof {
     }
 }
 
-impl Lesson {
+impl LearnedPolicy {
     /// The advisor's policy and the grants, as one file. `source` says what they were learned from.
     pub fn to_toml(&self, advisor: &Advisor, source: &str) -> String {
         let home = advisor.home();
@@ -68,7 +68,7 @@ impl Lesson {
                 listed.push(format!("{}: {why}", grant.need));
             }
             if let Need::Template(_) = grant.need {
-                let replaced = advisor.fold(&grant.parts).into_iter();
+                let replaced = advisor.merge_grants(&grant.parts).into_iter();
                 let lines = replaced.map(|one| format!("  in place of {}", one.need));
                 listed.extend(lines.map(|line| line.replacen(&format!(" {home}/"), " ~/", 1)));
             }

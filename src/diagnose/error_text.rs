@@ -72,7 +72,7 @@ pub enum Access {
 
 /// A line in which a program says that it was refused something.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Complaint<'t> {
+pub struct RefusalLine<'t> {
     pub line: &'t str,
     pub errno: Errno,
     /// What may have been refused, the likeliest last. A rename names two paths.
@@ -85,8 +85,8 @@ pub fn is_in(text: &str) -> bool {
     ERROR.is_match(text)
 }
 
-/// The complaints in `lines`.
-pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Complaint<'t>> {
+/// Those of `lines` that report a refusal.
+pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = RefusalLine<'t>> {
     lines.iter().enumerate().filter_map(|(index, line)| {
         let errno = ERROR
             .captures_iter(line)
@@ -100,7 +100,7 @@ pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = Complaint<
             Errno::ReadOnly => Some(Access::Write),
             _ => access(said_in, &paths),
         };
-        Some(Complaint {
+        Some(RefusalLine {
             line,
             errno,
             paths,
@@ -176,7 +176,7 @@ fn unquoted(line: &str) -> Vec<&str> {
         .trim_end_matches([' ', ':', '(', '-', ','])
         .split(": ")
         .collect();
-    // In `/bin/sh: line 1: x: …`, the first field is who speaks.
+    // In `/bin/sh: line 1: x: …`, the first field is the program that prints the error.
     if fields.len() > 1 && !fields[0].contains(' ')
         || after.starts_with(": ") && !fields[0].contains(' ')
     {
@@ -298,9 +298,9 @@ mod tests {
         ] {
             let text = shape.replace("{}", path);
             let lines: Vec<_> = text.lines().collect();
-            let complaint = find(&lines).next().expect(shape);
+            let refusal = find(&lines).next().expect(shape);
             assert_eq!(
-                (complaint.paths.last(), complaint.access),
+                (refusal.paths.last(), refusal.access),
                 (Some(&path), access),
                 "{shape}"
             );
@@ -329,8 +329,8 @@ mod tests {
                 None,
             ),
         ] {
-            let complaint = find(&[line]).next().expect(line);
-            assert_eq!(complaint.paths.last().copied(), expected, "{line}");
+            let refusal = find(&[line]).next().expect(line);
+            assert_eq!(refusal.paths.last().copied(), expected, "{line}");
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use super::complaint::{self, Complaint, Errno};
+use super::error_text::{self, Errno, RefusalLine};
 use super::refused_path::classify;
-use super::{Diagnosis, Verdict, signature};
+use super::{Diagnosis, WhyVerdict, signature};
 
 /// Enough to show that a text has several causes; a log of thousands repeats a few.
-const MAX_COMPLAINTS: usize = 50;
+const MAX_REFUSALS: usize = 50;
 
 /// Terminal output as plain lines: no colour codes, and no carriage returns.
 pub fn plain(output: &str) -> String {
@@ -24,10 +24,10 @@ pub fn causes(text: &str) -> Vec<Diagnosis> {
         explained.push(found.lines);
         let refused = found
             .path
-            .map(|path| classify(path, Some(complaint::Access::Write), Errno::NotPermitted));
+            .map(|path| classify(path, Some(error_text::Access::Write), Errno::NotPermitted));
         causes.push(
             refused
-                .filter(|path| path.verdict == Verdict::Protected)
+                .filter(|path| path.verdict == WhyVerdict::Protected)
                 .unwrap_or(found.diagnosis),
         );
     }
@@ -40,13 +40,13 @@ pub fn causes(text: &str) -> Vec<Diagnosis> {
         .lines()
         .filter(|line| !explained.contains(line))
         .collect();
-    let (placed, unplaced): (Vec<_>, Vec<_>) = complaint::find(&lines)
+    let (placed, unplaced): (Vec<_>, Vec<_>) = error_text::find(&lines)
         .rev()
-        .take(MAX_COMPLAINTS)
-        .partition(|complaint| !complaint.paths.is_empty());
+        .take(MAX_REFUSALS)
+        .partition(|refusal| !refusal.paths.is_empty());
     if !placed.is_empty() || !unplaced.is_empty() {
         // A missing file or module is often what a refusal leads to.
-        causes.retain(|known| known.verdict != Verdict::NotSandbox);
+        causes.retain(|known| known.verdict != WhyVerdict::NotSandbox);
     }
     causes.extend(placed.iter().filter_map(by_path));
     if placed.is_empty() {
@@ -60,23 +60,23 @@ pub fn causes(text: &str) -> Vec<Diagnosis> {
 /// The answer for a text that suggests no cause.
 pub fn unrecognised() -> Diagnosis {
     let cause = "The text matches no known error, and nothing in it says that access was refused.";
-    Diagnosis::new(Verdict::Unknown, cause, MEASURE)
+    Diagnosis::new(WhyVerdict::Unknown, cause, MEASURE)
 }
 
 const MEASURE: &str = "Run `sbgen why -- COMMAND`, which sees the denials themselves.";
 
-fn by_path(complaint: &Complaint) -> Option<Diagnosis> {
-    let likeliest_first = complaint.paths.iter().rev();
-    let diagnoses = likeliest_first.map(|path| classify(path, complaint.access, complaint.errno));
+fn by_path(refusal: &RefusalLine) -> Option<Diagnosis> {
+    let likeliest_first = refusal.paths.iter().rev();
+    let diagnoses = likeliest_first.map(|path| classify(path, refusal.access, refusal.errno));
     diagnoses.min_by_key(|diagnosis| diagnosis.verdict)
 }
 
-fn without_path(complaint: &Complaint) -> Diagnosis {
+fn without_path(refusal: &RefusalLine) -> Diagnosis {
     let cause = format!(
         "Something was refused, as a sandbox would, but the text does not say what: {}",
-        complaint.line.trim()
+        refusal.line.trim()
     );
-    Diagnosis::new(Verdict::Unknown, cause, MEASURE)
+    Diagnosis::new(WhyVerdict::Unknown, cause, MEASURE)
 }
 
 #[cfg(test)]

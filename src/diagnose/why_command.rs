@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::canary::Canary;
-use super::check::{self, Check, Status};
-use super::judge::{Facts, Judgement, judge};
+use super::check::{self, Check, CheckStatus};
 use super::remedy::{self, Remedy};
-use super::report::{Observed, PolicyStamp, Report};
+use super::report::{Observed, PolicyStamp, WhyReport};
+use super::verdict::{Conclusion, Facts, conclude};
 use super::verify::Verifier;
-use super::{Diagnosis, Verdict, facts, program};
+use super::{Diagnosis, WhyVerdict, facts, program};
 use crate::enforced::Enforced;
 use crate::learn::Advisor;
 use crate::policy::{Policy, Target};
@@ -20,7 +20,7 @@ use crate::sandbox::{Backend, Exit, Io, LaunchError, Observe};
 use crate::text::shell_command;
 
 /// A question about one command. Every run that it makes is sandboxed.
-pub struct Inquiry<'a> {
+pub struct WhyCommand<'a> {
     pub backend: &'a dyn Backend,
     pub policy: Policy,
     pub target: Target,
@@ -32,12 +32,12 @@ pub struct Inquiry<'a> {
 }
 
 /// One sandboxed run of the command.
-pub(super) struct Attempt {
+pub(super) struct CommandRun {
     pub run: Run,
     pub facts: Facts,
 }
 
-impl Attempt {
+impl CommandRun {
     /// The program's name, without its directory.
     pub fn name(&self) -> Cow<'_, str> {
         self.run
@@ -48,8 +48,8 @@ impl Attempt {
     }
 }
 
-impl Inquiry<'_> {
-    pub fn answer(&self) -> Result<Report, SessionError> {
+impl WhyCommand<'_> {
+    pub fn answer(&self) -> Result<WhyReport, SessionError> {
         let enforced = Enforced::standalone(&self.policy, &self.target, None)?;
         let stamp = PolicyStamp::of(&self.policy, &enforced);
         let mut observed = Observed::new(shell_command(&self.command), self.backend.name(), stamp);
@@ -66,11 +66,11 @@ impl Inquiry<'_> {
             } else {
                 self.diagnose(&first, &mut observed)?
             };
-        Ok(Report::of_run(diagnosis, observed))
+        Ok(WhyReport::of_run(diagnosis, observed))
     }
 
     /// The canary goes first, so that the command never runs where the policy does not hold.
-    fn first_attempt(&self, observed: &mut Observed) -> Result<Attempt, SessionError> {
+    fn first_attempt(&self, observed: &mut Observed) -> Result<CommandRun, SessionError> {
         let canary = Canary::send(self.backend, &self.policy, &self.target)?;
         if canary == Canary::Escaped {
             let reason = "a canary read a denied file, so the policy is not enforced here";
@@ -83,23 +83,23 @@ impl Inquiry<'_> {
 
     fn diagnose(
         &self,
-        first: &Attempt,
+        first: &CommandRun,
         observed: &mut Observed,
     ) -> Result<Diagnosis, SessionError> {
-        let Judgement {
+        let Conclusion {
             mut diagnosis,
             to_grant,
-        } = judge(&first.facts);
+        } = conclude(&first.facts);
         let denials: Vec<_> = to_grant.into_iter().cloned().collect();
         let advisor = advisor(&self.policy, &self.target, &first.run)?;
         if self.verify {
             let verifier = Verifier {
-                inquiry: self,
+                why_command: self,
                 first,
                 advisor,
                 observed,
             };
-            return verifier.settle(diagnosis, denials);
+            return verifier.verify(diagnosis, denials);
         }
         observed
             .remedies
@@ -118,7 +118,7 @@ impl Inquiry<'_> {
         &self,
         policy: &Policy,
         target: &Target,
-    ) -> Result<Attempt, SessionError> {
+    ) -> Result<CommandRun, SessionError> {
         let job = Job {
             cwd: self.cwd.clone(),
             io: Io::Capture,
@@ -130,7 +130,7 @@ impl Inquiry<'_> {
         let run = session::run(self.backend, policy, target, job)?;
         let advisor = advisor(policy, target, &run)?;
         let facts = facts::gather(&run, &shell_command(&self.command), &advisor, target);
-        Ok(Attempt { run, facts })
+        Ok(CommandRun { run, facts })
     }
 }
 
@@ -143,7 +143,7 @@ fn advisor(policy: &Policy, target: &Target, run: &Run) -> Result<Advisor, Sessi
 fn propose(diagnosis: &mut Diagnosis, remedies: &[Remedy]) {
     diagnosis.fix = match (diagnosis.verdict, remedies) {
         (_, []) => return,
-        (Verdict::Unknown, [.., last]) => format!(
+        (WhyVerdict::Unknown, [.., last]) => format!(
             "{} To settle it, --verify tries {}.",
             diagnosis.fix,
             last.in_words()
@@ -157,12 +157,14 @@ fn propose(diagnosis: &mut Diagnosis, remedies: &[Remedy]) {
     };
 }
 
-fn not_started(error: LaunchError, mut observed: Observed) -> Result<Report, SessionError> {
+fn not_started(error: LaunchError, mut observed: Observed) -> Result<WhyReport, SessionError> {
     let Some(diagnosis) = program::not_started(&error) else {
         return Err(error.into());
     };
-    observed
-        .checks
-        .push(Check::new("program", Status::Problem, error.to_string()));
-    Ok(Report::of_run(diagnosis, observed))
+    observed.checks.push(Check::new(
+        "program",
+        CheckStatus::Problem,
+        error.to_string(),
+    ));
+    Ok(WhyReport::of_run(diagnosis, observed))
 }
