@@ -167,7 +167,10 @@ impl Args {
         let (verdict, reason) = match enforced.listing(&endpoint) {
             Listing::Allowed => (Verdict::Allow, "the host is listed".to_owned()),
             Listing::Denied(pattern) => (Verdict::Deny, format!("{pattern} is a denied domain")),
-            Listing::NotListed => (Verdict::Deny, "the host is not listed".to_owned()),
+            Listing::NotListed => (
+                Verdict::Deny,
+                "the host, or the local address that it stands for, is not listed".to_owned(),
+            ),
         };
         let proxy = Some(verdict);
         if direct.verdict == Verdict::Allow {

@@ -1,7 +1,7 @@
 //! Hosts as a policy lists them and as a client asks for them, in one canonical spelling.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use idna::AsciiDenyList;
@@ -115,6 +115,15 @@ impl<'a> Listing<'a> {
             None if allow.into_iter().any(|pattern| matches(&pattern)) => Listing::Allowed,
             None => Listing::NotListed,
         }
+    }
+}
+
+/// The addresses of a name whose meaning RFC 6761 fixes, so that it is never looked up.
+pub fn fixed_addresses(name: &str) -> Option<Vec<IpAddr>> {
+    match name.rsplit('.').next()? {
+        "localhost" => Some(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+        "invalid" => Some(Vec::new()),
+        _ => None,
     }
 }
 

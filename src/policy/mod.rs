@@ -4,6 +4,7 @@ mod additions;
 pub mod builtin;
 pub mod catalogue;
 mod conditional;
+mod deny_spelling;
 mod document;
 mod entry;
 mod error;
@@ -30,6 +31,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use additions::{Additions, Hosts};
+pub use deny_spelling::likely_mistake;
 pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection};
 pub use entry::{Entry, Evidence};
 pub use error::PolicyError;

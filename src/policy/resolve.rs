@@ -11,7 +11,8 @@ use super::given::Given;
 use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
-    Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath, Target, matches, protect,
+    Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath, Target, deny_spelling,
+    matches, protect,
 };
 use crate::os::Os;
 use crate::text::shell_word;
@@ -190,15 +191,7 @@ impl<'a> Resolver<'a> {
         }
         for (entries, hides) in [(&section.deny, true), (&section.deny_write, false)] {
             for entry in entries {
-                for path in entry.paths(&self.resolved.target)? {
-                    let (region, links) = entry.region(&self.resolved.target, &path, true);
-                    let why = entry.why.as_deref().unwrap_or("denied");
-                    self.resolved.denies.push(Deny {
-                        hides,
-                        links,
-                        ..Deny::new(region, origin.clone(), why)
-                    });
-                }
+                self.deny(entry, hides, origin)?;
             }
         }
         let mut paths = Vec::new();
@@ -277,6 +270,32 @@ impl<'a> Resolver<'a> {
             .iter()
             .map(|(name, value)| (name.clone(), EnvValue::Expandable(value.clone())));
         resolved.set_env.extend(values);
+        Ok(())
+    }
+
+    fn deny(&mut self, entry: &Entry, hides: bool, origin: &Origin) -> Result<(), PolicyError> {
+        let Resolved {
+            target,
+            denies,
+            warnings,
+            ..
+        } = &mut self.resolved;
+        let why = entry.why.as_deref().unwrap_or("denied");
+        for written in entry.paths(target)? {
+            warnings.extend(deny_spelling::check(entry, &written)?);
+            for path in deny_spelling::paths(written, target) {
+                let (region, links) = entry.region(target, &path, true);
+                denies.extend(
+                    deny_spelling::regions(region)
+                        .into_iter()
+                        .map(|region| Deny {
+                            hides,
+                            links: links.clone(),
+                            ..Deny::new(region, origin.clone(), why)
+                        }),
+                );
+            }
+        }
         Ok(())
     }
 
@@ -473,18 +492,6 @@ fn warn_of_idle_settings(resolved: &mut Resolved) {
             resolved.warnings.push(format!(
                 "{} is granted inside a deny, and the deny wins",
                 grant.region
-            ));
-        }
-    }
-    for deny in resolved
-        .denies
-        .iter()
-        .filter(|deny| deny.origin == Origin::Flag)
-    {
-        let path = &deny.region.path;
-        if path.as_str().contains(['*', '?', '$']) && !path.as_path().exists() {
-            resolved.warnings.push(format!(
-                "--deny takes {path} letter for letter, and there is no such file; for a pattern, use `glob` in a policy file"
             ));
         }
     }

@@ -67,7 +67,9 @@ fn table(fields: InlineTable) -> Table {
     for (key, value) in fields {
         let item = match value {
             Value::Boolean(flag) if !flag.value() => continue,
-            Value::InlineTable(fields) => Item::Table(table(fields)),
+            // A rule's filters read best beside its operations.
+            Value::InlineTable(fields) if key != "only" => Item::Table(table(fields)),
+            Value::InlineTable(fields) if fields.is_empty() => continue,
             Value::Array(items) if items.iter().all(Value::is_inline_table) => {
                 let tables = items.iter().filter_map(Value::as_inline_table).cloned();
                 ArrayOfTables::from_iter(tables.map(without_default_scope).map(table)).into()

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::quote;
-use super::section::{Action, Section};
+use super::filter::Filter;
+use super::section::{Action, Head, Section};
 use crate::os::Os;
 use crate::policy::{
     AbsPath, Access, Ancestors, Deny, Evidence, Grant, Origin, PathSet, PolicyError, Resolved,
@@ -43,12 +43,8 @@ pub fn grants(
             (false, "") => {}
             (false, _) => comment += &format!(" (needed by {tools})"),
         }
-        section.add(
-            &comment,
-            Action::Allow,
-            operations,
-            quote::region(&grant.region)?,
-        );
+        let head = Head::new(Action::Allow, operations, comment);
+        section.add(&head, &Filter::region(&grant.region)?);
     }
     Ok(section)
 }
@@ -75,27 +71,25 @@ pub fn denies(
             _ if hides_socket => &format!("{DENY_ALL} network-outbound"),
             _ => DENY_ALL,
         };
-        let mut filter = quote::region(&deny.region)?;
+        let mut filter = Filter::region(&deny.region)?;
         if let Some(exception) = &deny.exception {
-            filter = quote::except(&filter, exception)?;
+            filter = filter.except(exception)?;
         }
         let comment = format!("{}: {}", deny.origin, deny.why);
         if deny.seems_absent && resolved.target.os == Os::Linux {
             section.add(
-                &comment,
-                Action::Deny,
-                "file-test-existence",
-                filter.clone(),
+                &Head::new(Action::Deny, "file-test-existence", &comment),
+                &filter,
             );
         }
-        section.add(&comment, Action::Deny, operations, filter);
+        section.add(&Head::new(Action::Deny, operations, comment), &filter);
     }
     Ok(section)
 }
 
 /// What it takes to walk to each grant: the directories above it and the symlinks on the way.
 pub fn ancestors(resolved: &Resolved) -> Rendered {
-    let mut section = Section::new("The way to each grant");
+    let mut section = Section::new("Ancestors of the grants");
     if resolved.ancestors == Ancestors::None {
         return Ok(section);
     }
@@ -122,6 +116,8 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
             .iter()
             .any(|grant| grant.names_credential && step.contains(&grant.region.path))
     };
+    let comment = "ancestors and symlinks: getcwd and realpath work, and listing them does not";
+    let head = Head::new(Action::Allow, "file-read-metadata", comment);
     for step in &steps.0 {
         let is_needed = if stores.holds(step) {
             leads_to_credential(step)
@@ -129,14 +125,7 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
             !readable.holds(step)
         };
         if is_needed {
-            let comment =
-                "ancestors and symlinks: getcwd and realpath work, and listing them does not";
-            section.add(
-                comment,
-                Action::Allow,
-                "file-read-metadata",
-                quote::literal(step)?,
-            );
+            section.add(&head, &Filter::literal(step)?);
         }
     }
     // Landlock could only grant a directory with all that is below it.
@@ -148,18 +137,14 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
         let directories: BTreeSet<_> = given
             .flat_map(|grant| grant.region.path.ancestors())
             .collect();
+        let comment =
+            "--ancestors list: runtimes that open each directory above the one they work in";
+        let head = Head::new(Action::Allow, "file-read-data", comment);
         for directory in directories
             .iter()
             .filter(|directory| !stores.holds(directory))
         {
-            let comment =
-                "--ancestors list: runtimes that open each directory above the one they work in";
-            section.add(
-                comment,
-                Action::Allow,
-                "file-read-data",
-                quote::literal(directory)?,
-            );
+            section.add(&head, &Filter::literal(directory)?);
         }
     }
     Ok(section)
@@ -167,7 +152,7 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
 
 /// Rules match paths, so whatever can be moved or replaced can be taken out from under one.
 pub fn pins(resolved: &Resolved) -> Rendered {
-    let mut section = Section::new("Paths that stay where they are");
+    let mut section = Section::new("Paths that cannot be moved or replaced");
     let writable = resolved.granted(Access::Write);
     let mut steps = Steps::default();
     for deny in &resolved.denies {
@@ -177,12 +162,8 @@ pub fn pins(resolved: &Resolved) -> Rendered {
                 "{}: moving or replacing this would get around a deny beneath it",
                 deny.origin
             );
-            section.add(
-                &comment,
-                Action::Deny,
-                "file-write-create file-write-unlink",
-                quote::literal(step)?,
-            );
+            let head = Head::new(Action::Deny, "file-write-create file-write-unlink", comment);
+            section.add(&head, &Filter::literal(step)?);
         }
     }
 
@@ -196,20 +177,15 @@ pub fn pins(resolved: &Resolved) -> Rendered {
         .filter(|root| !steps.0.contains(root))
         .collect();
     let comment = "writable grants: a symlink in place of one would redirect the next launch";
-    for root in &roots {
+    let [unlink, create] = ["file-write-unlink", "file-write-create"]
+        .map(|operation| Head::new(Action::Deny, operation, comment));
+    for root in roots {
+        let root = Filter::literal(root)?;
+        section.add(&unlink, &root);
         section.add(
-            comment,
-            Action::Deny,
-            "file-write-unlink",
-            quote::literal(root)?,
+            &create,
+            &Filter::all([root, Filter::fixed("vnode-type", "SYMLINK")]),
         );
-    }
-    for root in &roots {
-        let filter = format!(
-            "(require-all {} (vnode-type SYMLINK))",
-            quote::literal(root)?
-        );
-        section.add(comment, Action::Deny, "file-write-create", filter);
     }
     Ok(section)
 }

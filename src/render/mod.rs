@@ -1,30 +1,24 @@
 //! A resolved policy as SBPL text that a person can review. The same input gives the same bytes.
 
 mod files;
-mod quote;
+mod filter;
 mod section;
 mod services;
+mod summary;
 
 use tera::{Context, Tera};
 
 use crate::os::Os;
 use crate::policy::{Deny, Grant, Origin, PolicyError, Resolved};
-use crate::text::printable;
 use section::Section;
 
 const LAYOUT: &str = include_str!("../../profiles/profile.sb.tera");
 
 pub fn render(resolved: &Resolved) -> Result<String, PolicyError> {
-    let tag = resolved.tag.as_deref().map(quote::string).transpose()?;
-    let templates = if resolved.templates.is_empty() {
-        "none".to_owned()
-    } else {
-        resolved.templates.join(", ")
-    };
+    let tag = resolved.tag.as_deref().map(filter::string).transpose()?;
     let mut context = Context::new();
     context.insert("os", &resolved.target.os);
-    context.insert("workspace", &printable(resolved.target.workspace.as_str()));
-    context.insert("templates", &templates);
+    context.insert("summary", &summary::lines(resolved));
     context.insert(
         "tag",
         &tag.map(|tag| format!(" (with message {tag})"))
@@ -53,15 +47,15 @@ fn sections(resolved: &Resolved) -> Result<Vec<Section>, PolicyError> {
     let grants = |title, belongs: fn(&Grant) -> bool| files::grants(title, resolved, belongs);
     let denies = |title, belongs: fn(&Deny) -> bool| files::denies(title, resolved, belongs);
     let sections = [
-        services::system(resolved)?,
-        services::network(&resolved.network, resolved.hosts)?,
+        grants("Read baseline", |grant| grant.origin == Origin::Baseline)?,
         grants("Devices and temporary files", |grant| {
             grant.origin == Origin::Runtime
         })?,
-        grants("Read baseline", |grant| grant.origin == Origin::Baseline)?,
         grants("Grants", |grant| {
             !matches!(grant.origin, Origin::Runtime | Origin::Baseline) && !grant.names_credential
         })?,
+        services::network(&resolved.network, resolved.hosts)?,
+        services::system(resolved)?,
         denies("Credential stores", |deny| {
             deny.origin == Origin::Credential
         })?,

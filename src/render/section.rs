@@ -1,11 +1,14 @@
 //! Commented rules, as the layout receives them.
 
+use std::collections::HashSet;
+
 use serde::{Serialize, Serializer};
 
+use super::filter::Filter;
 use crate::text::printable;
 
-/// A rule's pattern table holds 65,535 bytes. Nix stays below that by starting a new rule every
-/// 16 KiB of text, and so does this.
+/// A rule's pattern table is reported to hold 65,535 bytes. Nix stays below that by starting a new
+/// rule every 16 KiB of text, and so does this.
 const MAX_RULE_BYTES: usize = 16 * 1024;
 
 #[derive(Debug, Serialize)]
@@ -21,15 +24,34 @@ pub enum Action {
     Deny,
 }
 
-#[derive(Debug, Serialize)]
-struct Rule {
+/// What the filters of one rule have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Head {
     #[serde(serialize_with = "as_lines")]
     comment: String,
     action: Action,
     operations: String,
+}
+
+#[derive(Debug, Serialize)]
+struct Rule {
+    #[serde(flatten)]
+    head: Head,
     filters: Vec<String>,
     #[serde(skip)]
+    seen: HashSet<String>,
+    #[serde(skip)]
     bytes: usize,
+}
+
+impl Head {
+    pub fn new(action: Action, operations: &str, comment: impl Into<String>) -> Head {
+        Head {
+            comment: comment.into(),
+            action,
+            operations: operations.to_owned(),
+        }
+    }
 }
 
 impl Section {
@@ -44,40 +66,37 @@ impl Section {
         self.rules.is_empty()
     }
 
-    /// Adds one filter, to the last rule if that says the same. Rules grow from their filters, so
-    /// an empty list makes no rule instead of one that matches everything.
-    pub fn add(&mut self, comment: &str, action: Action, operations: &str, filter: String) {
-        let continues = |last: &Rule| {
-            (last.comment.as_str(), last.action, last.operations.as_str())
-                == (comment, action, operations)
-                && !last.filters.is_empty()
-                && last.bytes + filter.len() <= MAX_RULE_BYTES
+    /// Adds one filter, to a rule with the same head if there is one. Rules grow from their
+    /// filters, so an empty list makes no rule instead of one that matches everything.
+    pub fn add(&mut self, head: &Head, filter: &Filter) {
+        let filter = filter.text(2);
+        // Rules with one action can change places without changing a verdict.
+        let rules = self.rules.iter_mut().rev();
+        let mut movable = rules.take_while(|rule| rule.head.action == head.action);
+        let has_room = |rule: &Rule| (1..=MAX_RULE_BYTES - filter.len()).contains(&rule.bytes);
+        let rule = match movable.find(|rule| rule.head == *head && has_room(rule)) {
+            Some(rule) => rule,
+            None => self
+                .add_unfiltered(head)
+                .rules
+                .last_mut()
+                .expect("it was just added"),
         };
-        match self.rules.last_mut().filter(|last| continues(last)) {
-            Some(last) if last.filters.last() == Some(&filter) => {}
-            Some(last) => {
-                last.bytes += filter.len();
-                last.filters.push(filter);
-            }
-            None => self.rules.push(Rule {
-                comment: comment.to_owned(),
-                action,
-                operations: operations.to_owned(),
-                bytes: filter.len(),
-                filters: vec![filter],
-            }),
+        if rule.seen.insert(filter.clone()) {
+            rule.bytes += filter.len();
+            rule.filters.push(filter);
         }
     }
 
     /// Adds a rule that matches everything.
-    pub fn add_unfiltered(&mut self, comment: &str, action: Action, operations: &str) {
+    pub fn add_unfiltered(&mut self, head: &Head) -> &mut Section {
         self.rules.push(Rule {
-            comment: comment.to_owned(),
-            action,
-            operations: operations.to_owned(),
+            head: head.clone(),
             filters: Vec::new(),
+            seen: HashSet::new(),
             bytes: 0,
         });
+        self
     }
 }
 

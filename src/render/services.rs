@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::quote;
-use super::section::{Action, Section};
-use crate::policy::{Condition, Filter, Hosts, Network, PolicyError, Port, Region, Resolved};
+use super::filter::Filter;
+use super::section::{Action, Head, Section};
+use crate::policy::{Condition, Hosts, Network, PolicyError, Port, Region, Resolved};
 
 const HTTPS: u16 = 443;
 
@@ -21,35 +21,21 @@ pub fn system(resolved: &Resolved) -> Result<Section, PolicyError> {
         if super::is_reported(origin, resolved) {
             comment += " (reported)";
         }
-        let (action, operations) = if rule.deny.is_empty() {
-            (Action::Allow, rule.allow.join(" "))
-        } else {
-            (Action::Deny, rule.deny.join(" "))
+        let head = match rule.deny.is_empty() {
+            true => Head::new(Action::Allow, &rule.allow.join(" "), comment),
+            false => Head::new(Action::Deny, &rule.deny.join(" "), comment),
         };
-        let any_of = |(filter, values): (&Filter, &Vec<String>)| {
+        let groups = rule.only.iter().map(|(filter, values)| {
             values
                 .iter()
-                .map(|value| quote::system_filter(*filter, value))
+                .map(|value| Filter::system(*filter, value))
                 .collect()
-        };
-        let groups: Vec<Vec<String>> = rule.only.iter().map(any_of).collect::<Result<_, _>>()?;
-        match groups.as_slice() {
-            [] => section.add_unfiltered(&comment, action, &operations),
-            [filters] => filters
-                .iter()
-                .for_each(|filter| section.add(&comment, action, &operations, filter.clone())),
-            _ => {
-                let each: Vec<_> = groups
-                    .iter()
-                    .map(|filters| format!("(require-any {})", filters.join(" ")))
-                    .collect();
-                section.add(
-                    &comment,
-                    action,
-                    &operations,
-                    format!("(require-all {})", each.join(" ")),
-                );
-            }
+        });
+        let groups: Vec<Vec<Filter>> = groups.collect::<Result<_, _>>()?;
+        match &groups[..] {
+            [] => _ = section.add_unfiltered(&head),
+            [filters] => filters.iter().for_each(|filter| section.add(&head, filter)),
+            _ => section.add(&head, &Filter::all(groups.into_iter().map(Filter::any))),
         }
     }
     Ok(section)
@@ -59,13 +45,17 @@ pub fn system(resolved: &Resolved) -> Result<Section, PolicyError> {
 /// `remote` for connections: a `local` filter there matches every unbound socket.
 pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> {
     let mut section = Section::new("Network");
-    let mut connect =
-        |comment: &str, filter| section.add(comment, Action::Allow, "network-outbound", filter);
-    let loopback = |port: Port| format!("(remote tcp \"localhost:{port}\")");
+    let mut connect = |comment: &str, filter| {
+        section.add(
+            &Head::new(Action::Allow, "network-outbound", comment),
+            &filter,
+        );
+    };
+    let loopback = |port: Port| Filter::fixed("remote tcp", format_args!("\"localhost:{port}\""));
     if network.open {
         connect(
             "--network open: every host and port",
-            "(remote ip)".to_owned(),
+            Filter::fixed("remote", "ip"),
         );
     }
     let domains = network
@@ -101,7 +91,10 @@ pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> 
             .map(|domain| domain.port().unwrap_or(HTTPS))
             .collect();
         for port in ports {
-            connect(&comment, format!("(remote tcp \"*:{port}\")"));
+            connect(
+                &comment,
+                Filter::fixed("remote tcp", format_args!("\"*:{port}\"")),
+            );
         }
     }
     for port in &network.connect {
@@ -110,22 +103,26 @@ pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> 
     for port in network.listen.iter().filter(|port| **port != Port::Any) {
         connect("--listen: the sandbox's own server", loopback(*port));
     }
+    let head = Head::new(
+        Action::Allow,
+        "network-bind network-inbound",
+        "--listen: serving on loopback",
+    );
     for port in &network.listen {
-        let filter = format!("(local tcp \"localhost:{port}\")");
         section.add(
-            "--listen: serving on loopback",
-            Action::Allow,
-            "network-bind network-inbound",
-            filter,
+            &head,
+            &Filter::fixed("local tcp", format_args!("\"localhost:{port}\"")),
         );
     }
+    let head = Head::new(
+        Action::Allow,
+        "network-bind network-inbound network-outbound",
+        "Unix sockets",
+    );
     for socket in &network.sockets {
-        let filter = quote::region(&Region::subpath(socket.path.clone()))?;
         section.add(
-            "Unix sockets",
-            Action::Allow,
-            "network-bind network-inbound network-outbound",
-            filter,
+            &head,
+            &Filter::region(&Region::subpath(socket.path.clone()))?,
         );
     }
     Ok(section)

@@ -160,7 +160,12 @@ impl Chain {
         Chain { entries, by_stem }
     }
 
-    pub fn follow(&self, query: &Query) -> ChainResult<'_> {
+    /// Looks only at the filters that `counts` picks.
+    pub fn follow(
+        &self,
+        query: &Query,
+        counts: impl Fn(Action, &Filter) -> bool,
+    ) -> ChainResult<'_> {
         let mut certain = self.entries.len() - 1;
         let mut doubts: [Option<(usize, Missing)>; 3] = [None; 3];
         let mut tried = 0;
@@ -170,6 +175,9 @@ impl Chain {
                 let Some(filter) = entry.filter.as_ref().filter(|_| index < certain) else {
                     break;
                 };
+                if !counts(entry.effect.action(), filter) {
+                    continue;
+                }
                 tried += 1;
                 let doubt = &mut doubts[entry.effect as usize];
                 match filter.matches(query) {

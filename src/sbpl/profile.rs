@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::decide::{Chain, ChainEntry, Decision, Verdict, has_built_in};
 use super::error::ProfileError;
-use super::filter::Query;
+use super::filter::{Filter, Query};
 use super::operation::Operation;
 use super::pattern::PathMatching;
-use super::rule::Rule;
+use super::rule::{Action, Rule};
 use super::scheme;
 use super::span::{SourceFile, Span};
 use super::target::Target;
@@ -117,13 +117,24 @@ impl Profile {
 
     /// Decides one access as the kernel would.
     pub fn decide(&self, operation: Operation, target: &Target) -> Decision<'_> {
+        self.decide_by(operation, target, |_, _| true)
+    }
+
+    /// The decision of a profile that has only the filters that `counts` picks.
+    pub(crate) fn decide_by(
+        &self,
+        operation: Operation,
+        target: &Target,
+        counts: impl Fn(Action, &Filter) -> bool,
+    ) -> Decision<'_> {
         let chain = self.chain(operation);
-        let outcome = chain.follow(&Query {
+        let query = Query {
             operation,
             target,
             key: &target.key(self.matching),
             assumed: &[],
-        });
+        };
+        let outcome = chain.follow(&query, counts);
         let certain = &chain.entries[outcome.certain];
         let action = certain.effect.action();
         let doubt = outcome.doubt(|effect| effect.action() != action);

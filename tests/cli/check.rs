@@ -111,8 +111,19 @@ fn a_host_gets_the_proxys_answer_too() {
             &format!("--domain a.example network-outbound tcp:{host}:443"),
         )
     };
-    assert!(ask("a.example").stdout.contains("proxy: allow"));
-    assert!(ask("b.example").stdout.contains("proxy: deny"));
+    assert_eq!(
+        ["a.example", "b.example"].map(|host| ask(host).status),
+        [0, 1]
+    );
+    let local = |flags| {
+        check(
+            &scratch,
+            &format!("{flags} network-outbound tcp:localhost:81"),
+        )
+        .status
+    };
+    assert_eq!(local("--domain localhost:81"), 1);
+    assert_eq!(local("--domain localhost:81 --domain 127.0.0.1:81"), 0);
 }
 
 #[test]

@@ -371,6 +371,19 @@ fn a_long_list_is_split_below_the_pattern_table_limit() {
 }
 
 #[test]
+fn the_summary_names_what_was_given_and_no_name_can_leave_it() {
+    let odd = "/data/a\n(allow default)";
+    let profile =
+        Rendered::for_mac(&["--read", odd, "--write", "~/out", "--domain", "example.com"]);
+    let summary = profile.text.split("(version 1)").next().unwrap();
+    assert!(summary.lines().all(|line| line.starts_with(";;")));
+    for given in ["/data/a", "~/out", "example.com"] {
+        assert!(summary.contains(given), "{summary}");
+    }
+    profile.denies("file-read-data", &["/Users/me/notes"]);
+}
+
+#[test]
 fn every_rule_has_a_comment_and_the_bytes_are_stable() {
     let scratch = Scratch::new();
     let profile = Rendered::for_mac_in(&scratch, &["--template", "claude-code"]);

@@ -1,5 +1,6 @@
 //! Real tools under the real kernel. The same tests serve macOS and Linux.
 
+mod agreement;
 mod docs;
 mod escapes;
 mod harness;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         settings::trials(),
         kernel_model::trials(),
         launcher::trials(),
+        agreement::trials(),
         escapes::trials(),
         network::trials(),
         learn::trials(),

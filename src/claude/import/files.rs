@@ -3,7 +3,7 @@
 use super::Importer;
 use super::merge::Setting;
 use super::place::Place;
-use crate::policy::Entry;
+use crate::policy::{self, Entry};
 
 type Placed<'a> = (Setting<'a>, Place);
 
@@ -118,7 +118,19 @@ impl<'a> Importer<'a> {
                 "a policy has no wildcard for one character, so any number are denied",
             );
         }
-        place.widened().entry(setting, self.target)
+        let mut entry = place.widened().entry(setting, self.target);
+        if entry
+            .path
+            .split('/')
+            .any(|name| policy::likely_mistake(name).is_some())
+        {
+            self.change(
+                setting,
+                "its name reads as a pattern, so each path that starts with it is denied",
+            );
+            entry.scope = policy::Scope::Prefix;
+        }
+        entry
     }
 
     fn grant_entry(&mut self, setting: &Setting, place: &Place) -> Entry {

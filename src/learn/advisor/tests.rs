@@ -55,7 +55,7 @@ fn a_mac_gets_the_very_path_or_name() {
         t file-read-data /Users/me/src => ancestors list
         t mach-lookup com.example.helper => mach-lookup com.example.helper
         t mach-lookup com.example.helper (per-pid) => no: no safe grant
-        t ipc-posix-sem-create /t.lock => ipc-posix-sem-create /t.lock
+        t ipc-posix-shm-write-create /t.lock => ipc-posix-shm-write-create /t.lock
         t iokit-open AClient => iokit-open AClient
         t iokit-open-user-client AClient => iokit-open-user-client AClient
         t job-creation => no: no safe grant

@@ -7,7 +7,8 @@ use crate::Os;
 use crate::denial::Resource;
 use crate::sandbox::LaunchError;
 use crate::sbpl::{
-    Decision, Loader, Operation, Profile, Protocol, Rule, Target, Verdict, VnodeType,
+    Action, Decision, Filter, Loader, Operation, Profile, Protocol, Rule, Target, Verdict,
+    VnodeType,
 };
 
 pub struct ProfileQuery(Profile);
@@ -40,6 +41,18 @@ impl ProfileQuery {
     pub fn decide(&self, operation: Operation, path: &Path, kind: VnodeType) -> Decision<'_> {
         let target = Target::path(path.to_string_lossy()).with_vnode_type(kind);
         self.0.decide(operation, &target)
+    }
+
+    /// Whether a regular file at `path` is allowed when only the allows that `counts` picks apply.
+    pub fn allows_by(
+        &self,
+        operation: Operation,
+        path: &Path,
+        counts: fn(&Filter) -> bool,
+    ) -> bool {
+        let target = Target::path(path.to_string_lossy()).with_vnode_type(VnodeType::RegularFile);
+        let counts = |action, filter: &Filter| action == Action::Deny || counts(filter);
+        self.0.decide_by(operation, &target, counts).verdict == Verdict::Allow
     }
 
     pub fn allows_any_type(&self, operation: Operation, path: &Path) -> bool {

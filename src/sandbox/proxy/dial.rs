@@ -1,7 +1,7 @@
 //! From an endpoint to a connection: the only place where the proxy connects to anything.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::access::HostRules;
 use super::client::request_tunnel;
 use super::failure::{Cause, Failure, Failures, Report};
 use super::upstream::{Hop, Upstream};
-use crate::policy::host::{Endpoint, Host};
+use crate::policy::host::{Endpoint, Host, fixed_addresses};
 
 /// Lookups block a thread each; more than this many wait their turn.
 pub const MAX_LOOKUPS: usize = 32;
@@ -31,14 +31,12 @@ pub type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync>;
 
 /// The system's resolver, except for the names whose meaning RFC 6761 fixes.
 pub fn system_resolver(name: &str) -> io::Result<Vec<IpAddr>> {
-    match name.rsplit('.').next() {
-        Some("localhost") => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
-        Some("invalid") => Ok(Vec::new()),
-        _ => match dns_lookup::lookup_host(name) {
-            Ok(found) => Ok(found.collect()),
-            Err(error) if matches!(error.kind(), NoName | NoData) => Ok(Vec::new()),
-            Err(error) => Err(error.into()),
-        },
+    match fixed_addresses(name)
+        .map(Ok)
+        .unwrap_or_else(|| dns_lookup::lookup_host(name).map(Vec::from_iter))
+    {
+        Err(error) if matches!(error.kind(), NoName | NoData) => Ok(Vec::new()),
+        found => Ok(found?),
     }
 }
 

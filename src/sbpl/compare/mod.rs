@@ -148,7 +148,7 @@ impl<'c> Comparer<'c> {
         };
         let mut missing = None;
         let deciding = self.chains.map(|chain| {
-            let outcome = chain.follow(&query);
+            let outcome = chain.follow(&query, |_, _| true);
             self.tried += outcome.tried * (1 + self.assumed.len());
             let effect = chain.entries[outcome.certain].effect;
             missing = missing.or(outcome.doubt(|other| other != effect));

@@ -222,7 +222,7 @@ fn entries_that_do_nothing_or_too_much_are_named() {
         (
             r#""filesystem": {"allowWrite": ["/Users/ann/.local/bin/"]}"#,
             "leads-out",
-            "PATH",
+            "next command",
         ),
         (
             r#""excludedCommands": ["docker"]"#,

@@ -167,12 +167,37 @@ fn a_mistake_is_an_error_that_names_the_place_and_the_way_out() {
 }
 
 #[test]
-fn a_wildcard_in_a_deny_flag_is_pointed_out() {
-    assert!(
-        Rendered::for_mac(&["--deny", "**/.env"])
-            .warnings
-            .contains("`glob`")
-    );
+fn a_deny_that_would_match_nothing_is_refused_unless_a_file_has_that_name() {
+    for (path, cause) in [
+        ("**/.env", "`*`"),
+        ("secret?", "no wildcards"),
+        ("keys/${NAME}/a", "start of a path"),
+        ("keys/$NAME", "start of a path"),
+        ("id.{pem,key}", "braces"),
+        ("secrets /a", "white space"),
+    ] {
+        let scratch = Scratch::new();
+        let refused = scratch.sbgen(&["render", "--deny", path]);
+        refused.assert_error(2, &["match nothing", cause]);
+        let file = scratch.write(path, "").display().to_string();
+        Rendered::for_host(&scratch, &["--deny", path]).denies("file-read-data", &[file]);
+    }
+    let brackets = Rendered::for_mac(&["--deny", "/Users/me/app/[id]"]);
+    brackets.denies("file-read-data", &["/Users/me/app/[id]"]);
+    assert!(brackets.warnings.contains("brackets"));
+}
+
+#[test]
+fn a_deny_holds_in_either_unicode_form() {
+    let (composed, decomposed) = ("cl\u{e9}s", "cle\u{301}s");
+    for (written, stored) in [(composed, decomposed), (decomposed, composed)] {
+        let scratch = Scratch::new();
+        let policy = format!("deny = ['{written}/a', {{ path = '.', glob = '*.{written}' }}]");
+        scratch.write("p.toml", policy);
+        let files = [format!("{stored}/a"), format!("b.{stored}")];
+        let files = files.map(|file| scratch.write(file, "").display().to_string());
+        Rendered::for_host(&scratch, &["--policy", "p.toml"]).denies("file-read-data", &files);
+    }
 }
 
 #[test]

@@ -21,7 +21,7 @@ proptest! {
 
     #[test]
     fn a_name_matches_itself_and_nothing_else(directory in name(), file in name(), reason in name()) {
-        let (directory, file) = (format!("/data/{directory}"), file.replace('{', ""));
+        let (directory, file) = (format!("/data/{}n", directory.replace('{', "")), file.replace('{', ""));
         let pattern = Entry { glob: Some(format!("**/{file}")), ..Entry::new(&directory).because(&reason) };
         let policy = Document { write: vec![Entry::new(&directory).because(&reason)], deny: vec![pattern], ..Document::default() };
         let scratch = Scratch::new();

@@ -7,7 +7,7 @@ use std::{fs, io};
 use super::{PROC, Right, Rights, SHARED_MEMORY, TERMINALS, governs};
 use crate::prefix_map::PrefixMap;
 use crate::sandbox::linux::profile_query::ProfileQuery;
-use crate::sbpl::{Action, Decision, Filter, PatternKind, Verdict, VnodeType};
+use crate::sbpl::{Action, Filter, PatternKind, Verdict, VnodeType};
 
 /// Stands for whatever a directory may come to hold. No file has this name.
 const ANY_CHILD: &str = "\0";
@@ -204,17 +204,12 @@ impl NamedPath<'_> {
     /// Whether a rule allows `right` on the whole directory. Literals and regexes do not count,
     /// for or against.
     fn allows_throughout(&self, right: Right, child: &Path) -> bool {
-        let on_file = |path: &Path| {
-            self.query
-                .decide(right.operation(), path, VnodeType::RegularFile)
+        let is_tree = |filter: &Filter| {
+            plain_path(filter).is_some_and(|(_, kind)| kind != PatternKind::Literal)
         };
-        let on_itself = || self.query.decide(right.operation(), self.path, self.kind);
-        let on_child = on_file(child);
-        match on_child.verdict {
-            Verdict::Allow => allows_a_tree(on_child) || allows_a_tree(on_itself()),
-            // A pattern may deny each entry and nothing inside them.
-            _ => allows_a_tree(on_file(&child.join(ANY_CHILD))),
-        }
+        let allows = |path: &Path| self.query.allows_by(right.operation(), path, is_tree);
+        // A pattern may deny each entry and nothing inside them.
+        allows(child) || allows(&child.join(ANY_CHILD))
     }
 
     fn allows(&self, right: Right) -> bool {
@@ -250,11 +245,6 @@ fn is_read_alone(query: &ProfileQuery, path: &Path, inherited: Rights) -> bool {
         && allows(Right::Read)
         && !allows(Right::Write)
         && ![PROC, SHARED_MEMORY, TERMINALS].into_iter().any(is_private)
-}
-
-fn allows_a_tree(decision: Decision) -> bool {
-    let is_tree = |filter| plain_path(filter).is_some_and(|(_, kind)| kind != PatternKind::Literal);
-    decision.verdict == Verdict::Allow && decision.filter.is_none_or(is_tree)
 }
 
 /// The path of a `literal`, `subpath` or `prefix`, if it is one that a file could have.
