@@ -56,7 +56,7 @@ fn a_log_becomes_an_unproven_policy() {
 
     [[rule]]
     allow = ["mach-lookup"]
-    only = { "global-name" = ["com.example.helper"] }
+    only = { global-name = ["com.example.helper"] }
     why = "unproven: tool was denied mach-lookup com.example.helper"
     "#);
 }
