@@ -1,7 +1,7 @@
 //! Deny-default sandbox profiles for coding agents and toolchains.
 //!
 //! A [`Policy`] renders as a Seatbelt [`Profile`], which can be asked what it allows on any host.
-//! [`Policy::run`] has the kernel enforce that same text: Seatbelt on macOS, Landlock on Linux.
+//! A [`Command`] has the kernel enforce that same text: Seatbelt on macOS, Landlock on Linux.
 //!
 //! ```
 //! use sbgen::{Os, Policy, Verdict};
@@ -16,7 +16,9 @@
 //! # Ok::<(), sbgen::Error>(())
 //! ```
 //!
-//! `examples/confine.rs` also runs a command.
+//! `examples/confine.rs` runs one command, and `examples/parallel.rs` several at once.
+//!
+//! The default feature `cli` builds the `sbgen` program. A user of the library can turn it off.
 
 #![cfg_attr(not(feature = "internals"), warn(missing_docs))]
 #![cfg_attr(
@@ -52,10 +54,17 @@ mod sandbox;
 mod sbpl;
 mod text;
 
-pub use api::{Decision, Error, Finished, Policy, Profile};
+pub use api::{
+    Child, Command, Decision, Denial, Error, ErrorKind, Finished, KillHandle, Policy, Profile,
+    Resource, Stdio,
+};
 pub use os::Os;
-pub use sandbox::Exit;
+pub use sandbox::{EnforcementStatus, Exit, Mechanism};
 pub use sbpl::Verdict;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryManual;
 
 /// Private items that this package's own tests and fuzz targets drive. Not an API.
 #[cfg(feature = "internals")]

@@ -67,7 +67,8 @@ pub struct Launch {
 impl Launch {
     /// Whether processes that outlive the command keep running, confined. If not, they are killed.
     pub fn leaves_daemons(&self) -> bool {
-        self.time_limit.is_none() && self.control.is_none()
+        let can_be_killed = (self.control.as_ref()).is_some_and(|control| control.kill.is_some());
+        self.time_limit.is_none() && !can_be_killed
     }
 
     /// Starts the services on the host's own network.
@@ -86,12 +87,13 @@ impl Launch {
     }
 }
 
-/// How another thread controls a run under [`Io::Capture`].
+/// How a user of the library controls a run.
 pub struct Control {
-    /// Replacements for stdin, stdout and stderr.
+    /// Replacements for stdin, stdout and stderr under [`Io::Capture`].
     pub streams: [Option<OwnedFd>; 3],
     /// The run is killed once this socket is readable.
-    pub kill: Arc<UnixStream>,
+    pub kill: Option<Arc<UnixStream>>,
+    /// Gets one message, when the command has started.
     pub started: Sender<EnforcementStatus>,
 }
 
@@ -101,7 +103,7 @@ pub struct Control {
 pub struct EnforcementStatus {
     /// What enforces it.
     pub mechanism: Mechanism,
-    /// What is weaker than usual, and how to mend it, a sentence each.
+    /// What is weaker than usual, and how to fix it, a sentence each.
     pub weaknesses: Vec<String>,
 }
 
@@ -132,7 +134,7 @@ pub enum Mechanism {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Observe {
     Nothing,
-    /// Its denials. The command meets the same as when nothing is recorded.
+    /// Its denials. Recording them does not change what the command can do.
     Denials,
     /// Its denials, with `stat` and its kind refused wherever the profile denies them, and every
     /// refusal an `EPERM`. Seatbelt always does that. Linux imitates it, for `measure` alone.
@@ -159,7 +161,7 @@ pub struct Service {
     pub start: Box<dyn FnOnce(TcpListener) -> io::Result<()> + Send>,
 }
 
-/// How a run went.
+/// The result of a run.
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub exit: Exit,
@@ -297,12 +299,12 @@ impl fmt::Display for Enforcement {
     }
 }
 
-/// One thing that a back end asks of its host.
+/// A feature of the host that a back end needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capability {
     pub name: &'static str,
     pub support: Support,
-    /// What was found; where something is lacking, what follows and the command that mends it.
+    /// What was found; where something is lacking, what follows and the command that fixes it.
     pub detail: String,
 }
 

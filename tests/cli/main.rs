@@ -8,6 +8,7 @@ mod help;
 mod import;
 mod launches;
 mod learn;
+mod library;
 mod lint;
 mod macos_walks;
 mod measure;

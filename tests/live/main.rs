@@ -7,6 +7,7 @@ mod harness;
 mod kernel_model;
 mod launcher;
 mod learn;
+mod library;
 mod network;
 mod own_setup;
 mod settings;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         escapes::trials(),
         network::trials(),
         learn::trials(),
+        library::trials(),
         why::trials(),
         workday::trials(),
         docs::trials(),

@@ -20,6 +20,7 @@ pub(super) use descriptors::spawn;
 pub(super) use signals::deliver;
 pub use signals::{catch_interrupts, interrupted};
 pub(super) use streams::ChildStreams;
+pub use streams::is_truncated;
 pub(super) use tree::kill_descendants;
 pub(super) use wait::{Event, Running, Waiter};
 

@@ -23,6 +23,11 @@ const WINDOW: Winsize = Winsize {
     ws_ypixel: 0,
 };
 
+/// Whether the middle of captured `output` was left out. Only the note in its place makes it this long.
+pub fn is_truncated(output: &[u8]) -> bool {
+    output.len() > 2 * KEPT_BYTES
+}
+
 /// The command's ends of its streams.
 pub enum ChildStreams {
     Inherit,

@@ -31,7 +31,9 @@ fn output_and_status_are_kept() {
 fn a_flood_keeps_its_start_and_its_end() {
     let output = capture("echo first; head -c 9000000 /dev/zero; echo last").stdout;
     assert!(output.starts_with(b"first\n") && output.ends_with(b"last\n"));
-    assert!(output.len() < 2 * KEPT_BYTES + 100);
+    assert!(is_truncated(&output) && output.len() < 2 * KEPT_BYTES + 100);
+    let whole = capture(&format!("head -c {} /dev/zero", 2 * KEPT_BYTES)).stdout;
+    assert!(!is_truncated(&whole) && whole.len() == 2 * KEPT_BYTES);
 }
 
 #[test]

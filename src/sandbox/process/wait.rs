@@ -63,7 +63,7 @@ impl Waiter {
             streams,
             forwarder,
             deadline: time_limit.and_then(|limit| Instant::now().checked_add(limit)),
-            kill: control.map(|control| control.kill.clone()),
+            kill: control.and_then(|control| control.kill.clone()),
         };
         Ok((waiter, child_streams))
     }

@@ -20,6 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
@@ -150,6 +151,8 @@ impl Worker {
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();
         let thread = thread::Builder::new().name("proxy".into()).spawn(move || {
+            // `splice` to a closed socket raises SIGPIPE, which the embedding program may not ignore.
+            let _ = SigSet::from(Signal::SIGPIPE).thread_block();
             let _ = runtime.block_on(stopped);
             runtime.block_on(server.drain());
             // A name lookup cannot be cancelled, and must not delay the exit.

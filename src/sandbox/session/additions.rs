@@ -173,8 +173,8 @@ impl Setup {
 fn stream_paths(job: &Job) -> Vec<PathBuf> {
     let own = (io::stdin(), io::stdout(), io::stderr());
     let streams = match (&job.control, &job.io) {
+        (_, Io::Inherit) => vec![own.0.as_fd(), own.1.as_fd(), own.2.as_fd()],
         (Some(control), _) => control.streams.iter().flatten().map(AsFd::as_fd).collect(),
-        (None, Io::Inherit) => vec![own.0.as_fd(), own.1.as_fd(), own.2.as_fd()],
         (None, _) => Vec::new(),
     };
     streams

@@ -48,7 +48,7 @@ pub struct Job {
     pub resolver: Resolver,
     /// The `sbgen` program, which ssh starts inside the sandbox to reach the proxy.
     pub helper: Option<PathBuf>,
-    /// With one, the run leaves this process's open-file limit alone.
+    /// Set by the library. Such a run leaves this process's open-file limit alone.
     pub control: Option<Control>,
 }
 
@@ -126,11 +126,7 @@ pub fn run(
     target: &Target,
     job: Job,
 ) -> Result<Run, SessionError> {
-    let mut session = Session::prepare(policy, target, job)?;
-    let warnings = std::mem::take(&mut session.warnings);
-    let mut run = session.launch(backend)?;
-    run.outcome.warnings.extend(warnings);
-    Ok(run)
+    Ok(Session::prepare(policy, target, job)?.run(backend)?)
 }
 
 impl Session {
@@ -201,6 +197,15 @@ impl Session {
             failures: Vec::new(),
             changes: Vec::new(),
         }
+    }
+
+    /// Like [`Session::launch`], for a caller that has not shown the session's warnings. They are
+    /// added to the outcome's.
+    pub fn run(mut self, backend: &dyn Backend) -> Result<Run, LaunchError> {
+        let warnings = std::mem::take(&mut self.warnings);
+        let mut run = self.launch(backend)?;
+        run.outcome.warnings.extend(warnings);
+        Ok(run)
     }
 
     pub fn launch(self, backend: &dyn Backend) -> Result<Run, LaunchError> {

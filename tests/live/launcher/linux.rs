@@ -312,7 +312,7 @@ fn without_namespaces_it_says_so(scratch: &Scratch) {
     };
     run("-- touch made").assert_error(0, &["user namespaces are unavailable", "supervised"]);
     // An older Landlock is refused first, and is then the reason given.
-    run("--strict -- touch refused").assert_error(125, &["--strict was given"]);
+    run("--strict -- touch refused").assert_error(125, &["strict mode (--strict) is on"]);
     let exists = ["made", "refused"].map(|name| scratch.workspace.join(name).exists());
     assert_eq!(exists, [true, false]);
 }

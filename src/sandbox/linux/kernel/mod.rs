@@ -127,7 +127,7 @@ impl Landlock {
         if strict && !found.is_empty() {
             let reasons = found.join("; and ");
             return Err(LaunchError::Unenforceable(format!(
-                "--strict was given, and {reasons}"
+                "strict mode (--strict) is on, and {reasons}"
             )));
         }
         if let Some(announce) = self.announce {
