@@ -101,7 +101,7 @@ pub struct Document {
 pub enum Ancestors {
     /// Nothing. Only for the experiment that shows who needs more.
     #[serde(skip_deserializing)]
-    #[value(skip)]
+    #[cfg_attr(feature = "cli", value(skip))]
     None,
     /// That they exist, so that getcwd and realpath work
     #[default]
