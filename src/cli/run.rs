@@ -19,7 +19,7 @@ const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// How many refused hosts or changed paths are named before the rest are counted.
-const SHOWN: usize = 10;
+const MAX_WARNINGS: usize = 10;
 
 /// Run a command in the sandbox
 #[derive(Debug, clap::Args)]
@@ -48,7 +48,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         Ok(ExitCode::from(match self.launch() {
             Ok(Exit::Code(code)) => code,
-            Ok(Exit::Signal(signal)) => die_of(signal),
+            Ok(Exit::Signal(signal)) => exit_by_signal(signal),
             Ok(Exit::TimedOut) => FAILED,
             Err(error) => {
                 output::error(format_args!("{error:#}"));
@@ -76,8 +76,8 @@ impl Args {
         };
         let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
         let session = Session::prepare(&policy, &target, job)?;
-        let of_policy = &session.enforced().policy().warnings;
-        of_policy
+        let policy_warnings = &session.enforced().policy().warnings;
+        policy_warnings
             .iter()
             .chain(&session.warnings)
             .for_each(output::warning);
@@ -93,10 +93,10 @@ impl Args {
 
     fn report(&self, run: &Run) {
         run.outcome.warnings.iter().for_each(output::warning);
-        warn_of_some(&run.changes);
+        warn_limited(&run.changes);
         // curl and git hide the body of a refusal, which is where the way out is named.
         if self.log_denials || run.outcome.exit != Exit::Code(0) {
-            warn_of_some(&run.failures);
+            warn_limited(&run.failures);
         }
         if self.log_denials {
             summarise(&run.outcome.evidence);
@@ -139,15 +139,18 @@ fn summarise(evidence: &Evidence) {
     }
 }
 
-fn warn_of_some(items: &[impl std::fmt::Display]) {
-    items.iter().take(SHOWN).for_each(output::warning);
-    if items.len() > SHOWN {
-        output::warning(format_args!("and {} more like these", items.len() - SHOWN));
+fn warn_limited(items: &[impl std::fmt::Display]) {
+    items.iter().take(MAX_WARNINGS).for_each(output::warning);
+    if items.len() > MAX_WARNINGS {
+        output::warning(format_args!(
+            "and {} more like these",
+            items.len() - MAX_WARNINGS
+        ));
     }
 }
 
 /// Ends as the command did, so that a calling shell sees the signal and stops its loop.
-fn die_of(signal: i32) -> u8 {
+fn exit_by_signal(signal: i32) -> u8 {
     use nix::sys::resource::{Resource, setrlimit};
 
     // The command has left its core dump already, if it was to leave one.

@@ -1,5 +1,5 @@
-//! The way out of a sandbox that may reach only listed hosts: an HTTP and CONNECT proxy, and
-//! forwarded ports, served from one thread of the launching process. TLS is never opened.
+//! Network access for a sandbox that may reach only listed hosts: an HTTP and CONNECT proxy, and
+//! forwarded ports, served from one thread of the launching process. TLS is never decrypted.
 
 mod access;
 mod client;

@@ -71,7 +71,7 @@ impl ProxyServer {
         Ok(())
     }
 
-    /// A token that holds up [`ProxyServer::drain`] for as long as it lives.
+    /// [`ProxyServer::drain`] waits until this guard is dropped.
     pub fn sending(&self) -> DrainGuard {
         self.sending.subscribe()
     }

@@ -1,4 +1,4 @@
-//! Which of the whole machine's denials are one run's.
+//! Picking one run's denials out of the machine-wide log.
 
 use std::collections::HashSet;
 
@@ -47,7 +47,7 @@ impl RunFilter<'_> {
             self.untagged.into_denials().into_iter().partition(is_ours);
         denials.extend(ours);
 
-        // macOS refuses its own daemons things all day, so only a profile's denial is suspect.
+        // System policy denies macOS's own daemons all the time, so only a profile's denial counts.
         if let Some(suspect) = unknown.iter().find(|d| d.origin == DeniedBy::Profile) {
             let process = &suspect.process;
             gaps.push(format!(

@@ -20,8 +20,8 @@ pub struct Canary<'a> {
     files: Vec<PathBuf>,
 }
 
-/// The canary with a tag of its own.
-pub struct Call<'a> {
+/// A profile that denies the canary's files under a unique tag, to mark a point in the log.
+pub struct Marker<'a> {
     pub tag: String,
     launcher: SandboxExec<'a>,
     canary: &'a Canary<'a>,
@@ -45,7 +45,7 @@ impl<'a> Canary<'a> {
     }
 
     /// Its profile is not the run's, under which `cat` might not even start.
-    pub fn call(&self, label: &str) -> Result<Call<'_>, LaunchError> {
+    pub fn marker(&self, label: &str) -> Result<Marker<'_>, LaunchError> {
         let tag = format!("sbgen-canary-{label}-{:016x}", fastrand::u64(..));
         let profile = format!(
             "(version 1)\n(allow default)\n\
@@ -54,7 +54,7 @@ impl<'a> Canary<'a> {
         let file = self.directory.with_file_name(format!("{tag}.sb"));
         let launcher = SandboxExec::new(self.sandbox_exec, file, &profile)
             .map_err(LaunchError::setup("write the canary's profile"))?;
-        Ok(Call {
+        Ok(Marker {
             tag,
             launcher,
             canary: self,
@@ -62,7 +62,7 @@ impl<'a> Canary<'a> {
     }
 }
 
-impl Call<'_> {
+impl Marker<'_> {
     /// Runs `cat` on the files, which causes the denials.
     pub fn trigger(&self) -> Result<(), LaunchError> {
         let mut parameter = std::ffi::OsString::from("CANARY=");
@@ -70,12 +70,12 @@ impl Call<'_> {
         let mut cat = self.launcher.command();
         cat.current_dir("/").arg("-D").arg(parameter);
         cat.arg("/bin/cat").args(&self.canary.files);
-        let finished = sandbox_exec::trial(cat)?;
+        let finished = sandbox_exec::run_internal(cat)?;
         let problem = match finished.exit {
             Exit::Code(1) => return Ok(()),
             Exit::Code(0) => "was not enforced".to_owned(),
             exit => {
-                let message = sandbox_exec::complaint(&finished.stderr);
+                let message = sandbox_exec::error_text(&finished.stderr);
                 format!("ended with {exit:?} {message}")
             }
         };

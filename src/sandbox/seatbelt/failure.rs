@@ -1,7 +1,7 @@
 //! Telling a command that never started from one that failed.
 //!
-//! The launcher becomes the command, so both end in one exit status. The command is never run a
-//! second time to find out which it was, and an ordinary status costs nothing here.
+//! `sandbox-exec` executes the command in its own process, so they share one exit status. Only the
+//! statuses that `sandbox-exec` uses are examined, and the command is never run a second time.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -34,7 +34,7 @@ pub fn check_program(program: &Path) -> Result<(), LaunchError> {
     }
 }
 
-/// An error if what `finished` describes is the launcher's end or the loader's.
+/// Fails if the exit status came from `sandbox-exec` or the loader, and not from the command.
 pub fn check_started(
     launcher: &SandboxExec,
     launch: &Launch,
@@ -45,7 +45,7 @@ pub fn check_started(
     }
     let mut control = launcher.command();
     control.current_dir("/").arg("/usr/bin/true");
-    let control = sandbox_exec::trial(control)?;
+    let control = sandbox_exec::run_internal(control)?;
     let reason = match finished.exit {
         ABORTED if control.exit == ABORTED => Some(
             "the loader aborts every program under this profile; \
@@ -85,8 +85,8 @@ fn exec_error_text(launch: &Launch, finished: &Finished) -> Option<String> {
         _ => &finished.stderr,
     };
     let opening = format!("execvp() of '{}' failed: ", launch.program.display());
-    let said = sandbox_exec::complaint(output);
-    Some(said.strip_prefix(&opening)?.to_owned())
+    let message = sandbox_exec::error_text(output);
+    Some(message.strip_prefix(&opening)?.to_owned())
 }
 
 fn cannot_execute(program: &Path, reason: &str) -> LaunchError {

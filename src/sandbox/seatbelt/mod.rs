@@ -6,9 +6,9 @@ mod attribution;
 mod canary;
 mod darwin;
 mod failure;
+mod record;
 mod sandbox_exec;
 mod stream;
-mod watch;
 mod xcrun;
 
 use std::io;
@@ -36,23 +36,27 @@ pub struct Seatbelt {
     log: PathBuf,
     xcrun: Option<Xcrun>,
     /// How long the log may take to show a canary.
-    patience: Duration,
+    log_timeout: Duration,
 }
 
 impl Seatbelt {
     /// The programs that macOS ships. They are never looked up on `PATH`.
     pub fn system() -> Seatbelt {
-        let patience = Duration::from_secs(10);
-        Seatbelt::new("/usr/bin".as_ref(), darwin::user_temp_dir(), patience)
+        let log_timeout = Duration::from_secs(10);
+        Seatbelt::new("/usr/bin".as_ref(), darwin::user_temp_dir(), log_timeout)
     }
 
     /// A driver for the programs in `directory`. The tests have stand-ins there.
-    pub fn new(directory: &Path, user_temp_dir: Option<PathBuf>, patience: Duration) -> Seatbelt {
+    pub fn new(
+        directory: &Path,
+        user_temp_dir: Option<PathBuf>,
+        log_timeout: Duration,
+    ) -> Seatbelt {
         Seatbelt {
             sandbox_exec: directory.join("sandbox-exec"),
             log: directory.join("log"),
             xcrun: user_temp_dir.map(|temp_dir| Xcrun::new(directory, &temp_dir)),
-            patience,
+            log_timeout,
         }
     }
 
@@ -96,8 +100,8 @@ impl Seatbelt {
     fn self_test(&self) -> Result<Option<String>, LaunchError> {
         let directory = tempfile::tempdir().map_err(LaunchError::setup("make a directory"))?;
         let canary = self.canary(directory.path())?;
-        canary.call("trial")?.trigger()?;
-        let ((), evidence) = watch::observe(self, &canary, "trial", || Ok((0, ())))?;
+        canary.marker("trial")?.trigger()?;
+        let ((), evidence) = record::observe(self, &canary, "trial", || Ok((0, ())))?;
         Ok(evidence.gap)
     }
 }
@@ -120,7 +124,7 @@ impl Backend for Seatbelt {
         } else {
             let (canary, tag) = (self.canary(&launch.private_dir)?, launch.tag.clone());
             (finished, evidence) =
-                watch::observe(self, &canary, &tag, || self.execute(&mut launch))?;
+                record::observe(self, &canary, &tag, || self.execute(&mut launch))?;
             note_unlogged_denials(&mut evidence, finished.exit);
         }
         Ok(Outcome {

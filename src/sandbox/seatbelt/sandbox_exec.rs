@@ -18,7 +18,7 @@ pub const BAD_PROFILE: Exit = Exit::Code(65);
 pub const NOT_STARTED: Exit = Exit::Code(71);
 
 /// For sbgen's own short commands. A large profile takes seconds to compile.
-const TRIAL_LIMIT: Duration = Duration::from_secs(60);
+const INTERNAL_TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// `sandbox-exec` and a profile file. On the command line a long profile ends in E2BIG.
 pub struct SandboxExec<'a> {
@@ -73,10 +73,10 @@ fn restore_loader_variables(launch: &Launch) -> Result<Vec<OsString>, LaunchErro
 }
 
 /// Runs one of sbgen's own commands, which never exit with a status that `sandbox-exec` uses.
-pub fn trial(command: Command) -> Result<Finished, LaunchError> {
-    let finished =
-        process::run(command, &Io::Capture, Some(TRIAL_LIMIT)).map_err(as_launcher_error)?;
-    let message = complaint(&finished.stderr);
+pub fn run_internal(command: Command) -> Result<Finished, LaunchError> {
+    let finished = process::run(command, &Io::Capture, Some(INTERNAL_TIME_LIMIT))
+        .map_err(as_launcher_error)?;
+    let message = error_text(&finished.stderr);
     match finished.exit {
         BAD_PROFILE => Err(LaunchError::Profile(message)),
         NOT_STARTED if message.starts_with("sandbox_apply") => Err(LaunchError::Nested(message)),
@@ -85,7 +85,7 @@ pub fn trial(command: Command) -> Result<Finished, LaunchError> {
 }
 
 /// What the launcher printed, without its name.
-pub fn complaint(output: &[u8]) -> String {
+pub fn error_text(output: &[u8]) -> String {
     let output = String::from_utf8_lossy(output);
     let message = output.strip_prefix("sandbox-exec: ").unwrap_or(&output);
     message.trim_end().to_owned()

@@ -17,12 +17,12 @@ use crate::sandbox::process;
 
 const PREDICATE: &str = r#"processID == 0 AND sender == "Sandbox""#;
 
-/// Becomes the command, and leaves a guard that ends it when stdin closes. So `log` cannot
-/// outlive sbgen, even after `kill -9`.
+/// Executes its arguments, and leaves a background process that kills them when stdin closes. So
+/// `log` cannot outlive sbgen, even after `kill -9`.
 const GUARDED: &str =
     r#"exec 3<&0; { read -r _ <&3; kill -9 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-"#;
 
-/// How often a quiet stream looks whether it has been told to stop, in milliseconds.
+/// How often an idle reader checks whether it was stopped, in milliseconds.
 const POLL_INTERVAL: u8 = 100;
 
 /// The kernel's sandbox events, as ndjson.
@@ -31,14 +31,14 @@ const POLL_INTERVAL: u8 = 100;
 pub struct LogStream {
     child: Child,
     events: PipeReader,
-    complaints: File,
+    stderr: File,
     stopped: AtomicBool,
 }
 
 impl LogStream {
     pub(super) fn start(log: &Path) -> io::Result<LogStream> {
         let (events, output) = io::pipe()?;
-        let complaints = tempfile::tempfile()?;
+        let stderr = tempfile::tempfile()?;
         let mut command = Command::new("/bin/sh");
         command
             .args(["-c", GUARDED, "sh"])
@@ -51,11 +51,11 @@ impl LogStream {
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(output)
-            .stderr(complaints.try_clone()?);
+            .stderr(stderr.try_clone()?);
         Ok(LogStream {
             child: process::spawn(&mut command)?,
             events,
-            complaints,
+            stderr,
             stopped: AtomicBool::new(false),
         })
     }
@@ -67,27 +67,27 @@ impl LogStream {
         let _ = killpg(group, Signal::SIGKILL);
     }
 
-    fn is_over(&self) -> bool {
+    fn is_stopped(&self) -> bool {
         self.stopped.load(SeqCst) || process::interrupted()
     }
 
-    fn why_it_ended(&self) -> io::Result<String> {
-        let mut complaints = &self.complaints;
-        complaints.rewind()?;
-        let said = io::read_to_string(complaints.take(1024))?;
-        Ok(match said.trim() {
+    fn exit_reason(&self) -> io::Result<String> {
+        let mut stderr = &self.stderr;
+        stderr.rewind()?;
+        let message = io::read_to_string(stderr.take(1024))?;
+        Ok(match message.trim() {
             "" => "`log stream` ended early".to_owned(),
-            said if said.contains("admin") => {
-                format!("{said}; only an admin account can read the log, and needs no sudo")
+            message if message.contains("admin") => {
+                format!("{message}; only an admin account can read the log, and needs no sudo")
             }
-            said => said.to_owned(),
+            message => message.to_owned(),
         })
     }
 }
 
 impl Read for &LogStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while !self.is_over() {
+        while !self.is_stopped() {
             let events = PollFd::new(self.events.as_fd(), PollFlags::POLLIN);
             if matches!(
                 poll(&mut [events], POLL_INTERVAL),
@@ -96,7 +96,7 @@ impl Read for &LogStream {
                 continue;
             }
             return match (&self.events).read(buffer)? {
-                0 if !self.is_over() => Err(io::Error::other(self.why_it_ended()?)),
+                0 if !self.is_stopped() => Err(io::Error::other(self.exit_reason()?)),
                 length => Ok(length),
             };
         }

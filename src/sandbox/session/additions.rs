@@ -31,7 +31,7 @@ pub struct Setup {
     pub settings_dir: Option<PrivateDir>,
 }
 
-/// What a run of `command` would have, less its private directories and its proxy's port, which are
+/// What a run of `command` would have, without its private directories and its proxy's port, which are
 /// new each time. It starts nothing.
 pub fn preview(
     policy: &Policy,
@@ -206,7 +206,7 @@ fn start_proxy(
     env: &mut Environment,
 ) -> Result<(Proxy, Vec<Service>), SessionError> {
     let network = &resolved.network;
-    // With no host listed nothing goes upstream, so the user's own proxy is of no concern.
+    // With no host listed nothing goes upstream, so the user's proxy variables are not read.
     let upstream = if network.is_proxied() {
         Upstream::from_variables(&resolved.target.env)?
     } else {

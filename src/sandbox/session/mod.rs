@@ -31,7 +31,7 @@ pub static DEFAULT_HELPER: OnceLock<PathBuf> = OnceLock::new();
 /// A command, and how to run it. Its environment comes from the policy's target.
 pub struct Job {
     pub command: Vec<OsString>,
-    /// Where it starts if the policy lets it read there; otherwise it starts in the workspace.
+    /// The working directory, if the policy allows reading it. Otherwise the workspace is used.
     pub cwd: Option<PathBuf>,
     /// Fail instead of falling back to the workspace.
     pub requires_cwd: bool,

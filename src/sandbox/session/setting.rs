@@ -33,7 +33,7 @@ impl Setting {
         settings
     }
 
-    /// A value that went away can run nothing.
+    /// Only a new value counts: a removed one cannot run a command.
     pub fn has_changed(&self) -> bool {
         values(&self.file, &self.key)
             .iter()

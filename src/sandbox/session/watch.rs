@@ -20,7 +20,7 @@ pub enum Change {
     Appeared(PathBuf),
     Changed(PathBuf),
     Vanished(PathBuf),
-    /// Its configuration is the command's own.
+    /// The command may have written its configuration.
     NewRepository(AbsPath),
     /// A key that names commands, in a file that has to stay writable.
     Setting(AbsPath, String),
@@ -28,7 +28,7 @@ pub enum Change {
 
 pub struct Watch {
     roots: Vec<AbsPath>,
-    before: BTreeMap<PathBuf, Stamp>,
+    before: BTreeMap<PathBuf, FileState>,
     workspace: AbsPath,
     known_checkouts: BTreeSet<AbsPath>,
     settings: Vec<Setting>,
@@ -36,13 +36,13 @@ pub struct Watch {
 
 /// Unlike the modification time, the change time cannot be set back.
 #[derive(Debug, PartialEq, Eq)]
-enum Stamp {
+enum FileState {
     Directory,
     File {
         inode: u64,
         size: u64,
         changed: (i64, i64),
-        names: u64,
+        links: u64,
     },
 }
 
@@ -52,7 +52,7 @@ impl Watch {
             .map(|deny| deny.region.path.clone())
             .collect();
         Watch {
-            before: stamps(&roots),
+            before: states(&roots),
             roots,
             settings: Setting::all_writable(resolved),
             workspace: resolved.target.real_workspace(),
@@ -64,14 +64,14 @@ impl Watch {
         }
     }
 
-    /// What will get in the way of work, or of the protection.
+    /// Protected files that git tracks, which break merges, or that a hard link leaves unprotected.
     pub fn warnings(&self, resolved: &Resolved) -> Vec<String> {
         let mut warnings = Vec::new();
         for repository in &resolved.repositories {
             warnings.extend(self.tracked_warning(resolved, repository));
         }
-        for (path, stamp) in &self.before {
-            if matches!(stamp, Stamp::File { names: 2.., .. }) {
+        for (path, state) in &self.before {
+            if matches!(state, FileState::File { links: 2.., .. }) {
                 warnings.push(format!(
                     "protected {} has another hard link, which no rule covers",
                     path.display()
@@ -110,10 +110,10 @@ impl Watch {
     pub fn changes(self) -> Vec<Change> {
         let mut before = self.before;
         let mut changes = Vec::new();
-        for (path, stamp) in stamps(&self.roots) {
+        for (path, state) in states(&self.roots) {
             match before.remove(&path) {
                 None => changes.push(Change::Appeared(path)),
-                Some(old) if old != stamp => changes.push(Change::Changed(path)),
+                Some(old) if old != state => changes.push(Change::Changed(path)),
                 Some(_) => {}
             }
         }
@@ -138,19 +138,19 @@ fn protected(resolved: &Resolved) -> impl Iterator<Item = &Deny> {
         .filter(|deny| matches!(deny.origin, Origin::Protected(_)) && deny.region.glob.is_none())
 }
 
-fn stamps(roots: &[AbsPath]) -> BTreeMap<PathBuf, Stamp> {
-    let mut stamps = BTreeMap::new();
+fn states(roots: &[AbsPath]) -> BTreeMap<PathBuf, FileState> {
+    let mut states = BTreeMap::new();
     for root in roots {
-        stamp_tree(root.as_path(), DEPTH, &mut stamps);
+        record_tree(root.as_path(), DEPTH, &mut states);
     }
-    stamps
+    states
 }
 
-fn stamp_tree(path: &Path, depth: usize, stamps: &mut BTreeMap<PathBuf, Stamp>) {
+fn record_tree(path: &Path, depth: usize, states: &mut BTreeMap<PathBuf, FileState>) {
     let Ok(found) = fs::symlink_metadata(path) else {
         return;
     };
-    stamps.insert(path.to_owned(), Stamp::of(&found));
+    states.insert(path.to_owned(), FileState::of(&found));
     if found.is_dir() && depth > 0 {
         let children = fs::read_dir(path)
             .into_iter()
@@ -163,21 +163,21 @@ fn stamp_tree(path: &Path, depth: usize, stamps: &mut BTreeMap<PathBuf, Stamp>) 
                 .extension()
                 .is_none_or(|extension| extension != "sample")
         }) {
-            stamp_tree(&child, depth - 1, stamps);
+            record_tree(&child, depth - 1, states);
         }
     }
 }
 
-impl Stamp {
-    fn of(found: &Metadata) -> Stamp {
+impl FileState {
+    fn of(found: &Metadata) -> FileState {
         if found.is_dir() {
-            return Stamp::Directory;
+            return FileState::Directory;
         }
-        Stamp::File {
+        FileState::File {
             inode: found.ino(),
             size: found.size(),
             changed: (found.ctime(), found.ctime_nsec()),
-            names: found.nlink(),
+            links: found.nlink(),
         }
     }
 }

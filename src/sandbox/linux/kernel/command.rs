@@ -19,16 +19,16 @@ use crate::sandbox::process::ChildStreams;
 
 const STACK_BYTES: usize = 64 << 10;
 
-/// A command as the kernel takes it.
-pub struct Image {
+/// The C strings that `execve` and `chdir` take.
+pub struct ExecArgs {
     /// A shell, for a script without a `#!` line; then the program and its arguments.
     arguments: Vec<CString>,
     environment: Vec<CString>,
     directory: CString,
 }
 
-impl Image {
-    pub fn of(launch: &Launch) -> Result<Image, NulError> {
+impl ExecArgs {
+    pub fn of(launch: &Launch) -> Result<ExecArgs, NulError> {
         let words = [OsStr::new("/bin/sh"), launch.program.as_os_str()];
         let words = words
             .into_iter()
@@ -37,7 +37,7 @@ impl Image {
             CString::new([OsStr::as_bytes(name), OsStr::as_bytes(value)].join(&b'='))
         };
         let variables = launch.env.iter().map(|(name, value)| entry((name, value)));
-        Ok(Image {
+        Ok(ExecArgs {
             arguments: words
                 .map(|word| CString::new(word.as_bytes()))
                 .collect::<Result<_, _>>()?,
@@ -48,8 +48,8 @@ impl Image {
 }
 
 /// All that the new process needs, made beforehand because it must not allocate.
-pub struct Start<'a> {
-    pub image: &'a Image,
+pub struct Spawner<'a> {
+    pub exec_args: &'a ExecArgs,
     pub streams: &'a ChildStreams,
     pub signal_mask: SigSet,
     pub ruleset: OwnedFd,
@@ -58,7 +58,7 @@ pub struct Start<'a> {
 
 /// Shared with the new process until it executes the command.
 struct Shared<'a> {
-    start: Start<'a>,
+    start: Spawner<'a>,
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
     listener: Option<RawFd>,
@@ -72,7 +72,7 @@ enum Step {
     Exec,
 }
 
-impl Start<'_> {
+impl Spawner<'_> {
     /// The confined command, and the descriptor on which its watched calls arrive.
     pub fn spawn(self) -> Result<(Pid, OwnedFd), Failure> {
         let pointers = |strings: &[CString]| {
@@ -80,8 +80,8 @@ impl Start<'_> {
             pointers.chain([ptr::null()]).collect()
         };
         let mut shared = Shared {
-            arguments: pointers(&self.image.arguments),
-            environment: pointers(&self.image.environment),
+            arguments: pointers(&self.exec_args.arguments),
+            environment: pointers(&self.exec_args.environment),
             start: self,
             listener: None,
             failure: None,
@@ -138,8 +138,8 @@ impl Shared<'_> {
             .map_err(step("start a session"))?;
         set_no_new_privs().map_err(step("give up privileges"))?;
         drop_capabilities().map_err(step("give up capabilities"))?;
-        // The directory from before lies under the mounts that protect it.
-        chdir(start.image.directory.as_c_str()).map_err(step("enter the working directory"))?;
+        // The inherited working directory would bypass the mounts made since.
+        chdir(start.exec_args.directory.as_c_str()).map_err(step("enter the working directory"))?;
         enforce(&start.ruleset).map_err(step("enforce the Landlock rules"))?;
         self.listener = Some(install(&start.filter).map_err(|errno| (Step::Filter, errno))?);
         reset_signals(&start.signal_mask).map_err(step("reset signals"))
@@ -177,7 +177,7 @@ fn drop_capabilities() -> nix::Result<()> {
     let (mut header, sets) = ([VERSION_3, 0], [0_u32; 6]);
     // SAFETY: `header` and `sets` have the layout that version 3 of `capset` reads.
     let result = unsafe {
-        // Refused only to a process that has no say over capabilities.
+        // Refused only to a process that lacks CAP_SETPCAP.
         libc::prctl(libc::PR_SET_SECUREBITS, bits as c_ulong);
         libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr())
     };
@@ -208,7 +208,7 @@ fn install(filter: &[Instruction]) -> nix::Result<RawFd> {
         };
         Errno::result(fd).map(|fd| fd as RawFd)
     };
-    // Keeps a signal from interrupting a call that is being judged; new in Linux 5.19.
+    // Keeps a signal from interrupting a call that the observer is checking; new in Linux 5.19.
     match install(libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::EINVAL) => install(0),
         other => other,

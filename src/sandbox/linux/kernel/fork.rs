@@ -1,4 +1,4 @@
-//! Forking the sandbox's first process into new namespaces, and collecting it afterwards.
+//! Forking the sandbox's first process into new namespaces, and reaping it afterwards.
 
 #![allow(unsafe_code)]
 
@@ -34,12 +34,12 @@ pub fn fork_into(namespaces: CloneFlags, child: impl FnOnce(SigSet)) -> io::Resu
 }
 
 /// Waits for `child` to be gone.
-pub fn collect(child: Pid) {
+pub fn reap(child: Pid) {
     while waitpid(child, None) == Err(Errno::EINTR) {}
 }
 
 /// Leaves `child` to a later run: tearing namespaces down takes longer than a short command.
-pub fn collect_later(child: Pid) {
+pub fn reap_later(child: Pid) {
     let mut unreaped = UNREAPED.lock().unwrap_or_else(PoisonError::into_inner);
     unreaped.retain(|&pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive));
     unreaped.push(child);
@@ -62,7 +62,7 @@ fn clone(flags: CloneFlags) -> nix::Result<Option<Pid>> {
 /// no namespaces. So its child clones a sibling and exits.
 fn fork_then_clone(namespaces: CloneFlags) -> io::Result<Option<Pid>> {
     let (mut reader, mut writer) = io::pipe()?;
-    // SAFETY: the child makes system calls only, and its sibling keeps to `fork_into`'s terms.
+    // SAFETY: the child makes system calls only, and its sibling takes no lock, as `fork_into` requires.
     let ForkResult::Parent { child } = (unsafe { nix::unistd::fork() })? else {
         let answer = match clone(namespaces | CloneFlags::CLONE_PARENT) {
             Ok(None) => return Ok(None),
@@ -75,7 +75,7 @@ fn fork_then_clone(namespaces: CloneFlags) -> io::Result<Option<Pid>> {
     drop(writer);
     let mut answer = [0; 4];
     let read = reader.read_exact(&mut answer);
-    collect(child);
+    reap(child);
     match read.map(|()| i32::from_ne_bytes(answer))? {
         pid @ 1.. => Ok(Some(Pid::from_raw(pid))),
         errno => Err(io::Error::from_raw_os_error(-errno)),

@@ -14,7 +14,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, getpid, setsid};
 
 use super::channel::{Channel, Failure, Report};
-use super::command::{Image, Start};
+use super::command::{ExecArgs, Spawner};
 use super::mounts::Arranged;
 use super::observer::Observer;
 use super::relay::Relay;
@@ -28,10 +28,10 @@ use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sandbox::process::ChildStreams;
 
-/// What the launcher has made ready. After the fork, nothing in it is dropped.
+/// What the launcher prepared before the fork. The child drops none of it.
 pub struct Init<'a> {
     pub launch: &'a Launch,
-    pub image: &'a Image,
+    pub exec_args: &'a ExecArgs,
     pub query: &'a Arc<ProfileQuery>,
     pub plan: &'a Arc<Plan>,
     pub host: &'a HostFeatures,
@@ -82,8 +82,8 @@ impl Init<'_> {
         let (ruleset, saved) = self
             .make_rules(private_tmpfs, &outer_root)
             .map_err(Failure::setup("make the Landlock rules"))?;
-        let start = Start {
-            image: self.image,
+        let start = Spawner {
+            exec_args: self.exec_args,
             streams: self.streams,
             signal_mask,
             ruleset,
@@ -105,7 +105,7 @@ impl Init<'_> {
             failure
         })?;
 
-        // This process may outlive the launcher, so it lets go of the user's streams, terminal,
+        // This process may outlive the launcher, so it releases the user's streams, terminal,
         // process group and directory.
         let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
         let job = getpgrp();
@@ -128,7 +128,7 @@ impl Init<'_> {
         supervisor.run(listener)
     }
 
-    /// The ruleset, and what makes up for its rules on single files.
+    /// The ruleset, and the state that keeps a granted file readable after it is replaced.
     fn make_rules(
         &self,
         private_tmpfs: Option<OwnedFd>,
@@ -168,7 +168,7 @@ impl Init<'_> {
         sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))?;
         self.service_ports
             .iter()
-            .try_for_each(|&port| self.pass_listener_out(port))?;
+            .try_for_each(|&port| self.send_listener(port))?;
         Ok((arranged, relay))
     }
 
@@ -176,7 +176,7 @@ impl Init<'_> {
         self.plan.network.needs_relay(self.service_ports)
     }
 
-    fn pass_listener_out(&self, port: u16) -> Result<(), Failure> {
+    fn send_listener(&self, port: u16) -> Result<(), Failure> {
         TcpListener::bind((Ipv4Addr::LOCALHOST, port))
             .and_then(|listener| self.channel.send(&Report::Listener, Some(listener.as_fd())))
             .map_err(Failure::setup("listen inside the sandbox"))

@@ -20,9 +20,9 @@ pub struct Sandbox<'a> {
     status: EnforcementStatus,
     leaves_daemons: bool,
     /// Whether the last report has come.
-    is_over: bool,
+    has_ended: bool,
     pub denial_log: DenialLog,
-    /// Why the run failed, if it was for want of namespaces.
+    /// Why the run failed, if namespaces were unavailable.
     pub no_namespaces: Option<String>,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Sandbox<'a> {
             launch,
             init,
             channel,
-            is_over: false,
+            has_ended: false,
             denial_log: DenialLog::default(),
             no_namespaces: None,
         }
@@ -78,11 +78,11 @@ impl Running for Sandbox<'_> {
 
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
         let received = self.channel.receive();
-        self.is_over = matches!(
+        self.has_ended = matches!(
             received,
             Err(_) | Ok((Report::Failed(_) | Report::Ended { .. }, _))
         );
-        match received.map_err(LaunchError::setup("hear from the sandbox's supervisor"))? {
+        match received.map_err(LaunchError::setup("read from the sandbox's supervisor"))? {
             (Report::Listener, listener) => {
                 let Service { start, .. } = self.launch.services.remove(0);
                 let listener = listener.ok_or(io::Error::from(Errno::EMFILE));
@@ -121,7 +121,7 @@ impl Running for Sandbox<'_> {
 
     fn kill_all(&mut self) {
         let _ = self.channel.send(&Request::KillAll, None);
-        while !self.is_over {
+        while !self.has_ended {
             let _ = self.next_event();
         }
     }
@@ -130,8 +130,8 @@ impl Running for Sandbox<'_> {
 impl Drop for Sandbox<'_> {
     fn drop(&mut self) {
         match self.leaves_daemons {
-            true => fork::collect_later(self.init),
-            false => fork::collect(self.init),
+            true => fork::reap_later(self.init),
+            false => fork::reap(self.init),
         }
     }
 }

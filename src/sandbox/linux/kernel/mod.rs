@@ -25,7 +25,7 @@ use std::sync::Arc;
 use nix::unistd::{Pid, getegid, geteuid};
 
 use self::channel::Channel;
-use self::command::Image;
+use self::command::ExecArgs;
 use self::init::Init;
 use self::launcher::Sandbox;
 use super::host::{HostFeatures, NO_LANDLOCK};
@@ -139,7 +139,7 @@ impl Landlock {
 }
 
 enum StartError {
-    /// Nothing has run, and it may work without them.
+    /// Nothing has run, so the run can be retried without namespaces.
     NoNamespaces(String),
     Fatal(LaunchError),
 }
@@ -185,7 +185,7 @@ fn start(
     host: &HostFeatures,
     streams: ChildStreams,
 ) -> Result<(Pid, Channel), StartError> {
-    let (channel, far_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
+    let (channel, child_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
     let ports = launch
         .services
         .iter()
@@ -203,12 +203,13 @@ fn start(
     };
     let init = Init {
         launch,
-        image: &Image::of(launch).map_err(LaunchError::setup("pass the command to the kernel"))?,
+        exec_args: &ExecArgs::of(launch)
+            .map_err(LaunchError::setup("pass the command to the kernel"))?,
         query,
         plan,
         host,
         streams: &streams,
-        channel: &far_end,
+        channel: &child_end,
         service_ports: &ports.map_err(LaunchError::setup("find a service's port"))?,
         copies: &copies,
         ids: (geteuid(), getegid()),
@@ -222,7 +223,7 @@ fn start(
     }
 }
 
-/// A passing lack of processes or memory is no reason for a weaker sandbox.
+/// A temporary lack of processes or memory is no reason for a weaker sandbox.
 fn is_shortage(error: &io::Error) -> bool {
     matches!(
         error.raw_os_error(),

@@ -30,7 +30,7 @@ fn in_child(
         let (channel, far_end) = Channel::pair()?;
         let child = fork::fork_into(namespaces, move |_| drop(far_end.send(&trial(), None)))?;
         let answer = channel.receive();
-        fork::collect(child);
+        fork::reap(child);
         Ok(answer?.0)
     };
     answer()

@@ -17,16 +17,16 @@ use super::sys;
 use crate::sandbox::process;
 
 pub struct Supervisor<'a> {
-    /// Until it has ended.
+    /// `None` once it has ended.
     pub command: Option<Pid>,
     /// Its wait status while it is stopped, until the launcher has been told.
     pub stop: Option<i32>,
     /// The launcher's process group, in which the command starts.
     pub job: Pid,
-    /// Until it has had its last report, or has gone.
+    /// `None` after the last report, or once the launcher has exited.
     pub launcher: Option<&'a Channel>,
     pub children: SignalFd,
-    /// Of the files that may be saved outside.
+    /// Changes to granted files that a program outside may replace.
     pub changes: Changes<'a>,
     pub observer: Arc<Mutex<Observer>>,
     pub leaves_daemons: bool,
@@ -107,7 +107,7 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Whether any process is left.
+    /// Reaps the children that have ended. Returns whether any process is left.
     fn reap(&mut self) -> bool {
         let _ = self.children.read_signal();
         let mut ended = None;

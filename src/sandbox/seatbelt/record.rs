@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, panic, thread};
 
 use super::attribution::RunFilter;
-use super::canary::{Call, Canary};
+use super::canary::{Canary, Marker};
 use super::{LogStream, Seatbelt};
 use crate::denial::Log;
 use crate::sandbox::{Evidence, LaunchError};
@@ -15,39 +15,39 @@ const REPEAT_AFTER: Duration = Duration::from_millis(50);
 
 /// Calls `run`, which says what process it started, and collects the denials tagged `tag`.
 ///
-/// Trouble with the log never stops a run. It becomes the evidence's gap.
+/// A failure of the log never stops a run. It is reported in [`Evidence::gap`].
 pub fn observe<T>(
     driver: &Seatbelt,
     canary: &Canary,
     tag: &str,
     run: impl FnOnce() -> Result<(u32, T), LaunchError>,
 ) -> Result<(T, Evidence), LaunchError> {
-    let (before, after) = (canary.call("before")?, canary.call("after")?);
+    let (before, after) = (canary.marker("before")?, canary.marker("after")?);
     let stream = driver
         .follow()
         .map_err(LaunchError::setup("start `log stream`"))?;
-    let (heard_before, heard_after) = (mpsc::channel(), mpsc::channel());
-    let listener = Listener {
-        before: (&before.tag, heard_before.0),
-        after: (&after.tag, heard_after.0),
+    let (logged_before, logged_after) = (mpsc::channel(), mpsc::channel());
+    let reader = LogReader {
+        before: (&before.tag, logged_before.0),
+        after: (&after.tag, logged_after.0),
         filter: RunFilter::new(tag),
     };
     thread::scope(|scope| {
         let stop = StopOnDrop(&stream);
-        let listening = scope.spawn(|| listener.listen(&stream));
-        let unattached = repeat_until_heard(&before, &heard_before.1, driver.patience)?;
+        let reading = scope.spawn(|| reader.collect(&stream));
+        let start_failure = trigger_until_logged(&before, &logged_before.1, driver.log_timeout)?;
         let (pid, result) = run()?;
-        let (consequence, unheard) = match unattached {
-            Some(_) => ("denials are unavailable", unattached),
+        let (consequence, failure) = match start_failure {
+            Some(_) => ("denials are unavailable", start_failure),
             None => (
                 "later denials may be missing",
-                repeat_until_heard(&after, &heard_after.1, driver.patience)?,
+                trigger_until_logged(&after, &logged_after.1, driver.log_timeout)?,
             ),
         };
         drop(stop);
 
-        let (filter, read) = listening.join().unwrap_or_else(|p| panic::resume_unwind(p));
-        let gaps = match (read, unheard) {
+        let (filter, read) = reading.join().unwrap_or_else(|p| panic::resume_unwind(p));
+        let gaps = match (read, failure) {
             (Err(cause), _) => vec![format!("{consequence}: {cause}")],
             (_, Some(cause)) => vec![format!("{consequence}: {cause}")],
             (Ok(losses), None) => losses,
@@ -56,20 +56,20 @@ pub fn observe<T>(
     })
 }
 
-/// Returns why the log did not show `call`, if it did not.
-fn repeat_until_heard(
-    call: &Call,
-    heard: &Receiver<()>,
-    patience: Duration,
+/// Returns why the log did not show `marker`, if it did not.
+fn trigger_until_logged(
+    marker: &Marker,
+    logged: &Receiver<()>,
+    log_timeout: Duration,
 ) -> Result<Option<String>, LaunchError> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + log_timeout;
     while Instant::now() < deadline {
-        match call.trigger() {
+        match marker.trigger() {
             Err(LaunchError::Interrupted) => return Err(LaunchError::Interrupted),
             Err(error) => return Ok(Some(format!("a test denial failed: {error}"))),
             Ok(()) => {}
         }
-        match heard.recv_timeout(REPEAT_AFTER) {
+        match logged.recv_timeout(REPEAT_AFTER) {
             Ok(()) => return Ok(None),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
@@ -80,16 +80,16 @@ fn repeat_until_heard(
     ))
 }
 
-/// The thread that reads the log. Each canary has its tag, and a way to say that it was heard.
-struct Listener<'a> {
+/// The thread that reads the log. Each canary has its tag, and a way to say that it was logged.
+struct LogReader<'a> {
     before: (&'a str, Sender<()>),
     after: (&'a str, Sender<()>),
     filter: RunFilter<'a>,
 }
 
-impl<'a> Listener<'a> {
+impl<'a> LogReader<'a> {
     /// The denials, and what the log is known to have lost or else why it ended.
-    fn listen(mut self, stream: &LogStream) -> (RunFilter<'a>, io::Result<Vec<String>>) {
+    fn collect(mut self, stream: &LogStream) -> (RunFilter<'a>, io::Result<Vec<String>>) {
         let mut log = Log::new(stream);
         let read = self.read(&mut log);
         (self.filter, read.map(|()| log.stats().gaps()))
@@ -112,7 +112,7 @@ impl<'a> Listener<'a> {
     }
 }
 
-/// Ends the listener however the run ends, since the scope waits for it.
+/// Ends the reader however the run ends, since the scope waits for it.
 struct StopOnDrop<'a>(&'a LogStream);
 
 impl Drop for StopOnDrop<'_> {
