@@ -18,7 +18,7 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    ProbeStatus,
+    Status,
     Version,
     Denial,
 }
@@ -33,7 +33,7 @@ pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
             Some(before) => changes.extend(tool_changes(before, tool)),
             None => {
                 let statuses = (None, Some(tool.status.to_string()));
-                changes.extend(change(&tool.name, Kind::ProbeStatus, statuses, false));
+                changes.extend(change(&tool.name, Kind::Status, statuses, false));
             }
         }
     }
@@ -46,7 +46,7 @@ pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
         );
         changes.extend(change(
             &guard.name,
-            Kind::ProbeStatus,
+            Kind::Status,
             statuses,
             !guard.held,
         ));
@@ -58,7 +58,7 @@ pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
 fn tool_changes(old: &Tool, new: &Tool) -> Vec<Change> {
     let regressed = old.status == ProbeStatus::Pass && new.status != ProbeStatus::Skip;
     let statuses = (Some(old.status.to_string()), Some(new.status.to_string()));
-    let mut changes = Vec::from_iter(change(&new.name, Kind::ProbeStatus, statuses, regressed));
+    let mut changes = Vec::from_iter(change(&new.name, Kind::Status, statuses, regressed));
     if old.status == ProbeStatus::Skip || new.status == ProbeStatus::Skip {
         return changes;
     }
@@ -122,8 +122,8 @@ mod tests {
         let old = report("pass", "1", &["/known", "/gone"], true);
         let new = report("fail", "2", &["/known", "/new"], false);
         let expected = [
-            (Kind::ProbeStatus, "fail".to_owned(), true),
-            (Kind::ProbeStatus, "open".to_owned(), true),
+            (Kind::Status, "fail".to_owned(), true),
+            (Kind::Status, "open".to_owned(), true),
             (Kind::Version, "2".to_owned(), false),
             (Kind::Denial, "file-read-data /new".to_owned(), false),
         ];
@@ -140,7 +140,7 @@ mod tests {
             );
             assert_eq!(
                 summary(&old, &new),
-                [(Kind::ProbeStatus, after.to_owned(), false)]
+                [(Kind::Status, after.to_owned(), false)]
             );
         }
     }

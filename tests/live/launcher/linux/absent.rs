@@ -108,7 +108,7 @@ fn other_paths_answer_as_in_a_plain_run(scratch: &Scratch) {
 fn as_on_seatbelt_existence_is_not_metadata(scratch: &Scratch) {
     scratch.write("../secret", "decoy");
     assert_eq!(
-        printed(Ok(probe(scratch, "", "../secret", Observe::Denials))),
+        printed(Ok(probe(scratch, "", "../secret", Observe::AsSeatbelt))),
         "stat=EPERM statx=EPERM exists=ok readable=EPERM read=EPERM write=EPERM locate=EPERM \
          lstat=EPERM readlink=EPERM\n"
     );
