@@ -17,7 +17,7 @@ use crate::policy::host::Listing;
 use crate::policy::{self, AbsPath};
 use crate::sandbox::session;
 use crate::sbpl::{Attribute, Operation, ParseError, Profile, Target, Verdict, VnodeType};
-use crate::text::{Table, printable};
+use crate::text::{Block, Table, printable};
 
 /// Say whether a policy or an SBPL profile allows one access, and which rule decides
 ///
@@ -85,11 +85,10 @@ impl Args {
             Some(file) => self.ask_profile(file, target)?,
             None => self.ask_policy(target)?,
         };
-        match self.format {
-            Format::Json => output::print_json(&answer)?,
-            Format::Markdown => output::print(&answer.to_table().to_markdown())?,
-            Format::Table => output::print(&answer.to_text())?,
-        };
+        output::report(self.format, &answer, || match self.format {
+            Format::Markdown => vec![Block::Table(answer.to_table())],
+            _ => vec![Block::Formatted(answer.to_text())],
+        })?;
         Ok(ExitCode::from(match answer.verdict {
             Verdict::Allow => 0,
             Verdict::Deny => 1,

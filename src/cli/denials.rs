@@ -13,6 +13,7 @@ use crate::denial::{self, Denial, Group, Groups, Log};
 use crate::os::Os;
 use crate::sandbox::process;
 use crate::sandbox::seatbelt::{LogStream, Seatbelt};
+use crate::text::Block;
 use crate::text::printable;
 
 /// More rows than anyone reads, and few enough for a log of any size to fit in memory.
@@ -81,13 +82,18 @@ impl Args {
 
     /// Returns the report's warnings.
     fn print(&self, report: DenialReport) -> Result<Vec<String>> {
-        let table = |format| output::table_text(&denial::table(&report.groups), format);
-        match self.format {
-            Format::Json => _ = output::print_json(&report)?,
-            _ if report.groups.is_empty() => output::note("found no denials"),
-            Format::Markdown => _ = output::print(&table(output::Format::Markdown))?,
-            _ => _ = output::print(&table(output::Format::Table))?,
-        }
+        let format = match self.format {
+            Format::Json => output::Format::Json,
+            Format::Markdown => output::Format::Markdown,
+            _ => output::Format::Table,
+        };
+        output::report(format, &report, || {
+            if report.groups.is_empty() {
+                output::note("found no denials");
+                return Vec::new();
+            }
+            vec![Block::Table(denial::table(&report.groups))]
+        })?;
         Ok(report.warnings)
     }
 }

@@ -48,10 +48,7 @@ impl Args {
             report.add_profiles(Os::Macos, sbpl::diff(&old, &new));
         }
         let report = report.finished();
-        match self.format {
-            Format::Json => output::print_json(&report)?,
-            format => output::print(&report.to_text(format))?,
-        };
+        output::report(self.format, &report, || report.blocks())?;
         Ok(ExitCode::from(match report.outcome {
             Comparison::Same => 0,
             Comparison::Different => 1,

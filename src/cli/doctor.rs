@@ -12,6 +12,7 @@ use crate::diagnose::{self, Check, CheckStatus, doctor};
 use crate::measure::Machine;
 use crate::os::Os;
 use crate::sandbox;
+use crate::text::Block;
 
 /// Check whether this host can enforce and measure, and what else is in the way
 ///
@@ -45,12 +46,10 @@ impl Args {
         let mut checks = vec![Check::new("host", CheckStatus::Ok, host.to_string())];
         let dirs = SettingsDirs::of(target.home.as_path());
         checks.extend(doctor::examine(backend.as_ref(), &policy, &target, &dirs)?);
-        match self.format {
-            Format::Json => {
-                output::print_json(&json!({"format": 1, "host": host, "checks": checks}))?
-            }
-            format => output::print(&output::table_text(&diagnose::table(&checks), format))?,
-        };
+        let json = json!({"format": 1, "host": host, "checks": checks});
+        output::report(self.format, &json, || {
+            vec![Block::Table(diagnose::table(&checks))]
+        })?;
         let problem = checks
             .iter()
             .any(|check| check.status == CheckStatus::Problem);

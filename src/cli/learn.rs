@@ -12,7 +12,8 @@ use indicatif::{ProgressBar, ProgressFinish};
 use super::policy_flags::PolicyFlags;
 use super::{denials, output};
 use crate::denial::Group;
-use crate::learn::{self, Advisor, Experiment, Halt, LearnedPolicy, Proof, Stuck};
+use crate::learn::{self, Advisor, Experiment, LearnedPolicy, Proof, Stuck};
+use crate::measure::grow::Halt;
 use crate::os::Os;
 use crate::policy::AbsPath;
 use crate::sandbox::session::{Run, SessionError};
@@ -207,11 +208,7 @@ fn check_destination(file: &Path) -> Result<()> {
 fn likely_home(denials: &[Group]) -> Option<PathBuf> {
     let mut mentions = BTreeMap::new();
     let paths = denials.iter().filter_map(Group::path);
-    for home in paths.filter_map(|path| {
-        path.ancestors()
-            .chain([path.clone()])
-            .find(AbsPath::is_a_home)
-    }) {
+    for home in paths.filter_map(|path| path.enclosing_home()) {
         *mentions.entry(home).or_insert(0) += 1;
     }
     mentions.remove(&AbsPath::from_text("/Users/Shared"));

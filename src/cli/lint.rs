@@ -15,7 +15,7 @@ use crate::os::Os;
 use crate::policy::{self, Policy, catalogue::CATALOGUE, default_path};
 use crate::render;
 use crate::sbpl::{self, Loader, SensitivePaths};
-use crate::text::{self, Table, printable, printable_lines};
+use crate::text::{self, Block, Table, printable, printable_lines};
 
 /// Find rules that do not do what they say, in SBPL, a policy or Claude Code's settings
 ///
@@ -63,11 +63,14 @@ impl Args {
             has_settings || self.command.is_none(),
             "--command is tried against Claude Code's settings; name a settings.json"
         );
-        match self.format {
-            Format::Json => output::print_json(&json!({ "findings": findings }))?,
-            Format::Markdown => output::print(&table(&findings).to_markdown())?,
-            Format::Table => output::print(&listing(&findings))?,
-        };
+        output::report(
+            self.format,
+            &json!({ "findings": findings }),
+            || match self.format {
+                Format::Markdown => vec![Block::Table(table(&findings))],
+                _ => vec![Block::Formatted(listing(&findings))],
+            },
+        )?;
         let is_clean = findings.iter().all(|one| one.severity == Severity::Note);
         Ok(ExitCode::from(u8::from(!is_clean)))
     }

@@ -8,16 +8,16 @@ use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::output::{self, Format};
+use super::output::{self, Format, page};
 use super::policy_flags::PolicyFlags;
 use crate::learn::probe_fix;
 use crate::measure::docs::Section;
 use crate::measure::drift::{self, Change};
-use crate::measure::tables::{self, Block};
+use crate::measure::tables;
 use crate::measure::{self, Harness, MeasureReport, Progress, Suite, grants};
 use crate::policy::Policy;
 use crate::sandbox::{self, process};
-use crate::text;
+use crate::text::{self, Block};
 
 /// Run real tools under their profiles, and print what passes and what was denied
 ///
@@ -118,22 +118,18 @@ impl Args {
         Ok(Some(self.policy.policy()?))
     }
 
-    fn print(&self, report: &MeasureReport, changes: Option<&[Change]>) -> Result<bool> {
-        if self.format == Format::Json {
-            return output::print_json(&Json { report, changes });
-        }
-        let mut blocks = tables::results(report);
-        blocks.extend(report.minimization.iter().flat_map(tables::minimization));
-        blocks.extend(changes.map(tables::changes));
-        let mut text = page(&blocks, self.format);
-        if self.format == Format::Markdown {
-            let used = Vec::from_iter(report.tools.iter().flat_map(|tool| &tool.templates));
-            text += &format!(
-                "\n{}",
-                grants::page(|name| used.iter().any(|used| *used == name))
-            );
-        }
-        output::print(&text)
+    fn print(&self, report: &MeasureReport, changes: Option<&[Change]>) -> Result<()> {
+        output::report(self.format, &Json { report, changes }, || {
+            let mut blocks = tables::results(report);
+            blocks.extend(report.minimization.iter().flat_map(tables::minimization));
+            blocks.extend(changes.map(tables::changes));
+            if self.format == Format::Markdown {
+                let used = Vec::from_iter(report.tools.iter().flat_map(|tool| &tool.templates));
+                let is_used = |name: &str| used.iter().any(|used| *used == name);
+                blocks.push(Block::Formatted(grants::page(is_used)));
+            }
+            blocks
+        })
     }
 
     /// The bar shows only if stderr is a terminal.
@@ -170,13 +166,4 @@ impl Args {
             false => measure::measure(&harness, self.minimize)?,
         })
     }
-}
-
-fn page(blocks: &[Block], format: Format) -> String {
-    let piece = |block: &Block| match (block, format) {
-        (Block::Table(table), _) => output::table_text(table, format),
-        (Block::Text(line), Format::Markdown) => text::markdown(&text::printable(line)) + "\n",
-        (Block::Text(line), _) => format!("{}\n", text::printable(line)),
-    };
-    Vec::from_iter(blocks.iter().map(piece)).join("\n")
 }

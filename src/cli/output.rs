@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::text::{self, Table, printable_lines};
+use crate::text::{self, Block, printable, printable_lines};
 
 /// The `--format` of a verb that reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -37,8 +37,17 @@ pub fn print_or_save(text: &str, file: Option<&Path>) -> Result<()> {
     }
 }
 
-pub fn print_json(value: &impl Serialize) -> Result<bool> {
-    print_json_text(&serde_json::to_string_pretty(value)?)
+/// Prints a verb's report: `json`, or else the `blocks` that the verb has for `format`.
+pub fn report(
+    format: Format,
+    json: &impl Serialize,
+    blocks: impl FnOnce() -> Vec<Block>,
+) -> Result<()> {
+    match format {
+        Format::Json => print_json_text(&serde_json::to_string_pretty(json)?)?,
+        _ => print(&page(&blocks(), format))?,
+    };
+    Ok(())
 }
 
 /// Prints serialised JSON and a newline. JSON escapes only some of the characters that steer a
@@ -47,12 +56,17 @@ pub fn print_json_text(json: &str) -> Result<bool> {
     print(&(text::printable_json(json) + "\n"))
 }
 
-/// A table as Markdown, or else as columns that fit the terminal.
-pub fn table_text(table: &Table, format: Format) -> String {
-    match format {
-        Format::Markdown => table.to_markdown(),
-        _ => table.to_text(terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0)),
-    }
+/// `blocks` as Markdown, or else as text that fits the terminal.
+pub fn page(blocks: &[Block], format: Format) -> String {
+    let width = || terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0);
+    let piece = |block: &Block| match (block, format) {
+        (Block::Table(table), Format::Markdown) => table.to_markdown(),
+        (Block::Table(table), _) => table.to_text(width()),
+        (Block::Text(line), Format::Markdown) => text::markdown(&printable(line)) + "\n",
+        (Block::Text(line), _) => format!("{}\n", printable(line)),
+        (Block::Formatted(text), _) => text.clone(),
+    };
+    Vec::from_iter(blocks.iter().map(piece)).join("\n")
 }
 
 pub fn error(message: impl Display) {
@@ -70,6 +84,6 @@ pub fn note(message: impl Display) {
 fn tell(label: &str, style: Style, message: impl Display) {
     let message = message.to_string();
     let message = printable_lines(&message);
-    // With stderr gone there is nowhere left to complain.
+    // A failure to write to stderr cannot be reported.
     let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {message}");
 }

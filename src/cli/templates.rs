@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::output::{self, Format};
 use crate::policy::builtin::{TEMPLATES, Template};
-use crate::text::Table;
+use crate::text::{Block, Table};
 
 /// List the built-in templates, or print one
 #[derive(Debug, clap::Args)]
@@ -34,10 +34,8 @@ impl Args {
             table.row([template.name, &description]);
             list.push(json!({ "name": template.name, "description": description, "extends": document.extends }));
         }
-        match self.format {
-            Format::Json => output::print_json(&json!({ "templates": list }))?,
-            format => output::print(&output::table_text(&table, format))?,
-        };
+        let json = json!({ "templates": list });
+        output::report(self.format, &json, || vec![Block::Table(table)])?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -15,6 +15,7 @@ use super::policy_flags::PolicyFlags;
 use crate::diagnose::{WhyCommand, WhyReport};
 use crate::os::Os;
 use crate::sandbox;
+use crate::text::Block;
 
 const MAX_ERROR_MIB: u64 = 16;
 
@@ -60,11 +61,10 @@ impl Args {
             Some(error) => self.explain(error)?,
             None => self.measure()?,
         };
-        match self.format {
-            Format::Table => output::print(&terminal::text(&report))?,
-            Format::Markdown => output::print(&markdown::text(&report))?,
-            Format::Json => output::print_json(&report)?,
-        };
+        output::report(self.format, &report, || match self.format {
+            Format::Markdown => vec![Block::Formatted(markdown::text(&report))],
+            _ => terminal::blocks(&report),
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::WhyVerdict;
 use crate::denial::{Address, Group, Resource};
-use crate::policy::AbsPath;
 use crate::policy::catalogue::CATALOGUE;
 use crate::sbpl::Operation;
 
@@ -53,12 +52,6 @@ impl Denied {
         mentions(text, with_parent)
             || mentions(text, &self.short)
             || is_telling && mentions(text, name)
-    }
-
-    pub(super) fn lies_in(&self, directory: &AbsPath) -> bool {
-        self.group
-            .path()
-            .is_some_and(|path| directory.contains(&path))
     }
 
     pub(super) fn is_read(&self) -> bool {

@@ -63,15 +63,6 @@ impl Diagnosis {
         Diagnosis::new(WhyVerdict::NoFix, cause, fix)
     }
 
-    /// The answer for a write that is refused on purpose.
-    pub fn of_protected_write(cause: String) -> Diagnosis {
-        Diagnosis::new(
-            WhyVerdict::Protected,
-            cause,
-            "Make this change outside the sandbox.",
-        )
-    }
-
     pub fn in_claude_code(self, fix: impl Into<String>) -> Diagnosis {
         Diagnosis {
             claude_code: Some(fix.into()),

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use crate::policy::Access;
 use crate::policy::catalogue::CATALOGUE;
 
 /// How many lines from its error a path may stand, as under Rust's "Caused by:".
@@ -42,6 +43,16 @@ regex!(
     r"(?i-u)\b(read|access\b|cat\b|ls\b|head\b|grep\b|find\b|scandir|opendir|listdir|l?stat\b|load|sourc|exec|spawn)|InputStream"
 );
 
+regex!(
+    MAKES_DIRECTORY,
+    r"(?i-u)\b(mkdir|mkdtemp|makedirs|creat\w* dir)"
+);
+regex!(
+    REMOVES,
+    r"(?i-u)\b(unlink|renam|remov|delet|rmdir|rm\b|mv\b)"
+);
+regex!(PROGRAM, r"(?-u)^(?:[\w./-]*/)?([a-z][\w.-]*): ");
+
 /// The error that a refused call returned, which hints at who refused it. Rust calls EPERM
 /// `PermissionDenied` too, so of several on one line the first here counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,12 +75,6 @@ impl Errno {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
 /// A line in which a program says that it was refused something.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RefusalLine<'t> {
@@ -78,6 +83,27 @@ pub struct RefusalLine<'t> {
     /// What may have been refused, the likeliest last. A rename names two paths.
     pub paths: Vec<&'t str>,
     pub access: Option<Access>,
+}
+
+impl RefusalLine<'_> {
+    /// The program that the line starts with, as in `cat: …`.
+    pub fn program(&self) -> Option<&str> {
+        let name = PROGRAM.captures(self.line)?.get(1)?.as_str();
+        Some(name).filter(|name| !matches!(*name, "error" | "fatal" | "panic" | "warning"))
+    }
+
+    pub fn makes_directory(&self) -> bool {
+        MAKES_DIRECTORY.is_match(&self.without_paths())
+    }
+
+    pub fn removes(&self) -> bool {
+        REMOVES.is_match(&self.without_paths())
+    }
+
+    fn without_paths(&self) -> String {
+        let paths = self.paths.iter();
+        paths.fold(self.line.to_owned(), |line, path| line.replace(path, ""))
+    }
 }
 
 /// Whether `text` says that something was refused.

@@ -3,6 +3,7 @@
 //! [`why_text`] answers from an error's text alone. A [`WhyCommand`] runs the command, [`facts`]
 //! traces each denial to its rule, and [`verdict`] turns those facts into a verdict.
 
+mod advice;
 mod canary;
 mod check;
 mod denied;

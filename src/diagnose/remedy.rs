@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::denied::Denied;
 use crate::denial::Group;
 use crate::learn::{Advisor, Need};
+use crate::policy::builtin::TEMPLATES;
 use crate::policy::catalogue::CATALOGUE;
-use crate::policy::{AbsPath, Document, Entry, Policy, Target};
+use crate::policy::{AbsPath, Access, Document, Entry, Policy, Target};
 use crate::sbpl::Operation;
 use crate::text::shell_word;
 
@@ -17,6 +17,12 @@ pub struct Remedy {
     pub flags: Option<String>,
     /// A policy file with just this change.
     pub policy: String,
+    /// The change, to follow "add".
+    #[serde(skip)]
+    words: String,
+    /// A sentence to append to the fix, about what may serve better.
+    #[serde(skip)]
+    pub hint: Option<String>,
     /// Directories that must exist before a flag can grant them.
     #[serde(skip)]
     missing: Vec<AbsPath>,
@@ -27,67 +33,115 @@ pub struct Remedy {
     pub target: Target,
 }
 
-/// Variables that avoid all of `denials`, if they are known.
-pub fn by_variable(advisor: &Advisor, target: &Target, denials: &[Denied]) -> Option<Remedy> {
-    let cache_dir = target.workspace.join(".cache");
+/// Each remedy for `denials`, the one that grants nothing first.
+pub fn all(
+    advisor: &Advisor,
+    denials: &[Group],
+    program: Option<&str>,
+    cache_dir: &str,
+) -> Vec<Remedy> {
+    let remedies = [
+        by_variable(advisor, denials, cache_dir),
+        by_grants(advisor, denials, program),
+    ];
+    remedies.into_iter().flatten().collect()
+}
+
+/// Where variables move caches to.
+pub fn cache_in_workspace(advisor: &Advisor) -> String {
+    advisor.target().workspace.join(".cache").to_string()
+}
+
+/// Stands for that directory where the workspace is unknown. Flags leave it for the shell to expand.
+pub const CACHE_IN_CWD: &str = "\"$PWD\"/.cache";
+
+/// Variables that avoid all of `denials`, if they are known. They move caches into `cache_dir`.
+pub fn by_variable(advisor: &Advisor, denials: &[Group], cache_dir: &str) -> Option<Remedy> {
     let mut document = Document::default();
-    for denied in denials {
-        let writes = denied.group.operation.writes_file();
-        let (name, value) = CATALOGUE
-            .redirect(&denied.short, cache_dir.as_str())
-            .filter(|_| writes)?;
+    for denial in denials {
+        let path = denial.path().filter(|_| denial.operation.writes_file())?;
+        let (name, value) = CATALOGUE.redirect(&advisor.limits.spell(&path), cache_dir)?;
         document.env.set.insert(name, value);
     }
     let set = &document.env.set;
-    let flags: Vec<_> = set
-        .iter()
-        .map(|(name, value)| format!("--env {name}={}", shell_word(value)))
-        .collect();
+    let flag = |(name, value): (&String, &String)| match cache_dir {
+        CACHE_IN_CWD => format!("--env {name}={value}"),
+        _ => format!("--env {name}={}", shell_word(value)),
+    };
+    let flags = Vec::from_iter(set.iter().map(flag)).join(" ");
     let mut applied = advisor.policy_with([]);
     applied.exact_env.extend(set.clone());
     (!flags.is_empty()).then(|| Remedy {
-        flags: Some(flags.join(" ")),
+        words: format!("`{flags}`"),
+        flags: Some(flags),
         policy: document.to_toml(&[]),
+        hint: None,
         missing: Vec::new(),
         applied,
-        target: target.clone(),
+        target: advisor.target().clone(),
     })
 }
 
 /// The templates and grants that end `denials`, of a command that started as `program`.
-pub fn by_grants(
-    advisor: &Advisor,
-    target: &Target,
-    denials: &[Denied],
-    program: &str,
-) -> Option<Remedy> {
-    let top = enclosing_checkout(advisor, target, denials);
-    let is_left = |denied: &&Denied| !top.as_ref().is_some_and(|top| denied.lies_in(top));
-    let groups: Vec<_> = denials
-        .iter()
-        .filter(is_left)
-        .map(|denied| intent(&denied.group))
-        .collect();
+pub fn by_grants(advisor: &Advisor, denials: &[Group], program: Option<&str>) -> Option<Remedy> {
+    let top = enclosing_checkout(advisor, denials);
+    let is_left = |denial: &&Group| !top.as_ref().is_some_and(|top| lies_in(denial, top));
+    let groups = Vec::from_iter(denials.iter().filter(is_left).map(intent));
     let grants = advisor.merge_grants(&advisor.propose(&groups).wanted);
     let grants = advisor.prefer_templates(grants, program);
     let needs: Vec<_> = grants.into_iter().map(|grant| grant.need).collect();
-    (!needs.is_empty() || top.is_some()).then(|| granting(advisor, target, top, &needs, program))
+    let program = program.unwrap_or("the command");
+    (!needs.is_empty() || top.is_some()).then(|| granting(advisor, top, &needs, program))
 }
 
-/// The top of a checkout above the workspace whose `.git` git was denied. Git needs all of it.
-fn enclosing_checkout(advisor: &Advisor, target: &Target, denials: &[Denied]) -> Option<AbsPath> {
-    let is_wanted = |top: &AbsPath| {
-        let mut gits = denials
-            .iter()
-            .filter(|denied| denied.group.processes.contains("git"));
-        let git_dir = top.join(".git");
-        git_dir.as_path().exists() && gits.any(|denied| denied.lies_in(&git_dir))
+/// The top of a checkout above the workspace, if a tool that needs its whole repository was
+/// denied something in its `.git`.
+fn enclosing_checkout(advisor: &Advisor, denials: &[Group]) -> Option<AbsPath> {
+    let needs_repository = |denial: &Group| {
+        let mut templates = TEMPLATES.iter().map(|template| template.document());
+        templates.any(|one| {
+            one.repository
+                && one
+                    .programs
+                    .iter()
+                    .any(|name| denial.processes.contains(name))
+        })
     };
-    let workspace = target.real_workspace();
+    let is_wanted = |top: &AbsPath| {
+        let git_dir = top.join(".git");
+        let is_for_it = |denial| lies_in(denial, &git_dir) && needs_repository(denial);
+        git_dir.as_path().exists() && denials.iter().any(is_for_it)
+    };
+    let workspace = advisor.target().real_workspace();
     workspace
         .ancestors()
         .take_while(|top| !top.contains(advisor.home()))
         .find(is_wanted)
+}
+
+fn lies_in(denial: &Group, directory: &AbsPath) -> bool {
+    denial.path().is_some_and(|path| directory.contains(&path))
+}
+
+fn hint(advisor: &Advisor, need: &Need) -> Option<String> {
+    let need = need
+        .as_path()
+        .filter(|need| need.access != Access::Metadata)?;
+    let (short, is_write) = (
+        advisor.limits.spell(&need.path),
+        need.access == Access::Write,
+    );
+    let cache = CATALOGUE.places.cache_above(&short);
+    if let Some(cache) = cache.filter(|cache| is_write && *cache != short) {
+        Some(format!(
+            " If the file names there change, grant all of {cache}."
+        ))
+    } else if is_write && CATALOGUE.places.temporary.hold(&short) {
+        Some(" A program that uses $TMPDIR needs no grant.".to_owned())
+    } else {
+        advisor.limits.holds_sensitive(&need.path)
+            .then(|| format!(" Prefer the one thing that is needed in {short}: the whole holds credentials or protected files."))
+    }
 }
 
 /// Treats a denied `stat` of a file as a denied read, which would be the next denial.
@@ -103,12 +157,11 @@ fn intent(group: &Group) -> Group {
 /// With a `workspace`, that takes the place of the target's.
 fn granting(
     advisor: &Advisor,
-    target: &Target,
     workspace: Option<AbsPath>,
     needs: &[Need],
     program: &str,
 ) -> Remedy {
-    let mut document = Document::default();
+    let (mut document, target) = (Document::default(), advisor.target());
     // A policy file cannot name the workspace, but it can grant the same.
     let checkout =
         |top: &AbsPath| Entry::new(top.as_str()).because("git needs the whole repository");
@@ -128,8 +181,15 @@ fn granting(
         .iter()
         .filter_map(Need::as_path)
         .filter(|need| need.create);
+    let flags = flags.map(|flags| flags.join(" "));
     Remedy {
-        flags: flags.map(|flags| flags.join(" ")),
+        words: match (&flags, needs) {
+            (Some(flags), _) => format!("`{flags}`"),
+            (None, [only]) if workspace.is_none() => only.in_words(),
+            (None, _) => "the policy lines of this report".to_owned(),
+        },
+        flags,
+        hint: needs.iter().find_map(|need| hint(advisor, need)),
         policy: document.to_toml(&[]),
         missing: missing.map(|need| need.path.clone()).collect(),
         applied: advisor.policy_with(needs),
@@ -153,10 +213,9 @@ impl Remedy {
             .iter()
             .map(|path| shell_word(path.as_str()))
             .collect();
-        match &self.flags {
-            None => "the policy lines of this report".to_owned(),
-            Some(flags) if missing.is_empty() => format!("`{flags}`"),
-            Some(flags) => format!("`{flags}`, after `mkdir -p {}`", missing.join(" ")),
+        match self.flags.is_none() || missing.is_empty() {
+            true => self.words.clone(),
+            false => format!("{}, after `mkdir -p {}`", self.words, missing.join(" ")),
         }
     }
 }

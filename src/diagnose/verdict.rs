@@ -5,6 +5,7 @@
 
 use super::denied::{Denied, mentions};
 use super::{Diagnosis, WhyVerdict, error_text, why_text};
+use crate::denial::Group;
 use crate::sandbox::proxy::Failure;
 use crate::sandbox::{Exit, Ungranted};
 
@@ -39,6 +40,12 @@ pub struct Conclusion<'a> {
     pub diagnosis: Diagnosis,
     /// The denials that a remedy should lift.
     pub to_grant: Vec<&'a Denied>,
+}
+
+impl Conclusion<'_> {
+    pub fn groups_to_grant(&self) -> Vec<Group> {
+        Vec::from_iter(self.to_grant.iter().map(|denied| denied.group.clone()))
+    }
 }
 
 pub fn conclude(facts: &Facts) -> Conclusion<'_> {
@@ -88,9 +95,7 @@ impl<'a> Analysis<'a> {
                 .filter(|denied| denied.group.noise.is_none())
                 .collect(),
             refusals: refusals.join("\n"),
-            known: why_text::causes(&errors)
-                .into_iter()
-                .find(|cause| cause.signature.is_some()),
+            known: why_text::known_error(&errors),
             errors,
             ended: match facts.exit {
                 Exit::TimedOut => "The command hung until the time limit".to_owned(),

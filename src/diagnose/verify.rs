@@ -1,18 +1,20 @@
 //! `--verify`: runs the command with the fix, and corrects the diagnosis by the result.
 
 use super::check::{Check, CheckStatus};
-use super::denied::Denied;
 use super::remedy::{self, Remedy};
 use super::report::Observed;
 use super::verdict::conclude;
 use super::why_command::{CommandRun, WhyCommand};
 use super::{Diagnosis, WhyVerdict};
+use crate::denial::Group;
 use crate::learn::Advisor;
+use crate::measure::grow::grow;
+use crate::measure::shrink::Trial;
 use crate::sandbox::Exit;
 use crate::sandbox::session::SessionError;
 
 /// One denial often hides the next. A command that needs more rounds than this is one for `learn`.
-const MAX_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 3;
 
 pub struct Verifier<'a> {
     pub why_command: &'a WhyCommand<'a>,
@@ -26,53 +28,49 @@ impl Verifier<'_> {
     pub fn verify(
         mut self,
         inferred: Diagnosis,
-        mut denials: Vec<Denied>,
+        mut denials: Vec<Group>,
     ) -> Result<Diagnosis, SessionError> {
-        if let Some(remedy) = remedy::by_variable(&self.advisor, &self.why_command.target, &denials)
-            && self.try_out(&remedy)?.is_none()
+        let cache_dir = remedy::cache_in_workspace(&self.advisor);
+        if let Some(remedy) = remedy::by_variable(&self.advisor, &denials, &cache_dir)
+            && matches!(self.trial(&remedy)?, Trial::Passed)
         {
             return Ok(self.confirmed(inferred, remedy));
         }
-        let mut failed = None;
-        for _ in 0..MAX_ROUNDS {
-            let Some(remedy) = remedy::by_grants(
-                &self.advisor,
-                &self.why_command.target,
-                &denials,
-                &self.first.name(),
-            ) else {
-                break;
-            };
-            let Some(attempt) = self.try_out(&remedy)? else {
-                return Ok(self.confirmed(inferred, remedy));
-            };
-            let known = denials.len();
-            let mut next = conclude(&attempt.facts).to_grant;
-            next.retain(|next| {
-                denials
-                    .iter()
-                    .all(|old| old.group.to_string() != next.group.to_string())
-            });
-            denials.extend(next.into_iter().cloned());
-            failed = Some((remedy, attempt));
-            if denials.len() == known {
-                break;
-            }
-        }
-        Ok(match failed {
-            Some((remedy, attempt)) => self.refuted(inferred, remedy, &attempt),
-            None => {
-                let detail = "there is no fix to try, so the command ran once";
-                self.observed
-                    .checks
-                    .push(Check::new("verify", CheckStatus::Warning, detail));
-                inferred
-            }
+        let program = self.first.name();
+        let by_grants = |advisor: &Advisor, denials: &[Group]| {
+            remedy::by_grants(advisor, denials, Some(&program))
+        };
+        let Some(remedy) = by_grants(&self.advisor, &denials) else {
+            let detail = "there is no fix to try, so the command ran once";
+            let check = Check::new("verify", CheckStatus::Warning, detail);
+            self.observed.checks.push(check);
+            return Ok(inferred);
+        };
+        let (mut state, mut rounds) = ((self, remedy), MAX_ROUNDS);
+        let result = grow(
+            &mut state,
+            &mut rounds,
+            |(verifier, remedy)| verifier.trial(remedy),
+            |(verifier, remedy), failed| {
+                let mut next = conclude(&failed.facts).groups_to_grant();
+                next.retain(|next| {
+                    !denials
+                        .iter()
+                        .any(|old| old.to_string() == next.to_string())
+                });
+                denials.extend_from_slice(&next);
+                let wider = by_grants(&verifier.advisor, &denials).filter(|_| !next.is_empty());
+                wider.map(|wider| *remedy = wider).is_some()
+            },
+        )?;
+        let (verifier, remedy) = state;
+        Ok(match result {
+            Trial::Passed => verifier.confirmed(inferred, remedy),
+            Trial::Failed((_, failed)) => verifier.refuted(inferred, remedy, &failed),
         })
     }
 
-    /// The attempt, if it failed.
-    fn try_out(&mut self, remedy: &Remedy) -> Result<Option<CommandRun>, SessionError> {
+    fn trial(&mut self, remedy: &Remedy) -> Result<Trial<CommandRun>, SessionError> {
         let attempt = self.why_command.attempt(&remedy.applied, &remedy.target)?;
         self.advisor
             .note_directories(&attempt.run.outcome.evidence.directories);
@@ -82,17 +80,16 @@ impl Verifier<'_> {
             WhyVerdict::NotSandbox | WhyVerdict::Harmless
         );
         let worked = facts.exit == Exit::Code(0) && unhindered;
-        let status = if worked {
-            CheckStatus::Ok
-        } else {
-            CheckStatus::Warning
-        };
         let detail = format!("with {}: {}", remedy.in_words(), facts.exit);
+        let (status, trial) = match worked {
+            true => (CheckStatus::Ok, Trial::Passed),
+            false => (CheckStatus::Warning, Trial::Failed(attempt)),
+        };
         self.observed
             .checks
             .push(Check::new("verify", status, detail));
         self.observed.verified = Some(worked);
-        Ok((!worked).then_some(attempt))
+        Ok(trial)
     }
 
     fn confirmed(self, inferred: Diagnosis, mut remedy: Remedy) -> Diagnosis {

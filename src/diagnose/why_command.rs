@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::canary::Canary;
 use super::check::{self, Check, CheckStatus};
-use super::remedy::{self, Remedy};
+use super::remedy;
 use super::report::{Observed, PolicyStamp, WhyReport};
-use super::verdict::{Conclusion, Facts, conclude};
+use super::verdict::{Facts, conclude};
 use super::verify::Verifier;
-use super::{Diagnosis, WhyVerdict, facts, program};
+use super::{Diagnosis, advice, facts, program};
 use crate::enforced::Enforced;
 use crate::learn::Advisor;
 use crate::policy::{Policy, Target};
@@ -86,11 +86,8 @@ impl WhyCommand<'_> {
         first: &CommandRun,
         observed: &mut Observed,
     ) -> Result<Diagnosis, SessionError> {
-        let Conclusion {
-            mut diagnosis,
-            to_grant,
-        } = conclude(&first.facts);
-        let denials: Vec<_> = to_grant.into_iter().cloned().collect();
+        let conclusion = conclude(&first.facts);
+        let (denials, mut diagnosis) = (conclusion.groups_to_grant(), conclusion.diagnosis);
         let advisor = advisor(&self.policy, &self.target, &first.run)?;
         if self.verify {
             let verifier = Verifier {
@@ -101,16 +98,9 @@ impl WhyCommand<'_> {
             };
             return verifier.verify(diagnosis, denials);
         }
-        observed
-            .remedies
-            .extend(remedy::by_variable(&advisor, &self.target, &denials));
-        observed.remedies.extend(remedy::by_grants(
-            &advisor,
-            &self.target,
-            &denials,
-            &first.name(),
-        ));
-        propose(&mut diagnosis, &observed.remedies);
+        let cache_dir = remedy::cache_in_workspace(&advisor);
+        observed.remedies = remedy::all(&advisor, &denials, Some(&first.name()), &cache_dir);
+        advice::propose(&mut diagnosis, &observed.remedies);
         Ok(diagnosis)
     }
 
@@ -129,7 +119,7 @@ impl WhyCommand<'_> {
         };
         let run = session::run(self.backend, policy, target, job)?;
         let advisor = advisor(policy, target, &run)?;
-        let facts = facts::gather(&run, &shell_command(&self.command), &advisor, target);
+        let facts = facts::gather(&run, &shell_command(&self.command), &advisor);
         Ok(CommandRun { run, facts })
     }
 }
@@ -138,23 +128,6 @@ fn advisor(policy: &Policy, target: &Target, run: &Run) -> Result<Advisor, Sessi
     let mut advisor = Advisor::new(policy, target)?;
     advisor.note_directories(&run.outcome.evidence.directories);
     Ok(advisor)
-}
-
-fn propose(diagnosis: &mut Diagnosis, remedies: &[Remedy]) {
-    diagnosis.fix = match (diagnosis.verdict, remedies) {
-        (_, []) => return,
-        (WhyVerdict::Unknown, [.., last]) => format!(
-            "{} To settle it, --verify tries {}.",
-            diagnosis.fix,
-            last.in_words()
-        ),
-        (_, [only]) => format!("Add {}.", only.in_words()),
-        (_, [first, .., last]) => format!(
-            "Try {}, which grants nothing. Otherwise add {}.",
-            first.in_words(),
-            last.in_words()
-        ),
-    };
 }
 
 fn not_started(error: LaunchError, mut observed: Observed) -> Result<WhyReport, SessionError> {

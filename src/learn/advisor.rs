@@ -1,14 +1,17 @@
 //! The narrowest grant that would end a denial, or why none is proposed.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use super::limits::Limits;
 use super::merge_grants::{self, Candidate, Wanted};
 use super::need::{Need, PathNeed};
+use super::templates::Offer;
 use super::{Refusal, temporary};
 use crate::denial::{Address, DeniedBy, Group, LoggedOperation, Resource};
 use crate::enforced::Enforced;
 use crate::os::Os;
+use crate::policy::builtin::TEMPLATES;
 use crate::policy::host::{Endpoint, Host, Listing};
 use crate::policy::{AbsPath, Access, Filter, NetworkMode, Policy, Port, Scope, Target};
 use crate::sandbox::proxy;
@@ -34,9 +37,11 @@ const NAMED: [(&str, Filter); 6] = [
 pub struct Advisor {
     pub(super) policy: Policy,
     pub(super) enforced: Enforced,
-    pub(super) limits: Limits,
+    pub limits: Limits,
     /// Paths that do not exist and that a command tried to make as directories.
     directories: BTreeSet<String>,
+    /// For each built-in template, made when it is first considered.
+    pub(super) offers: Vec<OnceCell<Option<Offer>>>,
 }
 
 /// What a set of denials asks for.
@@ -53,7 +58,12 @@ impl Advisor {
             limits: Limits::new(target),
             enforced: Enforced::new(policy, target)?,
             directories: BTreeSet::new(),
+            offers: TEMPLATES.iter().map(|_| OnceCell::new()).collect(),
         })
+    }
+
+    pub fn target(&self) -> &Target {
+        self.enforced.target()
     }
 
     /// The home directory as denials spell it.
@@ -69,6 +79,11 @@ impl Advisor {
     /// Takes note of a run's `Evidence::directories`.
     pub fn note_directories(&mut self, directories: &BTreeSet<String>) {
         self.directories.extend(directories.iter().cloned());
+    }
+
+    /// Whether a command tried to make `path` as a directory.
+    pub fn is_new_directory(&self, path: &str) -> bool {
+        self.directories.contains(path)
     }
 
     pub fn propose(&self, denials: &[Group]) -> Proposal {
@@ -187,7 +202,7 @@ impl Advisor {
     }
 
     fn read(&self, path: AbsPath) -> Result<Need, Refusal> {
-        match self.enforced.target().os {
+        match self.target().os {
             Os::Macos if path.contains(&self.limits.workspace) => Ok(Need::ListAncestors),
             // Listing a directory need not open what is in it, but Landlock knows no difference.
             Os::Macos if !self.is_file(&path) => self.grant(path, Access::Read, Scope::Literal),
@@ -199,7 +214,7 @@ impl Advisor {
         self.limits.check_path(&path, Access::Write)?;
         let tree = |path| self.grant(path, Access::Write, Scope::Subpath);
         let prefix = |path| self.grant(path, Access::Write, Scope::Prefix);
-        let os = self.enforced.target().os;
+        let os = self.target().os;
         if let Some((directory, stem)) = self.random_part(&path) {
             return match os {
                 Os::Macos if stem.len() >= SHORTEST_STEM => prefix(directory.join(&stem)),
@@ -207,12 +222,14 @@ impl Advisor {
             };
         }
         match (os, operation.known()) {
+            // Git writes each file under another name, and renames it.
+            (Os::Macos, _) if path.as_str().contains("/.git/") => tree(path.join("..")),
             // A writable tree cannot itself be removed or replaced; a prefix can.
             (Os::Macos, Some(Operation::FILE_WRITE_UNLINK)) if !self.limits.is_shared(&path) => {
                 prefix(path)
             }
             (Os::Linux, Some(Operation::FILE_WRITE_CREATE))
-                if self.directories.contains(path.as_str()) =>
+                if self.is_new_directory(path.as_str()) =>
             {
                 self.checked(PathNeed {
                     create: true,
@@ -261,7 +278,7 @@ impl Advisor {
 
     /// Always false for another system's target, whose files cannot be checked.
     fn exists(&self, path: &AbsPath) -> bool {
-        self.enforced.target().is_host() && path.as_path().exists()
+        self.target().is_host() && path.as_path().exists()
     }
 }
 

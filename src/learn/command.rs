@@ -100,12 +100,7 @@ impl Runner for CommandRunner<'_> {
         };
         let started = Instant::now();
         self.reset.passed = false;
-        let run = session::run(
-            self.experiment.backend,
-            &policy,
-            advisor.enforced.target(),
-            job,
-        )?;
+        let run = session::run(self.experiment.backend, &policy, advisor.target(), job)?;
         self.runs += 1;
         if passed(&run) {
             self.reset.passed = true;

@@ -6,6 +6,8 @@ use std::fs;
 use super::runner::{Mode, Runner, passed};
 use super::{Advisor, Candidate, Need, Proposal, Refusal, Wanted};
 use crate::denial::{self, Group};
+use crate::measure::grow::{Halt, grow};
+use crate::measure::shrink::Trial;
 use crate::os::Os;
 use crate::policy::{Access, Scope};
 use crate::sandbox::session::{Run, SessionError};
@@ -29,64 +31,52 @@ pub struct Stuck {
     pub refused: Vec<(Group, Refusal)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Halt {
-    /// The last run was denied nothing that another grant could end.
-    NothingToGrant,
-    OutOfRounds,
-}
-
 pub fn explore(
     runner: &mut dyn Runner,
     advisor: &mut Advisor,
 ) -> Result<Result<Explored, Stuck>, SessionError> {
-    let mut wanted = Vec::new();
-    let mut sensitive = BTreeMap::new();
-    let is_lossy = advisor.enforced.target().os == Os::Macos;
+    let is_lossy = advisor.target().os == Os::Macos;
     let mut retries = if is_lossy { LOSSY_RETRIES } else { 0 };
-    let mut rounds = 0;
-    loop {
-        let grants = advisor.merge_grants(&wanted);
+    let (mut rounds, may_change_home) = (runner.rounds(), runner.may_change_home());
+    let mut sensitive = BTreeMap::new();
+    let mut trial = |(advisor, wanted): &mut (&mut Advisor, Vec<Wanted>)| {
+        let grants = advisor.merge_grants(wanted);
         runner.report_step(&format!("looking for denials; grants: {}", grants.len()));
-        let mut run = runner.run(advisor, &grants, Mode::Exploring)?;
+        let run = runner.run(advisor, &grants, Mode::Exploring)?;
         advisor.note_directories(&run.outcome.evidence.directories);
         let proposal = advisor.propose(&denial::group(&run.outcome.evidence.denials));
-        let noteworthy = proposal
-            .refused
-            .iter()
-            .filter(|(_, why)| why.is_sensitive());
+        let noteworthy = (proposal.refused.iter()).filter(|(_, why)| why.is_sensitive());
         sensitive.extend(noteworthy.map(|refused| (refused.0.to_string(), refused.clone())));
-        if passed(&run) {
-            run = runner.run(advisor, &grants, Mode::Plain)?;
-            let repeatable = passed(&run);
-            // If it fails only unobserved, it saw a file there that it cannot read: go on.
-            if repeatable || !passed(&runner.run(advisor, &grants, Mode::Exploring)?) {
-                return Ok(Ok(Explored {
-                    grants,
-                    refused: sensitive.into_values().collect(),
-                    repeatable,
-                }));
-            }
+        Ok::<_, SessionError>(match passed(&run) {
+            true => Trial::Passed,
+            false => Trial::Failed((run, proposal)),
+        })
+    };
+    let mut state = (advisor, Vec::new());
+    while let Trial::Failed((halt, (run, proposal))) = grow(
+        &mut state,
+        &mut rounds,
+        &mut trial,
+        |(advisor, wanted), (_, proposal)| advance(advisor, wanted, proposal, may_change_home),
+    )? {
+        if halt == Halt::OutOfRounds || retries == 0 {
+            let mut refused = proposal.refused;
+            refused.retain(|(denial, _)| denial.noise.is_none());
+            return Ok(Err(Stuck {
+                halt,
+                last_run: Box::new(run),
+                refused,
+            }));
         }
-        let halt = if rounds == runner.rounds() {
-            Halt::OutOfRounds
-        } else if advance(advisor, &mut wanted, &proposal, runner.may_change_home()) {
-            rounds += 1;
-            continue;
-        } else if retries > 0 {
-            retries -= 1;
-            continue;
-        } else {
-            Halt::NothingToGrant
-        };
-        let mut refused = proposal.refused;
-        refused.retain(|(denial, _)| denial.noise.is_none());
-        return Ok(Err(Stuck {
-            halt,
-            last_run: Box::new(run),
-            refused,
-        }));
+        retries -= 1;
     }
+    let (advisor, wanted) = state;
+    let grants = advisor.merge_grants(&wanted);
+    Ok(Ok(Explored {
+        repeatable: runner.passes(advisor, &grants)?,
+        grants,
+        refused: sensitive.into_values().collect(),
+    }))
 }
 
 /// The order in which needs are tried. A command gets to write or connect only once reading more

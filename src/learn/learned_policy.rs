@@ -1,6 +1,5 @@
 //! What was learned, as a policy file that says where each grant came from.
 
-use super::flatten::{flatten, put_hosts_after_mode};
 use super::need::from_home;
 use super::{Advisor, Candidate, Need, Refusal};
 use crate::denial::Group;
@@ -43,7 +42,7 @@ impl LearnedPolicy {
     /// The advisor's policy and the grants, as one file. `source` says what they were learned from.
     pub fn to_toml(&self, advisor: &Advisor, source: &str) -> String {
         let home = advisor.home();
-        let mut document = flatten(&advisor.policy);
+        let mut document = advisor.policy.merged();
         let mut header = vec![
             format!("Learned by sbgen from {source}"),
             self.proof.sentence().to_owned(),
@@ -82,7 +81,7 @@ impl LearnedPolicy {
         let variables = advisor.policy.exact_env.keys();
         let variables = variables.map(|name| format!("--env {name}=VALUE"));
         section("Not saved here; pass again:", variables.collect());
-        put_hosts_after_mode(&mut document);
+        document.put_hosts_after_mode();
         document.to_toml(&header)
     }
 }

@@ -26,6 +26,11 @@ impl Limits {
         let classify = |path| self.classifier.classify(path);
         match classify(path).or(classify(&self.as_own(path))) {
             Some(Sensitive::Credential(store)) => Err(Refusal::Credential(&store.why)),
+            _ if access != Access::Metadata
+                && let Some(why) = CATALOGUE.secrets.file.of_path(&self.spell(path)) =>
+            {
+                Err(Refusal::Credential(why))
+            }
             _ if access != Access::Write => Ok(()),
             Some(Sensitive::Protected(group)) => Err(Refusal::Protected(group)),
             None if self.is_shared(path) => Ok(()),
@@ -64,6 +69,13 @@ impl Limits {
             && !self.classifier.touched_by(&own).any(is_at_stake)
     }
 
+    /// Whether `directory` holds credentials or protected files, and is not one itself.
+    pub fn holds_sensitive(&self, directory: &AbsPath) -> bool {
+        let classifier = &self.classifier;
+        classifier.classify(directory).is_none()
+            && classifier.touched_by(directory).next().is_some()
+    }
+
     /// The same place in the target's home, for a path in someone else's: a log's, or root's.
     fn as_own(&self, path: &AbsPath) -> AbsPath {
         let home = path.enclosing_home();
@@ -74,7 +86,7 @@ impl Limits {
     }
 
     /// With `~` for the home directory, as in the catalogue.
-    fn spell(&self, path: &AbsPath) -> String {
+    pub fn spell(&self, path: &AbsPath) -> String {
         path.with_tilde(Some(&self.home))
     }
 }

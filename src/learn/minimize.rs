@@ -33,7 +33,7 @@ pub fn minimize(
     }
     grants.sort_by(|a, b| a.need.cmp(&b.need));
 
-    let with_templates = advisor.prefer_templates(grants.clone(), program);
+    let with_templates = advisor.prefer_templates(grants.clone(), Some(program));
     runner.report_step("checking the result");
     if with_templates != grants && runner.passes(advisor, &with_templates)? {
         return Ok(Some(with_templates));

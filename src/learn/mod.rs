@@ -6,7 +6,6 @@
 mod advisor;
 mod command;
 mod explore;
-mod flatten;
 mod learned_policy;
 mod limits;
 mod merge_grants;
@@ -23,7 +22,7 @@ use std::path::Path;
 
 pub use advisor::{Advisor, Proposal};
 pub use command::Experiment;
-pub use explore::{Halt, Stuck};
+pub use explore::Stuck;
 pub use learned_policy::{LearnedPolicy, Proof, describe_refusals};
 pub use merge_grants::{Candidate, Wanted};
 pub use need::Need;
@@ -45,7 +44,7 @@ pub struct Findings {
 
 /// Runs a command as often as it takes to learn what it needs beyond the advisor's policy.
 pub fn learn(advisor: &mut Advisor, experiment: &Experiment) -> Result<Findings, SessionError> {
-    let mut runner = CommandRunner::new(experiment, advisor.enforced.target())?;
+    let mut runner = CommandRunner::new(experiment, advisor.target())?;
     let program = Path::new(&experiment.command[0]).file_name();
     let result = find_grants(
         &mut runner,
@@ -98,7 +97,7 @@ pub fn from_log(advisor: &Advisor, mut denials: Vec<Group>) -> LearnedPolicy {
     } = advisor.propose(&denials);
     refused.retain(|(_, refusal)| !matches!(refusal, Refusal::AlreadyAllowed));
     LearnedPolicy {
-        grants: advisor.prefer_templates(advisor.merge_grants(&wanted), ""),
+        grants: advisor.prefer_templates(advisor.merge_grants(&wanted), Some("")),
         refused,
         proof: Proof::Unproven,
     }

@@ -111,6 +111,14 @@ impl Need {
         }
     }
 
+    /// To follow "add".
+    pub fn in_words(&self) -> String {
+        self.flag().map_or_else(
+            || format!("`{self}` in a policy file"),
+            |flag| format!("`{flag}`"),
+        )
+    }
+
     /// The flag that grants at least this, if there is one.
     pub fn flag(&self) -> Option<String> {
         let (name, value) = match self {

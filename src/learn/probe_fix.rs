@@ -3,6 +3,7 @@
 use super::runner::{Mode, Runner, passed};
 use super::{Advisor, Candidate, Need, Refusal, Stuck, describe_refusals, find_grants};
 use crate::measure::OwnCase;
+use crate::os::Os;
 use crate::sandbox::Observe;
 use crate::sandbox::session::{Run, SessionError};
 
@@ -23,11 +24,11 @@ pub fn find(mut own: &OwnCase) -> Result<Option<String>, SessionError> {
         let mut flags = Vec::from_iter(templates.iter().map(|name| format!("`--template {name}`")));
         let mut advisor = Advisor::new(&policy, own.target())?;
         let mut result = Ok(Vec::new());
-        if templates.is_empty() || !passed(&own.run(&advisor, &[], Mode::Observed)?) {
+        if templates.is_empty() || !own.passes(&advisor, &[])? {
             let name = own.name();
             result = find_grants(&mut own, &mut advisor, name)?.map(|found| found.grants);
         }
-        flags.extend(result.iter().flatten().map(|grant| in_words(&grant.need)));
+        flags.extend(result.iter().flatten().map(|grant| grant.need.in_words()));
         sentences.extend((!flags.is_empty()).then(|| format!("Add {}.", flags.join(", "))));
         match result {
             Err(stuck) => sentences.push(why_stuck(stuck, &advisor)),
@@ -37,17 +38,10 @@ pub fn find(mut own: &OwnCase) -> Result<Option<String>, SessionError> {
     }
     if !own.unlisted_registries.is_empty() {
         let hosts = own.unlisted_registries.iter().cloned();
-        let flags = Vec::from_iter(hosts.map(|host| in_words(&Need::Domain(host.into()))));
+        let flags = Vec::from_iter(hosts.map(|host| Need::Domain(host.into()).in_words()));
         sentences.push(format!("To reach its registry, add {}.", flags.join(", ")));
     }
     Ok(Some(sentences.join(" ")).filter(|fix| !fix.is_empty()))
-}
-
-fn in_words(need: &Need) -> String {
-    need.flag().map_or_else(
-        || format!("`{need}` in a policy file"),
-        |flag| format!("`{flag}`"),
-    )
 }
 
 fn why_stuck(mut stuck: Stuck, advisor: &Advisor) -> String {
@@ -65,17 +59,16 @@ impl Runner for &OwnCase<'_> {
         &mut self,
         advisor: &Advisor,
         grants: &[Candidate],
-        mode: Mode,
+        _: Mode,
     ) -> Result<Run, SessionError> {
         let policy = advisor.policy_with(grants.iter().map(|grant| &grant.need));
-        self.run_under(
-            &policy,
-            if mode == Mode::Plain {
-                Observe::Nothing
-            } else {
-                Observe::AsSeatbelt
-            },
-        )
+        // A probe must pass with `stat` refused, as on macOS, and also as `sbgen run` runs it.
+        match self.run_under(&policy, Observe::AsSeatbelt)? {
+            run if passed(&run) && Os::HOST == Os::Linux => {
+                self.run_under(&policy, Observe::Denials)
+            }
+            run => Ok(run),
+        }
     }
 
     fn rounds(&self) -> usize {

@@ -1,7 +1,6 @@
 //! What the search for grants needs of the thing that it runs.
 
 use super::{Advisor, Candidate};
-use crate::os::Os;
 use crate::sandbox::Exit;
 use crate::sandbox::session::{Run, SessionError};
 
@@ -9,9 +8,7 @@ use crate::sandbox::session::{Run, SessionError};
 pub enum Mode {
     /// As `sbgen run` would.
     Plain,
-    /// As `sbgen run --log-denials` would.
-    Observed,
-    /// Observed, and with the proxy even if no host is listed, so that refused hosts have names.
+    /// With denials recorded, and with the proxy even if no host is listed, so that refused hosts have names.
     Exploring,
 }
 
@@ -33,19 +30,8 @@ pub trait Runner {
     /// Reports the next step.
     fn report_step(&self, _line: &str) {}
 
-    /// Whether the command succeeds under `grants`, with `--log-denials` and without. Those differ
-    /// on Linux, where only the observer can refuse a `stat`.
     fn passes(&mut self, advisor: &Advisor, grants: &[Candidate]) -> Result<bool, SessionError> {
-        let modes: &[Mode] = match advisor.enforced.target().os {
-            Os::Linux => &[Mode::Observed, Mode::Plain],
-            Os::Macos => &[Mode::Plain],
-        };
-        for &mode in modes {
-            if !passed(&self.run(advisor, grants, mode)?) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Ok(passed(&self.run(advisor, grants, Mode::Plain)?))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::policy::{Document, Resolved};
 use crate::sbpl::Action;
 
 /// A template that could be proposed.
-struct Offer {
+pub(super) struct Offer {
     name: &'static str,
     /// The templates that it adds, itself included.
     brings: Vec<Template>,
@@ -21,25 +21,34 @@ struct Offer {
 impl Advisor {
     /// `grants`, with those that a template covers replaced by it. A tool's template is proposed
     /// only if that tool ran: it is the `command`, or one of the processes that were denied.
-    pub fn prefer_templates(&self, mut grants: Vec<Candidate>, command: &str) -> Vec<Candidate> {
+    /// Without a `command`, any tool may have run.
+    pub fn prefer_templates(
+        &self,
+        mut grants: Vec<Candidate>,
+        command: Option<&str>,
+    ) -> Vec<Candidate> {
         let parts = grants.iter().flat_map(|grant| &grant.parts);
         let processes = parts.flat_map(|part| &part.cause.processes);
-        let names = processes.map(String::as_str).chain([command]);
+        let names = processes.map(String::as_str).chain(command);
         // npm renames its process to `npm pack`.
         let ran: BTreeSet<_> = names.filter_map(|name| name.split(' ').next()).collect();
-        let is_relevant = |template: &&Template| {
+        let is_relevant = |template: &Template| {
             let programs = self.programs_of(template);
-            programs.is_empty()
+            command.is_none()
+                || programs.is_empty()
                 || programs
                     .iter()
                     .any(|program| ran.contains(program.as_str()))
         };
-        let offers = TEMPLATES.iter().filter(is_relevant);
-        let offers: Vec<_> = offers.filter_map(|template| self.offer(template)).collect();
+        let relevant =
+            (TEMPLATES.iter().zip(&self.offers)).filter(|(template, _)| is_relevant(template));
+        let offers =
+            relevant.flat_map(|(template, offer)| offer.get_or_init(|| self.offer(template)));
+        let offers: Vec<_> = offers.collect();
 
         // A template without a tool opens a service, so another may not bring it along unasked.
         let is_asked_for = |brought: &Template| {
-            let covers = |offer: &Offer| offer.name == brought.name && offer.count(&grants) > 0;
+            let covers = |offer: &&Offer| offer.name == brought.name && offer.count(&grants) > 0;
             !self.programs_of(brought).is_empty() || offers.iter().any(covers)
         };
         let fitting = offers
@@ -63,7 +72,7 @@ impl Advisor {
 
     fn offer(&self, template: &Template) -> Option<Offer> {
         let policy = self.policy_with([&Need::Template(template.name)]);
-        let enforced = Enforced::new(&policy, self.enforced.target()).ok()?;
+        let enforced = Enforced::new(&policy, self.target()).ok()?;
         let (before, resolved) = (self.enforced.policy(), enforced.policy());
         let is_new = |template: &&Template| {
             resolved.templates.contains(&template.name)
@@ -90,7 +99,7 @@ impl Advisor {
     /// One list of a template, from all of its sections that apply.
     fn gather(&self, template: &Template, list: fn(&Document) -> &Vec<String>) -> Vec<String> {
         let document = template.document();
-        let sections = document.sections(self.enforced.target().os);
+        let sections = document.sections(self.target().os);
         sections.flat_map(list).cloned().collect()
     }
 }
@@ -135,7 +144,7 @@ mod tests {
         let advisor = advisor(Os::Macos);
         let denials: Vec<_> = denials.iter().map(|line| denial(line)).collect();
         let grants = advisor.merge_grants(&advisor.propose(&denials).wanted);
-        let grants = advisor.prefer_templates(grants, "sh");
+        let grants = advisor.prefer_templates(grants, Some("sh"));
         grants.iter().map(|grant| grant.need.to_string()).collect()
     }
 

@@ -4,6 +4,7 @@ mod attempt;
 pub mod docs;
 pub mod drift;
 pub mod grants;
+pub mod grow;
 mod guards;
 mod harness;
 mod host;

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::grow::grow;
 use super::shrink::{Trial, shrink};
 use super::{Progress, parallel};
-use crate::policy::{AbsPath, Grant, Region, Scope};
+use crate::policy::{AbsPath, Grant, Region};
 use crate::sandbox::session::SessionError;
 
 /// What one run showed.
@@ -105,21 +106,27 @@ impl Search<'_> {
         tool: &str,
         mut selection: Selection,
     ) -> Result<(Selection, bool), SessionError> {
-        loop {
-            let seen = (self.experiment)(Some(tool), &self.grants(&selection))?;
-            if seen.failure.is_none() {
-                return Ok((selection, true));
-            }
+        let trial = |selection: &mut Selection| {
+            let run = (self.experiment)(Some(tool), &self.grants(selection));
+            run.map(|run| {
+                run.failure
+                    .map_or(Trial::Passed, |_| Trial::Failed(run.denied))
+            })
+        };
+        let add_denied = |selection: &mut Selection, denied: &Vec<AbsPath>| {
             let before = selection.clone();
             for (index, entry) in self.entries.iter().enumerate() {
-                for path in seen.denied.iter().filter(|path| serves(entry, path)) {
-                    widen(&mut selection, index, subdirectory(entry, path));
+                let serves =
+                    |path: &&AbsPath| entry.links.contains(path) || entry.region.holds(path);
+                for path in denied.iter().filter(serves) {
+                    widen(selection, index, subdirectory(entry, path));
                 }
             }
-            if selection == before {
-                return Ok((selection, false));
-            }
-        }
+            *selection != before
+        };
+        let mut rounds = usize::MAX;
+        let result = grow(&mut selection, &mut rounds, trial, add_denied)?;
+        Ok((selection, matches!(result, Trial::Passed)))
     }
 
     fn own<'t>(
@@ -264,17 +271,6 @@ fn widen(selection: &mut Selection, entry: usize, more: BTreeSet<AbsPath>) {
     } else {
         parts.extend(more);
     }
-}
-
-/// Whether `entry` might lift a denial on `path`.
-fn serves(entry: &Grant, path: &AbsPath) -> bool {
-    let region = &entry.region;
-    entry.links.contains(path)
-        || match region.scope {
-            Scope::Literal if region.glob.is_none() => region.path == *path,
-            Scope::Prefix => path.as_str().starts_with(region.path.as_str()),
-            _ => region.path.contains(path),
-        }
 }
 
 /// The directory just below `entry` that holds `path`, if there is one.

@@ -11,17 +11,11 @@ use super::report::{MeasureReport, ProbeStatus, Tool};
 use crate::denial::Group;
 use crate::policy::builtin::Template;
 use crate::policy::default_path;
-use crate::text::Table;
+use crate::text::{Block, Table};
 
 /// How many denials a row lists before it counts the rest.
 const DENIALS_OF_A_PASS: usize = 3;
 const DENIALS_OF_A_FAILURE: usize = 12;
-
-/// A piece of a page. Pieces are set apart by an empty line.
-pub enum Block {
-    Text(String),
-    Table(Table),
-}
 
 /// The host, a row for each tool, and the guards.
 pub fn results(report: &MeasureReport) -> Vec<Block> {

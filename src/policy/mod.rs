@@ -15,6 +15,7 @@ pub mod host;
 mod install;
 mod links;
 mod matches;
+mod merge;
 mod network;
 mod overrides;
 mod path;

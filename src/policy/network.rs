@@ -38,21 +38,17 @@ impl Network {
         !self.domains.is_empty() || !self.forward.is_empty()
     }
 
-    /// Adds a section to those before it. Its mode overrides their domains, but never their denies.
-    pub(super) fn merge(&mut self, section: &NetworkSection) {
-        if let Some(mode) = section.mode {
-            self.open = mode == NetworkMode::Open;
-            self.domains.clear();
+    /// `section` is all of a policy's, merged. `sockets` are where its sockets lead.
+    pub(super) fn new(section: NetworkSection, sockets: Vec<ResolvedPath>) -> Network {
+        Network {
+            open: section.mode == Some(NetworkMode::Open),
+            domains: section.domains.into_iter().collect(),
+            deny_domains: section.deny_domains.into_iter().collect(),
+            forward: section.forward.into_iter().collect(),
+            listen: section.listen.into_iter().collect(),
+            connect: section.connect.into_iter().collect(),
+            sockets,
         }
-        if section.mode == Some(NetworkMode::None) {
-            self.forward.clear();
-        }
-        self.domains.extend(section.domains.iter().cloned());
-        self.deny_domains
-            .extend(section.deny_domains.iter().cloned());
-        self.forward.extend(section.forward.iter().cloned());
-        self.listen.extend(&section.listen);
-        self.connect.extend(&section.connect);
     }
 
     /// An open network has no proxy to filter by name, so a list would be dropped unseen.

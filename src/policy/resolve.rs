@@ -11,8 +11,8 @@ use super::given::Given;
 use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
-    Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath, Target, deny_spelling,
-    matches, protect,
+    Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath,
+    Target, deny_spelling, matches, protect,
 };
 use crate::os::Os;
 use crate::text::shell_word;
@@ -39,6 +39,7 @@ impl Policy {
         resolver.distrust_writable_links()?;
 
         let mut resolved = resolver.resolved;
+        resolved.network = Network::new(resolver.network, resolved.network.sockets);
         let exact = self
             .exact_env
             .iter()
@@ -73,6 +74,7 @@ pub(super) struct Resolver<'a> {
     policy: &'a Policy,
     programs: BTreeSet<String>,
     guards: Guards,
+    network: NetworkSection,
     conditionals: Vec<Conditional>,
     /// The first part of the policy that needs the workspace's repository.
     repository_user: Option<Origin>,
@@ -97,6 +99,7 @@ impl<'a> Resolver<'a> {
             policy,
             programs: BTreeSet::new(),
             guards: Guards::default(),
+            network: NetworkSection::default(),
             conditionals: Vec::new(),
             repository_user: None,
             stored_paths: Vec::new(),
@@ -262,7 +265,7 @@ impl<'a> Resolver<'a> {
             .extend(section.env.redact.iter().cloned());
         self.programs.extend(section.programs.iter().cloned());
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
-        resolved.network.merge(&section.network);
+        self.network.merge(section.network.clone());
         resolved.pass_env.extend(section.env.pass.iter().cloned());
         let values = section
             .env

@@ -2,6 +2,15 @@
 
 use super::printable;
 
+/// A piece of a report. Pieces are set apart by an empty line.
+pub enum Block {
+    /// One line, which is escaped for the format.
+    Text(String),
+    Table(Table),
+    /// Whole lines that are laid out and escaped already.
+    Formatted(String),
+}
+
 /// Rows under a header. A cell is a list of lines; line breaks inside one are spelled out.
 #[derive(Clone, Debug)]
 pub struct Table {

@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
     trials! {
         "why":
         the_printed_fix_works,
+        both_forms_and_learn_give_the_same_fix,
         a_childs_silent_denial_is_found,
         a_variable_comes_before_a_grant,
         a_template_comes_before_a_grant ["git"],
@@ -87,6 +88,61 @@ fn the_printed_fix_works() {
             .args(["--", "sh", "-c", script]);
         assert_eq!(Answer::of(&mut command).stdout, "figures", "{fix}");
     }
+}
+
+fn both_forms_and_learn_give_the_same_fix() {
+    for (script, words) in [
+        ("cat ~/data/in.txt", "--read"),
+        ("cat ~/.gitconfig", "--read"),
+        ("cp /dev/null ~/data/new.txt", "--write"),
+        ("cp /dev/null ~/data/in.txt", "--write"),
+        ("mkdir ~/.cache/acme/index", "--write"),
+        ("cat ~/.ssh/id_decoy", "a credential"),
+        ("cat ~/data/.env", "a credential"),
+        ("cp /dev/null ~/.zshrc", "protected"),
+    ] {
+        let scratch = Scratch::new();
+        for file in [
+            "data/in.txt",
+            "data/.env",
+            ".gitconfig",
+            ".cache/acme/old",
+            ".ssh/id_decoy",
+            ".zshrc",
+        ] {
+            scratch.write(format!("../{file}"), "decoy");
+        }
+        let by_command = why(&scratch, &[], script);
+        let (error, fix) = (
+            by_command["stderr"].as_str().unwrap(),
+            by_command["fix"].as_str().unwrap(),
+        );
+        assert!(fix.contains(words), "{by_command:#}");
+        let args = ["why", "--format", "json", "--error", error];
+        let by_text = Answer::of(&mut sbgen(&scratch, &args)).json();
+        assert_eq!(by_text["fix"], fix, "{script}: {error}");
+
+        let learned = Answer::of(&mut sbgen(&scratch, &["learn", "--", "sh", "-c", script]));
+        match by_command["remedies"][0]["policy"].as_str() {
+            Some(policy) => assert_eq!(grants(&learned.stdout), grants(policy), "{script}"),
+            None => assert!(
+                learned.status == 1 && learned.stderr.contains(words),
+                "{learned:?}"
+            ),
+        }
+    }
+}
+
+/// The entries of a policy file, without their reasons.
+fn grants(policy: &str) -> toml::Table {
+    let mut policy: toml::Table = policy.parse().unwrap();
+    let lists = policy
+        .iter_mut()
+        .filter_map(|(_, list)| list.as_array_mut());
+    for entry in lists.flatten().filter_map(toml::Value::as_table_mut) {
+        entry.remove("why");
+    }
+    policy
 }
 
 fn a_childs_silent_denial_is_found() {

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::cli::output::{self, Format};
 use crate::os::Os;
 use crate::sbpl::{Diff, Grounds, VerdictChange};
-use crate::text::{Table, markdown, printable};
+use crate::text::{Block, Table};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -86,29 +85,19 @@ impl DiffReport {
         self
     }
 
-    pub fn to_text(&self, format: Format) -> String {
+    pub fn blocks(&self) -> Vec<Block> {
         let wider = self.changes.iter().filter(|row| row.widens).count();
         let counts = format!("{wider} wider, {} narrower", self.changes.len() - wider);
-        let mut text = match self.outcome {
-            Comparison::Same => "same: both allow and deny exactly the same\n".to_owned(),
-            Comparison::Different => format!("different: {counts}\n"),
-            Comparison::Unknown if self.changes.is_empty() => "cannot tell\n".to_owned(),
-            Comparison::Unknown => format!("cannot tell: perhaps {counts}\n"),
-        };
-        if !self.changes.is_empty() {
-            text += &format!("\n{}", output::table_text(&self.table(), format));
-        }
-        for doubt in &self.doubts {
-            let doubt = printable(doubt);
-            let is_markdown = format == Format::Markdown;
-            let doubt = if is_markdown {
-                markdown(&doubt)
-            } else {
-                doubt.into()
-            };
-            text += &format!("\nThere may be more: {doubt}.\n");
-        }
-        text
+        let mut blocks = vec![Block::Text(match self.outcome {
+            Comparison::Same => "same: both allow and deny exactly the same".to_owned(),
+            Comparison::Different => format!("different: {counts}"),
+            Comparison::Unknown if self.changes.is_empty() => "cannot tell".to_owned(),
+            Comparison::Unknown => format!("cannot tell: perhaps {counts}"),
+        })];
+        blocks.extend((!self.changes.is_empty()).then(|| Block::Table(self.table())));
+        let doubt = |doubt| Block::Text(format!("There may be more: {doubt}."));
+        blocks.extend(self.doubts.iter().map(doubt));
+        blocks
     }
 
     fn table(&self) -> Table {

@@ -1,77 +1,49 @@
 //! The answer for someone at a terminal: the verdict first, then the evidence.
 
 use super::NOT_MEASURED;
-use crate::cli::output::{self, Format};
 use crate::diagnose::{self, Basis, Observed, WhyReport, why_text};
-use crate::text::{Table, printable};
+use crate::text::{Block, Table, printable};
 
 /// How many lines of the command's output, denials or further causes are shown.
 const SHOWN: usize = 12;
 
-pub fn text(report: &WhyReport) -> String {
+pub fn blocks(report: &WhyReport) -> Vec<Block> {
     let diagnosis = &report.diagnosis;
-    let mut text = format!("{}: {}\n\n", diagnosis.verdict, diagnosis.verdict.meaning());
-    text += &field("Cause", &diagnosis.cause);
-    text += &field("Fix", &diagnosis.fix);
-    text.extend(
-        diagnosis
-            .claude_code
-            .iter()
-            .map(|fix| field("In Claude Code", fix)),
-    );
-    text.extend(
-        diagnosis
-            .source
-            .iter()
-            .map(|source| field("Reported at", source)),
-    );
-    match &report.basis {
-        Basis::TextMatch { also, .. } => {
-            text.extend(also.iter().take(SHOWN).map(|other| {
-                field(
-                    "Also",
-                    &format!("({}) {} {}", other.verdict, other.cause, other.fix),
-                )
-            }));
-            text + &field("Basis", NOT_MEASURED)
+    let field = |name: &str, value: &str| format!("{name}: {}\n", printable(value));
+    let mut fields = field("Cause", &diagnosis.cause) + &field("Fix", &diagnosis.fix);
+    fields.extend((diagnosis.claude_code.iter()).map(|fix| field("In Claude Code", fix)));
+    fields.extend((diagnosis.source.iter()).map(|source| field("Reported at", source)));
+    if let Basis::TextMatch { also, .. } = &report.basis {
+        for other in also.iter().take(SHOWN) {
+            let cause = format!("({}) {} {}", other.verdict, other.cause, other.fix);
+            fields += &field("Also", &cause);
         }
-        Basis::Measurement(observed) => text + &evidence(observed),
+        fields += &field("Basis", NOT_MEASURED);
     }
+    let verdict = format!("{}: {}", diagnosis.verdict, diagnosis.verdict.meaning());
+    let mut blocks = vec![Block::Text(verdict), Block::Formatted(fields)];
+    if let Basis::Measurement(observed) = &report.basis {
+        blocks.extend(evidence(observed));
+    }
+    blocks
 }
 
-fn field(name: &str, value: &str) -> String {
-    format!("{name}: {}\n", printable(value))
-}
+fn evidence(observed: &Observed) -> Vec<Block> {
+    let last = observed.remedies.last();
+    let without_flags = last.filter(|remedy| remedy.flags.is_none());
+    let mut blocks =
+        Vec::from_iter(without_flags.map(|one| indented("Policy lines", one.policy.lines())));
+    blocks.push(Block::Table(diagnose::table(&observed.checks)));
+    blocks.extend(denial_table(observed, SHOWN).map(Block::Table));
 
-fn evidence(observed: &Observed) -> String {
-    let mut text = String::new();
-    if let Some(remedy) = observed
-        .remedies
-        .last()
-        .filter(|remedy| remedy.flags.is_none())
-    {
-        text += &indented("Policy lines", remedy.policy.lines());
-    }
-    text += &format!(
-        "\n{}",
-        output::table_text(&diagnose::table(&observed.checks), Format::Table)
-    );
-    let denials = denial_table(observed, SHOWN);
-    text.extend(denials.map(|table| format!("\n{}", output::table_text(&table, Format::Table))));
-
-    let said = why_text::plain(if observed.stderr.trim().is_empty() {
-        &observed.stdout
-    } else {
-        &observed.stderr
+    let output = why_text::plain(match observed.stderr.trim() {
+        "" => &observed.stdout,
+        _ => &observed.stderr,
     });
-    let lines: Vec<_> = said.trim_end().lines().collect();
-    if !lines.is_empty() {
-        text += &indented(
-            "The end of its output",
-            lines[lines.len().saturating_sub(SHOWN)..].iter().copied(),
-        );
-    }
-    text
+    let lines: Vec<_> = output.trim_end().lines().collect();
+    let end = lines[lines.len().saturating_sub(SHOWN)..].iter().copied();
+    blocks.extend((!lines.is_empty()).then(|| indented("The end of its output", end)));
+    blocks
 }
 
 /// The first `limit` denials that are not noise, if there are any.
@@ -103,9 +75,9 @@ pub fn denial_table(observed: &Observed, limit: usize) -> Option<Table> {
     (!denials.is_empty()).then_some(table)
 }
 
-fn indented<'a>(title: &str, lines: impl Iterator<Item = &'a str>) -> String {
+fn indented<'a>(title: &str, lines: impl Iterator<Item = &'a str>) -> Block {
     let lines: String = lines
         .map(|line| format!("  {line}").trim_end().to_owned() + "\n")
         .collect();
-    format!("\n{title}:\n{lines}")
+    Block::Formatted(format!("{title}:\n{lines}"))
 }

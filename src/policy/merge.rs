@@ -1,30 +1,35 @@
-//! A policy's files and flags as one document, so that a learned policy stands alone.
+//! How a later part of a policy overrides an earlier one.
 
 use std::mem;
 
-use crate::policy::{Document, NetworkMode, NetworkSection, Policy};
+use super::{Document, NetworkMode, NetworkSection, Policy};
 
-pub fn flatten(policy: &Policy) -> Document {
-    let mut whole = Document::default();
-    for part in policy.documents() {
-        append(&mut whole, part.clone());
+impl Policy {
+    /// The files and flags as one document that means the same.
+    pub(crate) fn merged(&self) -> Document {
+        let mut whole = Document::default();
+        for part in self.documents() {
+            append(&mut whole, part.clone());
+        }
+        whole
     }
-    whole
 }
 
-/// A table cannot have both a `mode` and hosts. Each system's section applies after the top level,
-/// so the hosts that were added after the mode go there.
-pub fn put_hosts_after_mode(whole: &mut Document) {
-    let top = &mut whole.network;
-    if top.mode.is_none() || (top.domains.is_empty() && top.forward.is_empty()) {
-        return;
-    }
-    let (domains, forward) = (mem::take(&mut top.domains), mem::take(&mut top.forward));
-    for section in [&mut whole.macos, &mut whole.linux] {
-        let network = &mut section.get_or_insert_default().network;
-        if network.mode.is_none() {
-            network.domains.extend_from_slice(&domains);
-            network.forward.extend_from_slice(&forward);
+impl Document {
+    /// A table cannot have both a `mode` and hosts. Each system's section applies after the top
+    /// level, so the hosts that were added after the mode go there.
+    pub(crate) fn put_hosts_after_mode(&mut self) {
+        let top = &mut self.network;
+        if top.mode.is_none() || (top.domains.is_empty() && top.forward.is_empty()) {
+            return;
+        }
+        let (domains, forward) = (mem::take(&mut top.domains), mem::take(&mut top.forward));
+        for section in [&mut self.macos, &mut self.linux] {
+            let network = &mut section.get_or_insert_default().network;
+            if network.mode.is_none() {
+                network.domains.extend_from_slice(&domains);
+                network.forward.extend_from_slice(&forward);
+            }
         }
     }
 }
@@ -66,18 +71,21 @@ fn append(whole: &mut Document, later: Document) {
             append(section.get_or_insert_default(), *later_section);
         }
     }
-    append_network(&mut whole.network, later.network);
+    whole.network.merge(later.network);
 }
 
-fn append_network(whole: &mut NetworkSection, later: NetworkSection) {
-    override_hosts(whole, later.mode);
-    whole.mode = later.mode.or(whole.mode);
-    whole.domains.extend(later.domains);
-    whole.deny_domains.extend(later.deny_domains);
-    whole.listen.extend(later.listen);
-    whole.connect.extend(later.connect);
-    whole.sockets.extend(later.sockets);
-    whole.forward.extend(later.forward);
+impl NetworkSection {
+    /// Adds a later section. Its mode overrides the earlier domains, but never the denies.
+    pub(super) fn merge(&mut self, later: NetworkSection) {
+        override_hosts(self, later.mode);
+        self.mode = later.mode.or(self.mode);
+        self.domains.extend(later.domains);
+        self.deny_domains.extend(later.deny_domains);
+        self.listen.extend(later.listen);
+        self.connect.extend(later.connect);
+        self.sockets.extend(later.sockets);
+        self.forward.extend(later.forward);
+    }
 }
 
 fn override_hosts(earlier: &mut NetworkSection, mode: Option<NetworkMode>) {
@@ -105,13 +113,11 @@ mod tests {
                 ..document.clone()
             };
             let files = vec![PolicyFile { path, document }];
-            assert_eq!(
-                flatten(&Policy {
-                    files,
-                    ..Policy::default()
-                }),
-                expected
-            );
+            let policy = Policy {
+                files,
+                ..Policy::default()
+            };
+            assert_eq!(policy.merged(), expected);
         }
     }
 }
