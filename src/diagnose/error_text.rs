@@ -106,11 +106,6 @@ impl RefusalLine<'_> {
     }
 }
 
-/// Whether `text` says that something was refused.
-pub fn is_in(text: &str) -> bool {
-    ERROR.is_match(text)
-}
-
 /// Those of `lines` that report a refusal.
 pub fn find<'t>(lines: &[&'t str]) -> impl DoubleEndedIterator<Item = RefusalLine<'t>> {
     lines.iter().enumerate().filter_map(|(index, line)| {
@@ -246,6 +241,10 @@ fn paths_of_field(field: &str) -> Vec<&str> {
     let ends = starts.iter().skip(1).copied().chain([field.len()]);
     let paths = starts.iter().zip(ends).map(|(&start, end)| {
         let path = field[start..end].trim_end_matches([' ', ',', ';']);
+        let in_brackets = path
+            .strip_suffix(')')
+            .filter(|_| field[..start].ends_with('('));
+        let path = in_brackets.unwrap_or(path);
         let tails = [" to", " ->", " for reading", " for writing", " failed"];
         tails
             .iter()

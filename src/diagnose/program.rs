@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::{Diagnosis, WhyVerdict, error_text};
+use super::{Diagnosis, WhyVerdict};
 use crate::sandbox::LaunchError;
 
 /// `None` if the error is sbgen's own failure, and says nothing about the command.
@@ -16,9 +16,11 @@ pub fn not_started(error: &LaunchError) -> Option<Diagnosis> {
             "Install it, or correct PATH or the working directory.",
         ),
         LaunchError::CannotExecute { program, .. } if is_setuid(program) => setuid(program),
-        LaunchError::CannotExecute { program, reason }
-            if is_executable(program) && is_refusal(reason) =>
-        {
+        LaunchError::CannotExecute {
+            program,
+            refused: true,
+            ..
+        } if is_executable(program) => {
             let fix = "Add `--read` for the program or its interpreter, unless a deny covers it.";
             Diagnosis::new(WhyVerdict::Sandbox, cause, fix)
         }
@@ -34,11 +36,6 @@ pub fn not_started(error: &LaunchError) -> Option<Diagnosis> {
         ),
         _ => return None,
     })
-}
-
-/// Back ends name the profile where they can tell that it refused, and else pass on the errno.
-fn is_refusal(reason: &str) -> bool {
-    reason.starts_with("the profile") || error_text::is_in(reason)
 }
 
 pub fn setuid(program: &Path) -> Diagnosis {

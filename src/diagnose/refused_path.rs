@@ -27,6 +27,8 @@ const MAC_ROOTS: [&str; 5] = [
 /// The machine that a text came from, as far as the text shows it, under the default policy.
 pub struct TextSource {
     home: AbsPath,
+    /// The text names the home directory of the user who asks, so it is from this machine.
+    is_this_user: bool,
     advisors: HashMap<Os, Advisor>,
 }
 
@@ -41,6 +43,7 @@ impl TextSource {
         let absolute = paths.filter(|path| path.starts_with('/'));
         let named = absolute.map(AbsPath::from_text).find_map(home_of);
         TextSource {
+            is_this_user: named.is_some() && named == own,
             home: named.or(own).unwrap_or(AbsPath::from_text("/root")),
             advisors: HashMap::new(),
         }
@@ -55,9 +58,11 @@ impl TextSource {
         let is_on_a_mac = MAC_ROOTS
             .iter()
             .any(|root| Path::new(said).starts_with(root));
-        let os = match is_on_a_mac || line.errno == Errno::NotPermitted {
-            true => Os::Macos,
-            false => Os::Linux,
+        let os = match line.errno {
+            _ if is_on_a_mac => Os::Macos,
+            _ if self.is_this_user => Os::HOST,
+            Errno::NotPermitted if !Path::new(said).starts_with("/home") => Os::Macos,
+            _ => Os::Linux,
         };
         // A relative path is taken to start in the home directory, so that `.ssh/config` is known.
         let in_home = Path::new(said)

@@ -245,7 +245,12 @@ pub enum LaunchError {
     NotFound { program: PathBuf },
     /// Status 126.
     #[error("cannot run {}: {reason}", program.display())]
-    CannotExecute { program: PathBuf, reason: String },
+    CannotExecute {
+        program: PathBuf,
+        reason: String,
+        /// Whether the profile, or the kernel with EPERM or EACCES, refused.
+        refused: bool,
+    },
     #[error("the profile does not compile: {0}")]
     Profile(String),
     #[error("already inside a sandbox, and sandboxes do not nest: {0}")]

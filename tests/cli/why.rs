@@ -17,7 +17,11 @@ fn the_answer_says_that_it_is_no_measurement() {
     let fields = ["verdict", "fix", "basis"].map(|field| json[field].as_str().unwrap());
     assert_eq!(
         fields,
-        ["sandbox", "Add `--write ~/.cache/acme`.", "text-match"]
+        [
+            "sandbox",
+            "Add `--write /Users/ann/.cache/acme/a.zip`. If the file names there change, grant all of ~/.cache/acme.",
+            "text-match"
+        ]
     );
 }
 

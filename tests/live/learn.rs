@@ -45,7 +45,7 @@ pub fn trials() -> Vec<Trial> {
     let tests = trials! {
         "learn":
         what_is_only_tried_is_left_out,
-        many_needed_siblings_are_folded,
+        many_needed_siblings_are_merged,
         a_cached_step_keeps_its_grant,
         new_and_random_paths_are_writable,
         a_credential_is_named_and_not_granted,
@@ -142,7 +142,7 @@ fn what_is_only_tried_is_left_out() {
     assert!(!scratch.home.join("data/tried").exists());
 }
 
-fn many_needed_siblings_are_folded() {
+fn many_needed_siblings_are_merged() {
     let scratch = Scratch::new();
     write_many(&scratch, "data");
     write_many(&scratch, ".");

@@ -96,7 +96,7 @@ fn both_forms_and_learn_give_the_same_fix() {
         ("cat ~/.gitconfig", "--read"),
         ("cp /dev/null ~/data/new.txt", "--write"),
         ("cp /dev/null ~/data/in.txt", "--write"),
-        ("mkdir ~/.cache/acme/index", "--write"),
+        ("mkdir -p ~/.cache/acme/index", "--write"),
         ("cat ~/.ssh/id_decoy", "a credential"),
         ("cat ~/data/.env", "a credential"),
         ("cp /dev/null ~/.zshrc", "protected"),

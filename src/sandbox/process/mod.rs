@@ -55,5 +55,9 @@ pub(super) fn exec_error(program: &Path, cause: &io::Error) -> LaunchError {
         io::ErrorKind::NotFound => "its interpreter or loader does not exist".to_owned(),
         _ => cause.to_string(),
     };
-    LaunchError::CannotExecute { program, reason }
+    LaunchError::CannotExecute {
+        program,
+        reason,
+        refused: cause.kind() == io::ErrorKind::PermissionDenied,
+    }
 }

@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::sandbox_exec::{self, BAD_PROFILE, NOT_STARTED, SandboxExec};
@@ -25,11 +26,12 @@ pub fn check_program(program: &Path) -> Result<(), LaunchError> {
     };
     let found = executable().map_err(|cause: io::Error| exec_error(program, &cause))?;
     match found.mode() & 0o6000 {
-        _ if found.is_dir() => Err(cannot_execute(program, "it is a directory")),
+        _ if found.is_dir() => Err(cannot_execute(program, "it is a directory", false)),
         0 => Ok(()),
         _ => Err(cannot_execute(
             program,
             "macOS runs no setuid or setgid program in a sandbox",
+            false,
         )),
     }
 }
@@ -46,30 +48,34 @@ pub fn check_started(
     let mut control = launcher.command();
     control.current_dir("/").arg("/usr/bin/true");
     let control = sandbox_exec::run_internal(control)?;
-    let reason = match finished.exit {
-        ABORTED if control.exit == ABORTED => Some(
-            "the loader aborts every program under this profile; \
-             it must be able to read `/`, /usr/lib and its cache"
-                .to_owned(),
-        ),
-        NOT_STARTED => refused_by_profile(launch).or_else(|| exec_error_text(launch, finished)),
+    let error = match finished.exit {
+        ABORTED if control.exit == ABORTED => {
+            let reason = "the loader aborts every program under this profile; \
+                it must be able to read `/`, /usr/lib and its cache";
+            Some(cannot_execute(&launch.program, reason, false))
+        }
+        NOT_STARTED => refused_by_profile(launch).or_else(|| {
+            // The launcher gives the errno only as the C library's text.
+            let reason = exec_error_text(launch, finished)?;
+            let refused = [Errno::EPERM.desc(), Errno::EACCES.desc()].contains(&reason.as_str());
+            Some(cannot_execute(&launch.program, &reason, refused))
+        }),
         _ => None,
     };
-    reason.map_or(Ok(()), |reason| {
-        Err(cannot_execute(&launch.program, &reason))
-    })
+    error.map_or(Ok(()), Err)
 }
 
 /// Why the program cannot have been executed. With inherited streams there is no message to read.
-fn refused_by_profile(launch: &Launch) -> Option<String> {
+fn refused_by_profile(launch: &Launch) -> Option<LaunchError> {
+    let error = |reason: String, refused| cannot_execute(&launch.program, &reason, refused);
     let profile = Profile::parse(&launch.profile).ok()?;
     let refusal = |operation: &str, path: &Path| match path.canonicalize() {
-        Err(cause) => Some(format!("{}: {cause}", path.display())),
+        Err(cause) => Some(error(format!("{}: {cause}", path.display()), false)),
         Ok(path) => {
             let path = path.to_str()?;
             let decision = profile.decide(operation.parse().ok()?, &Target::path(path));
             let denied = decision.verdict == Verdict::Deny;
-            denied.then(|| format!("the profile denies {operation} {path}"))
+            denied.then(|| error(format!("the profile denies {operation} {path}"), true))
         }
     };
     refusal("process-exec", &launch.program).or_else(|| {
@@ -89,9 +95,10 @@ fn exec_error_text(launch: &Launch, finished: &Finished) -> Option<String> {
     Some(message.strip_prefix(&opening)?.to_owned())
 }
 
-fn cannot_execute(program: &Path, reason: &str) -> LaunchError {
+fn cannot_execute(program: &Path, reason: &str, refused: bool) -> LaunchError {
     LaunchError::CannotExecute {
         program: program.to_owned(),
         reason: reason.to_owned(),
+        refused,
     }
 }

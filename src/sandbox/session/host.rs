@@ -106,6 +106,7 @@ pub fn find_program(name: &Path, env: &Environment, cwd: &Path) -> Result<PathBu
                 LaunchError::CannotExecute {
                     program,
                     reason: "it is not an executable file".to_owned(),
+                    refused: false,
                 }
             } else {
                 LaunchError::NotFound { program }

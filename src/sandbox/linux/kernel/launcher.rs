@@ -65,6 +65,7 @@ impl<'a> Sandbox<'a> {
             } => LaunchError::CannotExecute {
                 program,
                 reason: format!("the profile does not allow reading {path}"),
+                refused: true,
             },
             Failure::Exec { errno, .. } => exec_error(&program, &Errno::from_raw(errno).into()),
         }
