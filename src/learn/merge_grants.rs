@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::need::{Need, PathNeed};
 use crate::denial::Group;
 use crate::policy::{AbsPath, Access, Port, Scope};
+use crate::prefix_map::PrefixMap;
 
 /// This many entries of one directory are granted as the directory.
 pub const MANY_SIBLINGS: usize = 5;
@@ -52,13 +53,14 @@ pub fn merge_grants(
     let merged = crowded
         .iter()
         .filter(|need| may_merge(&need.path, need.access));
-    let cover = Cover::new(paths.into_iter().chain(merged));
+    let all = paths.into_iter().chain(merged);
+    let all = PrefixMap::new(all.map(|need| (need.path.as_str(), need)));
     let many =
         |kind: fn(&Need) -> bool| needs.iter().filter(|need| kind(need)).count() >= MANY_PORTS;
     let any_listen = many(|need| matches!(need, Need::Listen(_)));
     let any_connect = many(|need| matches!(need, Need::Connect(_)));
     gather(wanted, |need| match need {
-        Need::Path(need) => Need::Path(cover.widest(need).clone()),
+        Need::Path(need) => Need::Path(widest(&all, need).clone()),
         Need::Listen(_) if any_listen => Need::Listen(Port::Any),
         Need::Connect(_) if any_connect => Need::Connect(Port::Any),
         other => other.clone(),
@@ -92,50 +94,27 @@ fn crowded_directories(needs: &[&PathNeed]) -> Vec<PathNeed> {
     entries.into_keys().map(tree).collect()
 }
 
-/// Grants that do not cover each other, indexed so that a long log takes no quadratic time.
-#[derive(Default)]
-struct Cover<'a> {
-    by_path: BTreeMap<&'a str, Vec<&'a PathNeed>>,
-}
-
-impl<'a> Cover<'a> {
-    fn new(needs: impl Iterator<Item = &'a PathNeed>) -> Cover<'a> {
-        let mut needs: Vec<_> = needs.collect();
-        // Whatever covers a need is then there before it.
-        needs.sort_by_key(|need| {
-            let breadth = [Scope::Prefix, Scope::Subpath, Scope::Literal];
-            let breadth = breadth.iter().position(|scope| *scope == need.scope);
-            let is_a_step = (need.access, need.scope) == (Access::Metadata, Scope::Literal);
-            let depth = is_a_step.then_some(Reverse(need.path.depth()));
+/// The need in `all` that covers `need`, and that no other covers. `need` is in `all`.
+fn widest<'a>(all: &PrefixMap<&'a PathNeed>, need: &'a PathNeed) -> &'a PathNeed {
+    let breadth = |scope| [Scope::Prefix, Scope::Subpath].map(|wide| scope != wide);
+    let covering = all.along(need.path.as_str()).flatten().copied();
+    let found = covering
+        .filter(|other| other.covers(need))
+        .min_by_key(|one| {
             (
-                depth,
-                &need.path,
-                Reverse(need.access),
-                breadth,
-                !need.create,
+                one.is_stat(),
+                &one.path,
+                Reverse(one.access),
+                breadth(one.scope),
+                !one.create,
             )
         });
-        let mut cover = Cover::default();
-        for need in needs {
-            if cover.find(need).is_none() {
-                let path = need.path.as_str();
-                cover.by_path.entry(path).or_default().push(need);
-            }
-        }
-        cover
-    }
-
-    fn widest(&self, need: &'a PathNeed) -> &'a PathNeed {
-        self.find(need).unwrap_or(need)
-    }
-
-    fn find(&self, need: &PathNeed) -> Option<&'a PathNeed> {
-        let path = need.path.as_str();
-        let starts = (1..=path.len()).filter_map(|end| self.by_path.get(path.get(..end)?));
-        let inside = format!("{}/", path.trim_end_matches('/'));
-        let first_inside = self.by_path.range(inside.as_str()..).next();
-        let near = starts.chain(first_inside.map(|(_, needs)| needs));
-        near.flatten().copied().find(|other| other.covers(need))
+    let found = found.unwrap_or(need);
+    // Any grant below a directory lets that directory be seen.
+    let inside = format!("{}/", found.path.as_str().trim_end_matches('/'));
+    match all.under(&inside).find(|(path, _)| *path != "/") {
+        Some((_, below)) if found.is_stat() => widest(all, below[0]),
+        _ => found,
     }
 }
 

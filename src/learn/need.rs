@@ -3,7 +3,9 @@
 use std::fmt;
 
 use crate::policy::host::HostPattern;
-use crate::policy::{AbsPath, Access, Ancestors, Document, Entry, Filter, Port, Scope, SystemRule};
+use crate::policy::{
+    AbsPath, Access, Ancestors, Document, Entry, Filter, Port, Region, Scope, SystemRule,
+};
 use crate::text::shell_word;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,17 +45,20 @@ impl PathNeed {
         }
     }
 
+    /// Whether this is only the metadata of one path.
+    pub fn is_stat(&self) -> bool {
+        (self.access, self.scope) == (Access::Metadata, Scope::Literal)
+    }
+
     /// Whether granting this leaves nothing for `other` to add.
     pub fn covers(&self, other: &PathNeed) -> bool {
-        let reaches = match self.scope {
-            Scope::Literal => self.path == other.path && other.scope == Scope::Literal,
-            Scope::Subpath if other.scope == Scope::Prefix && self.path == other.path => false,
-            Scope::Subpath => self.path.contains(&other.path),
-            Scope::Prefix => other.path.as_str().starts_with(self.path.as_str()),
+        let reaches = match (self.scope, other.scope) {
+            (Scope::Literal, Scope::Subpath | Scope::Prefix) => false,
+            (Scope::Subpath, Scope::Prefix) if self.path == other.path => false,
+            _ => Region::new(self.path.clone(), self.scope).holds(&other.path),
         };
         // A profile lets each grant's ancestors be seen.
-        let is_on_the_way = (other.access, other.scope) == (Access::Metadata, Scope::Literal)
-            && other.path.contains(&self.path);
+        let is_on_the_way = other.is_stat() && other.path.contains(&self.path);
         (reaches && self.access >= other.access) || is_on_the_way
     }
 

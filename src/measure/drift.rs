@@ -44,12 +44,7 @@ pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
             before.map(|before| word(before.held)),
             Some(word(guard.held)),
         );
-        changes.extend(change(
-            &guard.name,
-            Kind::Status,
-            statuses,
-            !guard.held,
-        ));
+        changes.extend(change(&guard.name, Kind::Status, statuses, !guard.held));
     }
     changes.sort_by_key(|change| !change.regression);
     changes
