@@ -30,11 +30,15 @@ impl Enforced {
         target: &Target,
         proxy_port: Option<u16>,
     ) -> Result<Enforced, PolicyError> {
-        let additions = Additions {
-            hosts: proxy_port.map_or(Hosts::ByPort, |port| Hosts::ByProxy(Some(port))),
-            ..Additions::default()
-        };
-        Enforced::with(policy, target, |_| Ok(additions))
+        Enforced::with(policy, target, |resolved| {
+            Ok(Additions {
+                hosts: proxy_port.map_or(Hosts::ByPort, |port| Hosts::ByProxy(Some(port))),
+                grants: Vec::from_iter(
+                    resolved.homes.iter().flat_map(|home| home.in_place.clone()),
+                ),
+                ..Additions::default()
+            })
+        })
     }
 
     /// `launch` sees the resolved policy, and returns what is to be added to it.

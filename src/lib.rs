@@ -52,6 +52,7 @@ mod prefix_map;
 mod render;
 mod sandbox;
 mod sbpl;
+mod state;
 mod text;
 
 pub use api::{

@@ -11,6 +11,7 @@ mod learn;
 mod lint;
 mod man;
 mod measure;
+mod once;
 mod output;
 mod policy_flags;
 mod profile_flags;

@@ -1,16 +1,20 @@
 //! `sbgen run`
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use super::output;
 use super::policy_flags::PolicyFlags;
+use super::{once, output};
 use crate::denial;
 use crate::os::Os;
+use crate::policy::{Access, Origin, Resolved};
 use crate::sandbox::session::{Job, Run, Session, SessionError};
 use crate::sandbox::{self, Backend, Evidence, Exit, LaunchError, Observe};
+use crate::state::State;
 use crate::text::Table;
 
 /// sbgen itself failed. As with env(1), the three highest ordinary statuses are the launcher's.
@@ -20,6 +24,9 @@ const NOT_FOUND: u8 = 127;
 
 /// How many refused hosts or changed paths are named before the rest are counted.
 const MAX_WARNINGS: usize = 10;
+
+/// For the back end's announcements, which go to a plain function.
+static STATE: OnceLock<State> = OnceLock::new();
 
 /// Run a command in the sandbox
 #[derive(Debug, clap::Args)]
@@ -63,7 +70,7 @@ impl Args {
 
     fn launch(&self) -> Result<Exit> {
         let mut backend = sandbox::host_backend();
-        backend.announce_with(|weakness| output::warning(weakness));
+        backend.announce_with(announce_weakness);
         let job = Job {
             cwd: std::env::current_dir().ok(),
             observe: if self.log_denials {
@@ -75,12 +82,18 @@ impl Args {
             ..Job::new(&self.command)
         };
         let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
+        let state = STATE.get_or_init(|| State::of(&target));
         let session = Session::prepare(&policy, &target, job)?;
         let policy_warnings = &session.enforced().policy().warnings;
         policy_warnings
             .iter()
             .chain(&session.warnings)
             .for_each(output::warning);
+        for note in installs_in_home(session.enforced().policy()) {
+            if self.verbose || once::is_new(&state.root, &note) {
+                output::note(note);
+            }
+        }
         if self.verbose {
             describe(&session, backend.as_ref())?;
         }
@@ -102,6 +115,37 @@ impl Args {
             summarise(&run.outcome.evidence);
         }
     }
+}
+
+fn announce_weakness(weakness: &str) {
+    if STATE
+        .get()
+        .is_none_or(|state| once::is_new(&state.root, weakness))
+    {
+        output::warning(format_args!(
+            "{weakness}. This is said once; `sbgen doctor` repeats it"
+        ));
+    }
+}
+
+/// What each program's install opens in the home directory, a sentence each.
+fn installs_in_home(policy: &Resolved) -> Vec<String> {
+    let (home, mut installs) = (policy.target.real_home(), BTreeMap::<_, Vec<_>>::new());
+    for grant in policy
+        .grants
+        .iter()
+        .filter(|grant| grant.access == Access::Read)
+    {
+        if let (Origin::Install(program), Some(path)) =
+            (&grant.origin, grant.region.path.spelled_from(&home, "~"))
+        {
+            installs.entry(program).or_default().push(path);
+        }
+    }
+    let sentence = |(program, paths): (_, Vec<_>)| {
+        format!("readable as the install of {program}: {}", paths.join(", "))
+    };
+    installs.into_iter().map(sentence).collect()
 }
 
 fn describe(session: &Session, backend: &dyn Backend) -> Result<()> {

@@ -19,7 +19,7 @@ mod report;
 mod run_probe;
 mod scratch;
 mod search;
-mod server;
+pub mod server;
 pub mod shrink;
 mod suite;
 pub mod tables;

@@ -78,10 +78,15 @@ impl<'a> OwnCase<'a> {
         unlisted_registries.dedup();
 
         let mut redirected = probe.in_home(Home::Own);
-        for name in probe.caches.keys() {
+        for name in probe
+            .caches
+            .keys()
+            .map(String::as_str)
+            .chain(["SBGEN_STATE_DIR"])
+        {
             redirected
                 .env
-                .insert(name.clone(), format!("${{SCRATCH_STATE}}/{name}"));
+                .insert(name.to_owned(), format!("${{SCRATCH_STATE}}/{name}"));
         }
         let mut own = OwnCase {
             measured: run_probe::measure(harness, redirected, Home::Own, Some(&policy))?,

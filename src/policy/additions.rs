@@ -1,6 +1,11 @@
 //! What one launch adds to a policy.
 
-use super::{Access, Deny, Grant, Origin, Port, Resolved, ResolvedPath};
+use std::cmp::Reverse;
+
+use super::{Access, Deny, Grant, Origin, PathSet, Port, Region, Resolved, ResolvedPath, matches};
+
+/// Each lengthens the profile that `sandbox-exec` has to compile.
+const MAX_OTHER_FILES: usize = 500;
 
 #[derive(Debug, Default)]
 pub struct Additions {
@@ -42,6 +47,45 @@ impl Resolved {
         self.tag = additions.tag;
         if self.tag.is_some() {
             self.drop_idle_credential_denies();
+            self.deny_other_programs_files();
+        }
+    }
+
+    /// The newest come first, since they are the likeliest to be in use.
+    fn deny_other_programs_files(&mut self) {
+        let (shared, others): (Vec<&Grant>, Vec<_>) =
+            self.grants.iter().partition(|grant| grant.only_new);
+        let mut found = Vec::from_iter(
+            shared
+                .iter()
+                .flat_map(|grant| matches::existing(&grant.region)),
+        );
+        if found.is_empty() {
+            return;
+        }
+        let given = others
+            .iter()
+            .filter(|grant| grant.access > Access::Metadata && grant.region.glob.is_none());
+        let given = PathSet::new(self.target.os, given.map(|grant| &grant.region));
+        found.retain(|path| !given.touches(path));
+        found.sort_by_cached_key(|path| {
+            Reverse(
+                path.as_path()
+                    .metadata()
+                    .and_then(|one| one.modified())
+                    .ok(),
+            )
+        });
+        for path in found.into_iter().take(MAX_OTHER_FILES) {
+            let deny = Deny::new(
+                Region::subpath(path),
+                Origin::Launch,
+                "other programs' temporary files",
+            );
+            self.denies.push(Deny {
+                hides: true,
+                ..deny
+            });
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::agent_home::HomeSection;
 use super::builtin::Template;
 use super::catalogue::{CATALOGUE, CredentialStore, ProtectedPaths, WatchedKey};
 use super::conditional::Conditional;
@@ -78,6 +79,7 @@ pub struct Document {
     /// The tool works on the workspace's git repository, and needs all of it.
     pub repository: bool,
     pub settings: Vec<Settings>,
+    pub home: Vec<HomeSection>,
     pub conditional: Vec<Conditional>,
     pub credentials: Vec<CredentialStore>,
     /// By the name of their group.
@@ -198,6 +200,7 @@ impl Document {
                     .unprotect
                     .iter()
                     .chain(section.protected.keys())
+                    .chain(section.home.iter().flat_map(|home| &home.group))
                     .find_map(|name| Some((name, CATALOGUE.group(name).err()?)))
             };
             if let Some((name, error)) = unknown_template.or_else(unknown_group) {
@@ -236,7 +239,9 @@ impl Document {
                     entry.path
                 ));
             }
-            if let Some(problem) = section.settings.iter().find_map(Settings::problem) {
+            if let Some(problem) = (section.settings.iter().find_map(Settings::problem))
+                .or(section.home.iter().find_map(HomeSection::problem))
+            {
                 return invalid(problem);
             }
         }
@@ -273,6 +278,7 @@ impl Document {
         ];
         let mut sections = [&self.macos, &self.linux].into_iter().flatten();
         let needs_2 = self.repository
+            || !self.home.is_empty()
             || !(self.settings.is_empty() && self.conditional.is_empty())
             || !(self.credentials.is_empty() && self.protected.is_empty())
             || !(self.watched.is_empty() && self.env.redact.is_empty())

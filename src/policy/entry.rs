@@ -47,6 +47,9 @@ pub struct Entry {
     /// What the symlinks in the directory lead to is granted too.
     #[serde(default)]
     pub follow_links: bool,
+    /// What its glob matches at launch belongs to other programs, and is denied.
+    #[serde(default)]
+    pub only_new: bool,
 }
 
 /// How an entry is known to be needed.
@@ -156,6 +159,7 @@ impl Entry {
             || self.list
             || self.parents
             || self.follow_links
+            || self.only_new
     }
 
     /// What would make this entry name something other than what its writer meant.
@@ -169,6 +173,8 @@ impl Entry {
             Some("only `~/` names a home directory; write the full path, or start with ./")
         } else if self.path.starts_with('$') && !starts_with_variable(&self.path) {
             Some("write a variable as ${NAME}, the home directory as ~, or start with ./")
+        } else if self.only_new && self.glob.as_ref().is_none_or(|glob| glob.contains("**")) {
+            Some("`only_new` needs a `glob` without `**`")
         } else if self.parents && self.path.starts_with(['/', '~', '$']) {
             Some(
                 "with `parents`, the path is a name to look for in each directory, such as \"go.work\"",

@@ -9,6 +9,7 @@ pub struct Given {
     pub writable: PathSet,
     /// The variables that the user passes.
     pub passed: BTreeSet<String>,
+    pub unprotected: BTreeSet<String>,
     denied: PathSet,
     named: HashSet<AbsPath>,
 }
@@ -36,6 +37,9 @@ impl Given {
             writable: PathSet::new(target.os, &write),
             passed: sections()
                 .flat_map(|section| section.env.pass.clone())
+                .collect(),
+            unprotected: sections()
+                .flat_map(|section| section.unprotect.clone())
                 .collect(),
             denied: PathSet::new(target.os, &regions(|one| &one.deny)),
             named,

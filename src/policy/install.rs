@@ -5,11 +5,16 @@ use std::collections::BTreeSet;
 use super::catalogue::CATALOGUE;
 use super::{
     AbsPath, Access, Grant, Origin, PathSet, Region, Resolved, ResolvedPath, Scope, Target,
+    children,
 };
-use crate::executable::Shebang;
+use crate::executable::{Libraries, Shebang};
 
 /// Interpreters of interpreters: the kernel itself stops at four.
 const MAX_INTERPRETERS: usize = 4;
+/// Several times what a browser or a video encoder loads.
+const MAX_LIBRARIES: usize = 1000;
+/// How a path in a Mach-O or ELF file names that file's own directory.
+const OWN_DIRECTORY: [&str; 3] = ["@loader_path", "$ORIGIN", "${ORIGIN}"];
 
 impl Resolved {
     /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.
@@ -18,6 +23,10 @@ impl Resolved {
         if !self.target.is_host() {
             return;
         }
+        let baseline = self
+            .grants
+            .iter()
+            .filter(|grant| grant.origin == Origin::Baseline);
         let mut finder = Finder {
             homes: [
                 Some(self.target.real_home()),
@@ -26,6 +35,7 @@ impl Resolved {
             readable: self.granted(Access::Read),
             writable: self.granted(Access::Write),
             target: &self.target,
+            in_baseline: PathSet::new(self.target.os, baseline.map(|grant| &grant.region)),
             grants: Vec::new(),
         };
         for program in programs {
@@ -66,6 +76,7 @@ struct Finder<'a> {
     homes: [Option<AbsPath>; 2],
     readable: PathSet,
     writable: PathSet,
+    in_baseline: PathSet,
     grants: Vec<Grant>,
 }
 
@@ -80,25 +91,21 @@ impl Finder<'_> {
             return;
         }
         let origin = Origin::Install(wanted_by.to_owned());
-        let region = Region::subpath(self.root_of(&path));
         if !self.is_readable(&path) {
-            let grant = Grant::new(
-                region,
-                Access::Read,
-                origin,
-                format!("where {} is installed", path.name()),
-            );
-            self.grants.push(Grant { links, ..grant });
-        } else if !links.iter().all(|link| self.is_readable(link)) {
-            let grant = Grant::new(
-                Region::new(path.clone(), Scope::Literal),
-                Access::Metadata,
-                origin,
-                "reached through symlinks",
-            );
-            self.grants.push(Grant { links, ..grant });
+            let why = format!("where {} is installed", path.name());
+            for part in self.install_of(&path) {
+                let grant = Grant::new(Region::subpath(part), Access::Read, origin.clone(), &why);
+                self.grants.push(Grant {
+                    links: links.clone(),
+                    ..grant
+                });
+            }
         }
+        self.grant_way(&path, links, &origin);
         let trusted = !self.writable.holds(&path);
+        if trusted && !self.in_baseline.holds(&path) {
+            self.grant_libraries(&path, &origin);
+        }
         for interpreter in interpreters(&path)
             .iter()
             .filter(|_| depth < MAX_INTERPRETERS)
@@ -107,6 +114,113 @@ impl Finder<'_> {
                 self.follow(interpreter, wanted_by, depth + 1);
             }
         }
+    }
+
+    fn grant_way(&mut self, path: &AbsPath, links: Vec<AbsPath>, origin: &Origin) {
+        let is_known = |link: &AbsPath| self.grants.iter().any(|grant| grant.links.contains(link));
+        if !links
+            .iter()
+            .all(|link| self.is_readable(link) || is_known(link))
+        {
+            let region = Region::new(path.clone(), Scope::Literal);
+            let grant = Grant::new(
+                region,
+                Access::Metadata,
+                origin.clone(),
+                "reached through symlinks",
+            );
+            self.grants.push(Grant { links, ..grant });
+        }
+    }
+
+    /// Grants each library that `program` loads, at any depth, and no file that is not one.
+    fn grant_libraries(&mut self, program: &AbsPath, origin: &Origin) {
+        let mut pending = Vec::from_iter(
+            Libraries::of(program.as_path()).map(|named| (program.clone(), named, Vec::new())),
+        );
+        let mut seen = BTreeSet::new();
+        while let Some((file, named, mut run_paths)) = pending.pop() {
+            let expand = |path: &str| {
+                let own = OWN_DIRECTORY
+                    .iter()
+                    .find_map(|name| Some((&file, path.strip_prefix(name)?)));
+                match own.or(path
+                    .strip_prefix("@executable_path")
+                    .map(|rest| (program, rest)))
+                {
+                    Some((file, rest)) => format!("{}{rest}", file.join("..")),
+                    None => path.to_owned(),
+                }
+            };
+            run_paths.splice(..0, named.run_paths.iter().map(|path| expand(path)));
+            for name in &named.needed {
+                let searched = name
+                    .strip_prefix("@rpath/")
+                    .or(Some(name.as_str()).filter(|name| !name.contains('/')));
+                let candidates = match searched {
+                    Some(name) => {
+                        Vec::from_iter(run_paths.iter().map(|path| format!("{path}/{name}")))
+                    }
+                    None => vec![expand(name)],
+                };
+                let is_there =
+                    |path: &&String| path.starts_with('/') && std::path::Path::new(path).is_file();
+                let Some(found) = candidates.iter().find(is_there) else {
+                    continue;
+                };
+                let ResolvedPath { path, links } = self.target.follow(found);
+                let is_chosen_inside = links
+                    .iter()
+                    .chain([&path])
+                    .any(|step| self.writable.holds(step));
+                if is_chosen_inside || seen.len() >= MAX_LIBRARIES || !seen.insert(found.clone()) {
+                    continue;
+                }
+                let Some(named) = Libraries::of(path.as_path()) else {
+                    continue;
+                };
+                if !self.is_readable(&path) {
+                    let (region, why) = (Region::subpath(path.clone()), "a library that it loads");
+                    self.grants
+                        .push(Grant::new(region, Access::Read, origin.clone(), why));
+                }
+                self.grant_way(&path, links, origin);
+                if !self.in_baseline.holds(&path) {
+                    pending.push((path, named, run_paths.clone()));
+                }
+            }
+        }
+    }
+
+    /// A hidden directory such as `~/.tool` is the program's home too, with its logins and history.
+    /// There only the parts that installs have are granted.
+    fn install_of(&self, program: &AbsPath) -> Vec<AbsPath> {
+        let root = self.root_of(program);
+        let in_home = self
+            .homes
+            .iter()
+            .flatten()
+            .find_map(|home| home.way_to(&root));
+        let is_hidden =
+            in_home.is_some_and(|way| way.starts_with('.') || way.starts_with("Library/"));
+        let is_home = is_hidden
+            && root.depth() + 2 == program.depth()
+            && !is_bundle(&root)
+            && self.is_shared(&root.join(".."));
+        if !is_home {
+            return vec![root];
+        }
+        let parts = children(&root)
+            .into_iter()
+            .filter(|(_, kind)| !kind.is_symlink());
+        let is_installed = |part: &AbsPath| {
+            CATALOGUE
+                .places
+                .in_install
+                .iter()
+                .any(|name| name == part.name())
+        };
+        parts.map(|(part, _)| part).filter(is_installed).collect()
     }
 
     fn is_readable(&self, path: &AbsPath) -> bool {
@@ -120,11 +234,6 @@ impl Finder<'_> {
 
     /// The directory that holds a program and what it loads, or else the program alone.
     fn root_of(&self, program: &AbsPath) -> AbsPath {
-        let is_bundle = |path: &AbsPath| {
-            path.name() == "node_modules"
-                || path.name().ends_with(".app")
-                || path.name().ends_with(".framework")
-        };
         let in_opt = |path: &AbsPath| path.depth() == 2 && path.as_str().starts_with("/opt/");
         let prefix = || {
             let directory = program.parent()?;
@@ -152,6 +261,11 @@ impl Finder<'_> {
                     .is_shared(&directory.with_tilde(Some(home)))
         })
     }
+}
+
+fn is_bundle(path: &AbsPath) -> bool {
+    let name = path.name();
+    name == "node_modules" || name.ends_with(".app") || name.ends_with(".framework")
 }
 
 /// What a script's `#!` line starts: the interpreter, and for `env` the command that it looks up.

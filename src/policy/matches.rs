@@ -15,10 +15,9 @@ pub fn grant_present_matches(resolved: &mut Resolved) {
     if resolved.target.os != Os::Linux || !resolved.target.is_host() {
         return;
     }
-    let patterns = resolved
-        .grants
-        .iter()
-        .filter(|grant| grant.access > Access::Metadata && grant.region.glob.is_some());
+    let patterns = resolved.grants.iter().filter(|grant| {
+        grant.access > Access::Metadata && grant.region.glob.is_some() && !grant.only_new
+    });
     for grant in patterns.cloned().collect::<Vec<_>>() {
         let found = search(
             resolved,

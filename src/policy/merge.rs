@@ -53,6 +53,7 @@ fn append(whole: &mut Document, later: Document) {
     whole.env.redact.extend(later.env.redact);
     whole.repository |= later.repository;
     whole.settings.extend(later.settings);
+    whole.home.extend(later.home);
     whole.conditional.extend(later.conditional);
     whole.credentials.extend(later.credentials);
     whole.watched.extend(later.watched);

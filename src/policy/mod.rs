@@ -1,6 +1,7 @@
 //! Policies: templates, policy files and flags, composed and resolved for a target.
 
 mod additions;
+mod agent_home;
 pub mod builtin;
 pub mod catalogue;
 mod conditional;
@@ -32,11 +33,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use additions::{Additions, Hosts};
+pub use agent_home::{AgentHome, JsonFile};
 pub use deny_spelling::likely_mistake;
 pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection};
 pub use entry::{Entry, Evidence};
 pub use error::PolicyError;
 pub use glob::{Glob, regex_escaped};
+pub use matches::children;
 pub use network::{Network, Port};
 pub use overrides::Override;
 pub use path::AbsPath;

@@ -71,6 +71,7 @@ impl Override {
                 resolved.denies.clear();
                 // The tools then read their own settings, so that one lost on the way in shows.
                 resolved.settings_copies.clear();
+                resolved.homes.clear();
             }
             Override::OnlyHosts(hosts) => {
                 let network = &mut resolved.network;
@@ -88,6 +89,9 @@ impl Override {
                 let own = |path| writable(path, Origin::Workspace, "the probe's files");
                 grants.extend(folders.iter().cloned().map(own));
                 resolved.copies.clear();
+                for file in resolved.homes.iter_mut().flat_map(|home| &mut home.json) {
+                    file.outside.clear();
+                }
             }
             Override::Variable { name, value } => {
                 // npm takes its variables in either case.
@@ -98,6 +102,7 @@ impl Override {
             Override::NoSetup => {
                 grants.iter_mut().for_each(|grant| grant.create = None);
                 resolved.copies.clear();
+                resolved.homes.clear();
                 resolved.network = Network::default();
             }
         }

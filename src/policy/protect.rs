@@ -254,8 +254,8 @@ impl Protector<'_> {
         for one in globs {
             let directory = self.target.follow(directory.as_str()).path;
             let below = |glob: &Glob, scope| Region::glob(directory.clone(), glob.as_str(), scope);
-            let files =
-                (one.except.as_ref()).map(|glob| Exception::Region(below(glob, Scope::Literal)));
+            let files = (one.except.as_ref())
+                .map(|glob| Exception::Regions(vec![below(glob, Scope::Literal)]));
             let exception = files.or(one.except_directories.then_some(Exception::Directories));
             self.deny(group, below(&one.glob, one.scope), Vec::new(), exception);
         }

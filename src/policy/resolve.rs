@@ -12,7 +12,7 @@ use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
     Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath,
-    Target, deny_spelling, matches, protect,
+    Target, agent_home, deny_spelling, matches, protect,
 };
 use crate::os::Os;
 use crate::text::shell_word;
@@ -53,6 +53,9 @@ impl Policy {
         resolved.grant_installs(resolver.programs.iter().map(String::as_str));
         resolved.grant_search_path();
         protect::apply(&mut resolved, &resolver.guards, &self.files);
+        agent_home::protect(&mut resolved, |group| {
+            resolver.guards.unprotected.contains(group)
+        });
         if let Some(origin) = resolver.repository_user {
             provide_repository(&mut resolved, &origin);
         }
@@ -178,6 +181,9 @@ impl<'a> Resolver<'a> {
         for section in sections() {
             self.apply_paths(section, origin)?;
             self.apply_options(section, origin)?;
+            for home in &section.home {
+                self.add_home(home, section, origin)?;
+            }
         }
         Ok(())
     }
@@ -242,7 +248,8 @@ impl<'a> Resolver<'a> {
             .iter()
             .filter_map(|one| Some(&one.copy.as_ref()?.variable));
         let names = section.env.pass.iter().chain(section.env.set.keys());
-        let mut names = names.chain(conditional).chain(copies);
+        let homes = section.home.iter().flat_map(|home| &home.variables);
+        let mut names = names.chain(conditional).chain(copies).chain(homes);
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(['=', '\0', '*'])) {
             return Err(invalid(format!(
                 "{name:?} is not the name of an environment variable"
@@ -302,7 +309,12 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn grant(&mut self, entry: &Entry, access: Access, origin: &Origin) -> Result<(), PolicyError> {
+    pub fn grant(
+        &mut self,
+        entry: &Entry,
+        access: Access,
+        origin: &Origin,
+    ) -> Result<(), PolicyError> {
         for path in entry.paths(&self.resolved.target)? {
             self.grant_path(entry, &path, access, origin);
         }
@@ -325,6 +337,7 @@ impl<'a> Resolver<'a> {
             links,
             tools: entry.tools.clone(),
             evidence: entry.evidence,
+            only_new: entry.only_new,
             create: (entry.create.then_some(FileKind::Directory))
                 .or(entry.touch.then_some(FileKind::File)),
             ..Grant::new(region, access, origin.clone(), why)
@@ -382,6 +395,14 @@ impl<'a> Resolver<'a> {
     pub fn place(&self, written: &str) -> Result<String, PolicyError> {
         let placed = self.resolved.target.place(written);
         placed.map_err(|name| PolicyError::unset(written, name))
+    }
+
+    /// Where `placed` leads. The policy is refused if a sandboxed command could have chosen that.
+    pub fn stored_path(&mut self, written: &str, placed: &str) -> AbsPath {
+        let followed = self.resolved.target.follow(placed);
+        self.stored_paths
+            .push((written.to_owned(), followed.clone()));
+        followed.path
     }
 
     /// A stored path that crosses a symlink which the sandbox can replace would let one run choose

@@ -6,7 +6,8 @@ use std::fmt;
 use super::catalogue::WatchedKey;
 use super::settings::SettingsCopy;
 use super::{
-    AbsPath, Ancestors, Evidence, FirstCopy, Hosts, Network, PathSet, Region, SystemRule, Target,
+    AbsPath, AgentHome, Ancestors, Evidence, FirstCopy, Hosts, Network, PathSet, Region,
+    SystemRule, Target,
 };
 
 #[derive(Debug)]
@@ -38,6 +39,7 @@ pub struct Resolved {
     pub watched: Vec<WatchedKey>,
     /// With both paths absolute.
     pub copies: Vec<FirstCopy>,
+    pub homes: Vec<AgentHome>,
     /// The repositories that the sandbox can write to.
     pub repositories: Vec<super::git::Repository>,
     /// What was left out or will not work, a sentence each, for the user to see.
@@ -71,6 +73,8 @@ pub struct Grant {
     pub evidence: Option<Evidence>,
     /// What to make at its path before a launch, if nothing is there.
     pub create: Option<FileKind>,
+    /// What it matches at launch is denied.
+    pub only_new: bool,
     /// Its named path lies in a credential store, which it therefore opens that far.
     pub names_credential: bool,
 }
@@ -107,7 +111,7 @@ pub struct Deny {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Exception {
     Directories,
-    Region(Region),
+    Regions(Vec<Region>),
 }
 
 /// Where a rule came from.
@@ -169,6 +173,7 @@ impl Grant {
             tools: Vec::new(),
             evidence: None,
             create: None,
+            only_new: false,
             names_credential: false,
         }
     }
@@ -210,6 +215,7 @@ impl Resolved {
             owner_checked: Vec::new(),
             watched: Vec::new(),
             copies: Vec::new(),
+            homes: Vec::new(),
             repositories: Vec::new(),
             warnings: Vec::new(),
             launch_warnings: Vec::new(),

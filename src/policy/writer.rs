@@ -37,6 +37,7 @@ impl Document {
             ("rule", value(&self.rule)),
             ("copy", value(&self.copy)),
             ("settings", value(&self.settings)),
+            ("home", value(&self.home)),
             ("conditional", value(&self.conditional)),
             ("credentials", value(&self.credentials)),
             ("watched", value(&self.watched)),

@@ -6,7 +6,8 @@ use super::filter::Filter;
 use super::section::{Action, Head, Section};
 use crate::os::Os;
 use crate::policy::{
-    AbsPath, Access, Ancestors, Deny, Evidence, Grant, Origin, PathSet, PolicyError, Resolved,
+    AbsPath, Access, Ancestors, Deny, Evidence, Grant, JsonFile, Origin, PathSet, PolicyError,
+    Resolved,
 };
 
 type Rendered = Result<Section, PolicyError>;
@@ -165,6 +166,13 @@ pub fn pins(resolved: &Resolved) -> Rendered {
             let head = Head::new(Action::Deny, "file-write-create file-write-unlink", comment);
             section.add(&head, &Filter::literal(step)?);
         }
+    }
+
+    let comment = "a save of a protected file is refused, and sbgen keeps it for sandboxed runs";
+    let head = Head::new(Action::Deny, "file-write-unlink", comment);
+    let files = resolved.homes.iter().flat_map(|home| &home.json);
+    for region in files.filter_map(JsonFile::refused_saves) {
+        section.add(&head, &Filter::region(&region)?);
     }
 
     let is_root = |path: &&AbsPath| path.parent().is_some_and(|parent| !writable.holds(&parent));

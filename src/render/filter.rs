@@ -87,7 +87,15 @@ impl Filter {
             Exception::Directories => Filter::any(
                 ["REGULAR-FILE", "SYMLINK"].map(|kind| Filter::fixed("vnode-type", kind)),
             ),
-            Exception::Region(spared) => Filter::Not(Box::new(Filter::region(spared)?)),
+            Exception::Regions(spared) => {
+                let outside = |region| Ok(Filter::Not(Box::new(Filter::region(region)?)));
+                Filter::all(
+                    spared
+                        .iter()
+                        .map(outside)
+                        .collect::<Result<Vec<_>, PolicyError>>()?,
+                )
+            }
         };
         Ok(Filter::all([self, rest]))
     }

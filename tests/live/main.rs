@@ -1,9 +1,11 @@
 //! Real tools under the real kernel. The same tests serve macOS and Linux.
 
+mod agent_home;
 mod agreement;
 mod docs;
 mod escapes;
 mod harness;
+mod installs;
 mod kernel_model;
 mod launcher;
 mod learn;
@@ -26,6 +28,8 @@ fn main() -> std::process::ExitCode {
         kernel_model::trials(),
         launcher::trials(),
         agreement::trials(),
+        agent_home::trials(),
+        installs::trials(),
         escapes::trials(),
         network::trials(),
         learn::trials(),

@@ -13,7 +13,7 @@ struct Setting {
     entries: BTreeSet<String>,
 }
 
-fn settings(policy: &Resolved) -> [Setting; 6] {
+fn settings(policy: &Resolved) -> [Setting; 7] {
     fn setting(
         name: &'static str,
         states: [&'static str; 2],
@@ -34,6 +34,16 @@ fn settings(policy: &Resolved) -> [Setting; 6] {
         .copies
         .iter()
         .map(|copy| format!("{} to {}", copy.from, copy.to));
+    let files = policy.homes.iter().flat_map(|home| &home.json);
+    let homes = files.filter_map(|file| {
+        let written = Vec::from_iter(file.outside.iter().map(ToString::to_string)).join(", ");
+        let from = file.from.as_ref()?;
+        Some(if written.is_empty() {
+            from.to_string()
+        } else {
+            format!("{from}, writing back {written}")
+        })
+    });
     let network = &policy.network;
     [
         setting("domain", ["unlisted", "allow"], &network.domains),
@@ -42,6 +52,7 @@ fn settings(policy: &Resolved) -> [Setting; 6] {
         setting("pass-env", ["unlisted", "allow"], &policy.pass_env),
         setting("set-env", ["unlisted", "set"], variables),
         setting("copy", ["unlisted", "copied"], copies),
+        setting("home", ["unlisted", "copied"], homes),
     ]
 }
 

@@ -42,6 +42,7 @@ pub struct Places {
     pub sealed: Trees,
     pub probed: Trees,
     setuid: Vec<String>,
+    pub in_install: Vec<String>,
     pub in_root: Vec<String>,
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use classifier::{Classifier, Sensitive};
 use lists::{ClaudeSandbox, Escapes, Places, Redirect, Secrets};
 
+use super::agent_home::HomeSection;
 use super::settings::Settings;
 use super::{Glob, PolicyError, Scope, default_path};
 
@@ -35,6 +36,8 @@ pub struct Catalogue {
     pub watched: Vec<WatchedKey>,
     /// The settings files of every tool that has a template, some of which may hold secrets.
     pub settings: Vec<Settings>,
+    #[serde(rename = "home")]
+    pub homes: Vec<HomeSection>,
     pub escapes: Escapes,
     pub secrets: Secrets,
     redirects: Vec<Redirect>,

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use super::home::{self, Homes};
 use super::host::{self, PRIVATE_PREFIX, PrivateDir};
 use super::{DEFAULT_HELPER, Job, SessionError, environment, settings_copies};
 use crate::enforced::Enforced;
@@ -29,6 +30,9 @@ pub struct Setup {
     pub temp_dir: PrivateDir,
     pub private_dir: PrivateDir,
     pub settings_dir: Option<PrivateDir>,
+    pub homes: Homes,
+    /// About what was made on the host, a sentence each.
+    pub notices: Vec<String>,
 }
 
 /// What a run of `command` would have, without its private directories and its proxy's port, which are
@@ -49,7 +53,9 @@ pub fn preview(
         });
         let program = program.transpose()?;
         let helper = find_helper(DEFAULT_HELPER.get(), resolved.network.is_proxied())?;
-        Ok(fixed_additions(program.as_deref(), helper))
+        let mut additions = fixed_additions(program.as_deref(), helper);
+        additions.grants.extend(home::preview(resolved));
+        Ok(additions)
     })
 }
 
@@ -104,6 +110,9 @@ impl Setup {
         let helper = find_helper(job.helper.as_ref(), has_proxy)?;
         Ok(Setup {
             program: host::find_program(name.as_ref(), &env, cwd.as_path())?,
+            // A private home has links to what this makes.
+            notices: host::create_granted_paths(resolved),
+            homes: Homes::open(resolved, &mut env)?,
             settings_dir: settings_copies::write_all(resolved, &mut env)?,
             proxy: has_proxy
                 .then(|| start_proxy(resolved, job, helper.as_ref(), &mut env))
@@ -120,6 +129,7 @@ impl Setup {
 
     pub fn additions(&self, job: &Job) -> Result<Additions, LaunchError> {
         let mut additions = fixed_additions(Some(&self.program), self.helper.clone());
+        additions.grants.extend_from_slice(&self.homes.grants);
         let tree = |directory: &PrivateDir| Region::subpath(directory.path.clone());
         let mut grant = |region, access, why| {
             (additions.grants).push(Grant::new(region, access, Origin::Launch, why));

@@ -1,12 +1,13 @@
 //! What a launch needs of the host's file system before it starts.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::policy::{AbsPath, Environment, FileKind, FirstCopy, Resolved};
 use crate::sandbox::{LaunchError, TempTree};
+use crate::state::make_directory;
 
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
 const LONGEST_TEMP_ROOT: usize = 40;
@@ -68,11 +69,10 @@ pub fn create_granted_paths(resolved: &Resolved) -> Vec<String> {
 }
 
 fn make(path: &AbsPath, kind: FileKind) -> io::Result<()> {
-    let make_directory = |path| DirBuilder::new().recursive(true).mode(0o700).create(path);
     if kind == FileKind::Directory {
-        return make_directory(path.clone());
+        return make_directory(path);
     }
-    make_directory(path.join(".."))?;
+    make_directory(&path.join(".."))?;
     match File::create_new(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Ok(()),

@@ -2,6 +2,7 @@
 
 mod additions;
 mod environment;
+mod home;
 mod host;
 mod setting;
 mod settings_copies;
@@ -21,6 +22,7 @@ use crate::enforced::Enforced;
 use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
 use crate::sbpl::{self, Operation, Verdict, VnodeType};
 use additions::Setup;
+use home::Homes;
 use host::PrivateDir;
 use watch::Watch;
 
@@ -62,6 +64,7 @@ pub struct Session {
     launch: Launch,
     proxy: Option<Proxy>,
     watch: Watch,
+    homes: Homes,
     temp_dir: PrivateDir,
     _private_dir: PrivateDir,
     _settings_dir: Option<PrivateDir>,
@@ -141,7 +144,7 @@ impl Session {
             check_readable(&enforced, &setup.cwd)?;
         }
 
-        let mut warnings = host::create_granted_paths(resolved);
+        let mut warnings = [&setup.notices[..], &setup.homes.notices].concat();
         warnings.extend_from_slice(&resolved.launch_warnings);
         let watch = Watch::start(resolved);
         warnings.extend(missing_grants(resolved).chain(watch.warnings(resolved)));
@@ -171,6 +174,7 @@ impl Session {
             launch,
             proxy,
             watch,
+            homes: setup.homes,
             temp_dir: setup.temp_dir,
             _private_dir: setup.private_dir,
             _settings_dir: setup.settings_dir,
@@ -209,7 +213,10 @@ impl Session {
     }
 
     pub fn launch(self, backend: &dyn Backend) -> Result<Run, LaunchError> {
-        let mut run = self.unstarted_run()(backend.run(self.launch)?);
+        let record = self.unstarted_run();
+        let (outcome, warnings) = self.homes.during(|| backend.run(self.launch));
+        let mut run = record(outcome?);
+        run.outcome.warnings.extend(warnings);
         if let Some(report) = self.proxy.map(Proxy::finish) {
             let evidence = &mut run.outcome.evidence;
             evidence.denials.extend(report.denials);

@@ -121,3 +121,71 @@ fn a_tool_in_the_workspace_cannot_point_at_more() {
             .denies("file-read-data", &in_home(&scratch, &["private/a"]));
     }
 }
+
+#[test]
+fn a_programs_own_home_is_not_its_install() {
+    for root in [".tool", ".local/share/tool"] {
+        let scratch = Scratch::new();
+        let below = |names: &[&str]| {
+            let paths = names.iter().map(|name| scratch.home.join(root).join(name));
+            Vec::from_iter(paths.map(|path| scratch.write(path, "").display().to_string()))
+        };
+        let (parts, state) = (
+            below(&["lib/a", "share/b"]),
+            below(&["credentials.json", "sessions/a"]),
+        );
+        install(&scratch, &format!("{root}/bin/tool"), "");
+        let profile = with_tool(&scratch, &[&format!("{root}/bin")]);
+        profile.allows("file-read-data", &parts);
+        profile.denies("file-read-data", &state);
+    }
+}
+
+/// A 64-bit Mach-O file with these run paths and libraries.
+fn mach_o(run_paths: &[&str], libraries: &[&str]) -> Vec<u8> {
+    let words = |words: &[u32]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+    let command = |kind: u32, text: &str| {
+        let size = (24 + text.len() + 1).next_multiple_of(8);
+        let mut bytes = [&words(&[kind, size as u32, 24, 0, 0, 0]), text.as_bytes()].concat();
+        bytes.resize(size, 0);
+        bytes
+    };
+    let run_paths = run_paths.iter().map(|path| command(0x8000_001c, path));
+    let commands = Vec::from_iter(run_paths.chain(libraries.iter().map(|path| command(0xc, path))));
+    let (count, size) = (commands.len() as u32, commands.concat().len() as u32);
+    [
+        words(&[0xfeed_facf, 0x0100_000c, 0, 2, count, size, 0, 0]),
+        commands.concat(),
+    ]
+    .concat()
+}
+
+#[test]
+fn a_mach_o_file_is_followed_to_its_libraries_and_to_nothing_else() {
+    let scratch = Scratch::new();
+    let at = |path: &str| scratch.home.join(path).display().to_string();
+    let named = ["@rpath/a.dylib", &at("diary"), &at("project/own.dylib")];
+    let thin = mach_o(&["@executable_path/../none", "@loader_path/../sdk"], &named);
+    let header = [0xcafe_babe, 1, 0x0100_000c, 0, 32, thin.len() as u32, 0, 0];
+    install(&scratch, "bin/tool", "");
+    scratch.write(
+        at("bin/tool"),
+        [header.map(u32::to_be_bytes).as_flattened(), &thin].concat(),
+    );
+    scratch.write(at("sdk/a.1.dylib"), mach_o(&[], &["@rpath/b.dylib"]));
+    link(&scratch, "sdk/a.dylib", "sdk/a.1.dylib");
+    scratch.write(
+        at("project/own.dylib"),
+        mach_o(&[], &["@rpath/other.dylib"]),
+    );
+    scratch.write(at("diary"), "decoy");
+    for library in ["sdk/b.dylib", "sdk/other.dylib"] {
+        scratch.write(at(library), mach_o(&[], &[]));
+    }
+
+    let profile = with_tool(&scratch, &["bin"]);
+
+    profile.allows("file-read-data", &[at("sdk/a.1.dylib"), at("sdk/b.dylib")]);
+    profile.allows("file-read-metadata", &[at("sdk/a.dylib")]);
+    profile.denies("file-read-data", &[at("diary"), at("sdk/other.dylib")]);
+}

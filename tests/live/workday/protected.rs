@@ -142,7 +142,7 @@ fn a_new_mcp_server_is_reported() {
     scratch.write("../.claude/.claude.json", "{}");
     let report = |json: &str| {
         let script = format!("echo '{json}' > ~/.claude/.claude.json");
-        super::succeeds(&scratch, &["--template", "claude-code"], &script).stderr
+        super::succeeds(&scratch, &["--write", "~/.claude"], &script).stderr
     };
     assert_eq!(
         report(r#"{"starts": 2, "projects": {"a": {"mcpServers": {}}}}"#),

@@ -1,11 +1,15 @@
 //! What the start of an executable file says the kernel has to load with it.
 
+mod libraries;
+
 use std::ffi::OsStr;
 use std::fs::OpenOptions;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+
+pub use libraries::Libraries;
 
 /// Linkers put the program headers and the loader's name in the first page.
 const HEAD_BYTES: usize = 4096;

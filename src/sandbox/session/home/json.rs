@@ -1,0 +1,260 @@
+//! One JSON file of a private home: filling it in, and keeping what the agent changes.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Slot;
+use super::changes::{self, Kept};
+use crate::policy::{AbsPath, JsonFile};
+use crate::state;
+use crate::text::{without_byte_order_mark, write_file};
+
+const MAX_BYTES: u64 = 64 << 20;
+/// An agent outside has the same temporary file for a moment, and must not lose it.
+const AGE_OF_A_REFUSED_SAVE: Duration = Duration::from_millis(300);
+
+pub struct PrivateFile {
+    file: JsonFile,
+    /// What the agent sees.
+    inside: AbsPath,
+    /// What it was given. It lies outside the sandbox's reach and outlives `kill -9`.
+    given: AbsPath,
+    kept_here: AbsPath,
+    kept_everywhere: AbsPath,
+    lock: AbsPath,
+}
+
+impl PrivateFile {
+    pub fn new(file: &JsonFile, slot: &Slot) -> PrivateFile {
+        let kept = format!("kept-{}", file.name);
+        PrivateFile {
+            inside: slot.home.join(&file.name),
+            given: slot.directory.join(&format!("given-{}", file.name)),
+            kept_here: slot.workspace.join(&kept),
+            kept_everywhere: slot.everywhere.join(&kept),
+            lock: slot.everywhere.join("lock"),
+            file: file.clone(),
+        }
+    }
+
+    /// Keeps what a killed run left, and writes the file. Returns notices for the user.
+    pub fn open(&self) -> io::Result<Vec<String>> {
+        let mut notices = Vec::from_iter(self.close());
+        match self
+            .migrate()
+            .and_then(|notice| self.update().map(|()| notice))
+        {
+            Ok(notice) => notices.extend(notice),
+            Err(error) => {
+                // The agent's own reader may take more, and its settings must not vanish.
+                if let Some(from) = self
+                    .file
+                    .from
+                    .as_ref()
+                    .filter(|from| from.as_path().exists())
+                {
+                    state::replace(&self.inside, &fs::read(from)?)?;
+                }
+                let name = &self.file.name;
+                notices.push(format!(
+                    "this run's {name} is a plain copy, and changes to it are not kept: {error}"
+                ));
+            }
+        }
+        Ok(notices)
+    }
+
+    /// Keeps the changes and removes the file, which may hold a login. Returns a warning.
+    pub fn close(&self) -> Option<String> {
+        if !self.refused_saves().is_empty() {
+            std::thread::sleep(AGE_OF_A_REFUSED_SAVE);
+        }
+        let kept = if self.given.as_path().exists() {
+            self.update()
+        } else {
+            Ok(())
+        };
+        let _ = fs::remove_file(&self.given);
+        let Err(error) = kept else {
+            let _ = fs::remove_file(&self.inside);
+            return None;
+        };
+        let aside = format!("{}.unread", self.inside);
+        let _ = fs::rename(&self.inside, &aside);
+        Some(format!(
+            "the changes to {} are not kept: {error}. The file is now {aside}",
+            self.file.name
+        ))
+    }
+
+    /// Whether it must be kept up to date while the command runs.
+    pub fn is_live(&self) -> bool {
+        !self.file.outside.is_empty() || self.file.takes_saves_of.is_some()
+    }
+
+    /// Changes when [`PrivateFile::update`] has something to do.
+    pub fn version(&self) -> impl PartialEq + use<> {
+        let files = [&self.inside, &self.kept_everywhere]
+            .into_iter()
+            .chain(&self.file.from);
+        let stamp = |file| {
+            fs::symlink_metadata(file)
+                .ok()
+                .map(|found| (found.ino(), found.ctime(), found.ctime_nsec()))
+        };
+        (Vec::from_iter(files.map(stamp)), self.old_refused_saves())
+    }
+
+    /// Keeps what the agent has changed, and gives it what has changed elsewhere.
+    pub fn update(&self) -> io::Result<()> {
+        let _lock = state::lock(&self.lock)?;
+        let mut outside = self.read_outside()?;
+        let before = outside.clone();
+        let paths = [&self.kept_everywhere, &self.kept_here];
+        let loaded: [Kept; 2] = [state::load(paths[0])?, state::load(paths[1])?];
+        let [mut everywhere, mut here] = loaded.clone();
+
+        let given = read(&self.given)?;
+        let current = read(&self.inside)?;
+        let empty = json!({});
+        let edits = given
+            .as_ref()
+            .map(|given| changes::between(given, current.as_ref().unwrap_or(&empty)));
+        for change in edits.into_iter().flatten() {
+            if change.is_under(&self.file.outside) && change.updates(&outside) {
+                change.apply(&mut outside);
+            } else if change.is_under(&self.file.everywhere) {
+                everywhere.record(&change, &outside);
+            } else {
+                here.record(&change, &outside);
+            }
+        }
+        let saves = self.old_refused_saves();
+        for change in self.changes_in(&saves) {
+            here.record(&change, &outside);
+        }
+
+        if let Some(from) = self.file.from.as_ref().filter(|_| outside != before) {
+            write_file(from.as_path(), &format!("{outside:#}")).map_err(io::Error::other)?;
+        }
+        let mut merged = outside.clone();
+        for ((mut kept, loaded), path) in [everywhere, here].into_iter().zip(loaded).zip(paths) {
+            if given.is_none() {
+                kept.prune(&outside);
+            }
+            kept.apply(&outside, &mut merged);
+            if kept != loaded {
+                state::save(path, &kept)?;
+            }
+        }
+        saves.iter().for_each(|save| _ = fs::remove_file(save));
+        let text = format!("{merged:#}\n");
+        if merged != current.unwrap_or(empty) {
+            state::replace(&self.inside, text.as_bytes())?;
+        }
+        if Some(&merged) != given.as_ref() {
+            state::replace(&self.given, text.as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// Takes over, once, what the earlier copy has and the file outside has not.
+    fn migrate(&self) -> io::Result<Option<String>> {
+        let Some(old) = self
+            .file
+            .migrate_from
+            .as_ref()
+            .filter(|old| old.as_path().is_file())
+        else {
+            return Ok(None);
+        };
+        let _lock = state::lock(&self.lock)?;
+        if self.kept_everywhere.as_path().exists() {
+            return Ok(None);
+        }
+        let (outside, mut kept) = (self.read_outside()?, Kept::default());
+        let copy = read(old);
+        let changes = copy
+            .iter()
+            .flatten()
+            .flat_map(|copy| changes::between(&outside, copy));
+        for change in changes.filter_map(changes::Change::only_additions) {
+            kept.record(&change, &outside);
+        }
+        state::save(&self.kept_everywhere, &kept)?;
+        Ok(Some(match copy {
+            Ok(_) => format!(
+                "sandboxed runs no longer use {old}; what they stored there is kept, and you can remove it"
+            ),
+            Err(error) => format!(
+                "sandboxed runs no longer use {old}, and start without what it holds: {error}"
+            ),
+        }))
+    }
+
+    fn read_outside(&self) -> io::Result<Value> {
+        let is_blank = |from: &&AbsPath| fs::metadata(from).is_ok_and(|found| found.len() == 0);
+        let from = self.file.from.as_ref().filter(|from| !is_blank(from));
+        Ok(from.map(read).transpose()?.flatten().unwrap_or(json!({})))
+    }
+
+    fn refused_saves(&self) -> Vec<AbsPath> {
+        let Some(region) = self.file.refused_saves() else {
+            return Vec::new();
+        };
+        let children = crate::policy::children(&region.path.join(".."));
+        let files = children
+            .into_iter()
+            .filter(|(path, kind)| kind.is_file() && region.holds(path));
+        files.map(|(path, _)| path).collect()
+    }
+
+    fn old_refused_saves(&self) -> Vec<AbsPath> {
+        let age = |save: &AbsPath| {
+            fs::symlink_metadata(save)
+                .ok()?
+                .modified()
+                .ok()?
+                .elapsed()
+                .ok()
+        };
+        let mut saves = self.refused_saves();
+        saves.retain(|save| age(save).is_none_or(|age| age >= AGE_OF_A_REFUSED_SAVE));
+        saves
+    }
+
+    /// What each save would have changed in the protected file.
+    fn changes_in(&self, saves: &[AbsPath]) -> Vec<changes::Change> {
+        let parsed = |file: &AbsPath| read(file).ok().flatten();
+        let saved = saves.iter().filter_map(parsed);
+        let protected = || {
+            self.file
+                .takes_saves_of
+                .as_ref()
+                .and_then(parsed)
+                .unwrap_or(json!({}))
+        };
+        saved
+            .flat_map(|save| changes::between(&protected(), &save))
+            .collect()
+    }
+}
+
+/// The object in a file, if there is such a file. A sandboxed command may have put a symlink or
+/// a FIFO there.
+fn read(file: &AbsPath) -> io::Result<Option<Value>> {
+    let invalid = |problem: &dyn std::fmt::Display| io::Error::other(format!("{file}: {problem}"));
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let opened = match File::options().read(true).custom_flags(flags).open(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened.map_err(|error| invalid(&error))?,
+    };
+    let text = io::read_to_string(opened.take(MAX_BYTES)).map_err(|error| invalid(&error))?;
+    let object =
+        serde_json::from_str(without_byte_order_mark(&text)).map_err(|error| invalid(&error))?;
+    Ok(Some(Value::Object(object)))
+}

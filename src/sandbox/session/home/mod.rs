@@ -1,0 +1,187 @@
+//! The private home that a sandboxed agent has in place of its own.
+//!
+//! Each workspace has its own, so that a run cannot plant anything for a run elsewhere. It has as
+//! many slots as it has had runs at once, and a run locks the first that is free.
+
+mod changes;
+mod json;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use self::json::PrivateFile;
+use crate::policy::{
+    AbsPath, Access, AgentHome, Environment, Grant, Origin, Region, Resolved, children,
+};
+use crate::sandbox::LaunchError;
+use crate::state::{self, State};
+
+/// How soon a refreshed login reaches the agent's other runs.
+const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Slot {
+    /// The directory that the agent is given.
+    home: AbsPath,
+    /// The directory above it, and those for the workspace and for all workspaces.
+    directory: AbsPath,
+    workspace: AbsPath,
+    everywhere: AbsPath,
+}
+
+/// The private homes of one run. Dropping it keeps their changes for the next run to find.
+#[derive(Default)]
+pub struct Homes {
+    pub grants: Vec<Grant>,
+    /// A sentence each, for the user to see.
+    pub notices: Vec<String>,
+    files: Vec<PrivateFile>,
+    _locks: Vec<File>,
+}
+
+impl Slot {
+    fn new(state: &State, home: &AgentHome, number: usize) -> Slot {
+        let name = format!("homes/{}", state::directory_name(&home.outside));
+        let workspace = state.workspace.join(&name);
+        let directory = workspace.join(&number.to_string());
+        Slot {
+            home: directory.join("home"),
+            directory,
+            workspace,
+            everywhere: state.root.join(&name),
+        }
+    }
+
+    fn take(state: &State, home: &AgentHome) -> io::Result<(Slot, File)> {
+        let mut number = 0;
+        loop {
+            let slot = Slot::new(state, home, number);
+            let lock = state::lock_file(&slot.directory.join("lock"))?;
+            match lock.try_lock() {
+                Ok(()) => return Ok((slot, lock)),
+                Err(TryLockError::WouldBlock) => number += 1,
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+    }
+
+    fn grant(&self, home: &AgentHome) -> Grant {
+        let why = format!("a private home in place of {}", home.outside);
+        Grant {
+            names_credential: true,
+            ..Grant::new(
+                Region::subpath(self.home.clone()),
+                Access::Write,
+                Origin::Launch,
+                why,
+            )
+        }
+    }
+
+    /// Only the top of the home is touched, and no symlink in it is followed: an earlier run
+    /// could write there.
+    fn link(&self, home: &AgentHome, notices: &mut Vec<String>) -> io::Result<()> {
+        state::make_directory(&self.home)?;
+        fs::set_permissions(
+            &self.home,
+            std::os::unix::fs::PermissionsExt::from_mode(0o700),
+        )?;
+        for (path, _) in children(&self.home)
+            .iter()
+            .filter(|(_, kind)| kind.is_symlink())
+        {
+            fs::remove_file(path)?;
+        }
+        for (outside, _) in children(&home.outside) {
+            let name = outside.name();
+            let is_copied = home.json.iter().any(|file| file.name == name);
+            if is_copied || !home.links.iter().any(|link| link.matches_name(name)) {
+                continue;
+            }
+            let link = self.home.join(name);
+            if link.as_path().exists() && fs::remove_dir(&link).is_err() {
+                let aside = format!("{link}.{:08x}", fastrand::u32(..));
+                fs::rename(&link, &aside)?;
+                notices.push(format!(
+                    "{outside} now takes the place of the sandbox's own, which is kept as {aside}"
+                ));
+            }
+            symlink(&outside, &link)?;
+        }
+        Ok(())
+    }
+}
+
+/// What a launch would be granted if no other ran.
+pub fn preview(resolved: &Resolved) -> Vec<Grant> {
+    let grant = |home| Slot::new(&State::of(&resolved.target), home, 0).grant(home);
+    resolved.homes.iter().map(grant).collect()
+}
+
+impl Homes {
+    /// Makes the homes, and points the agents at them.
+    pub fn open(resolved: &Resolved, env: &mut Environment) -> Result<Homes, LaunchError> {
+        let mut homes = Homes::default();
+        for home in &resolved.homes {
+            let state = State::of(&resolved.target);
+            let action = format!(
+                "make a private home in {} (SBGEN_STATE_DIR moves that)",
+                state.root
+            );
+            homes
+                .add(&state, home, env)
+                .map_err(LaunchError::setup(&action))?;
+        }
+        Ok(homes)
+    }
+
+    fn add(&mut self, state: &State, home: &AgentHome, env: &mut Environment) -> io::Result<()> {
+        let (slot, lock) = Slot::take(state, home)?;
+        self._locks.push(lock);
+        slot.link(home, &mut self.notices)?;
+        for file in &home.json {
+            // No sandbox can make the directory of a protected file.
+            if let Some(protected) = &file.takes_saves_of {
+                let _ = fs::create_dir(protected.join(".."));
+            }
+            let file = PrivateFile::new(file, &slot);
+            self.notices.extend(file.open()?);
+            self.files.push(file);
+        }
+        for variable in &home.variables {
+            env.insert(variable.into(), slot.home.as_str().into());
+        }
+        self.grants.push(slot.grant(home));
+        Ok(())
+    }
+
+    /// Keeps the files up to date while `run` runs. Returns its result, and warnings.
+    pub fn during<T>(self, run: impl FnOnce() -> T) -> (T, Vec<String>) {
+        let live = Vec::from_iter(self.files.iter().filter(|file| file.is_live()));
+        let result = thread::scope(|scope| {
+            let (_running, stopped) = mpsc::channel::<()>();
+            if !live.is_empty() {
+                let mut versions = Vec::from_iter(live.iter().map(|_| None));
+                scope.spawn(move || {
+                    while stopped.recv_timeout(UPDATE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                        for (file, seen) in live.iter().zip(&mut versions) {
+                            let version = Some(file.version());
+                            // A file that is half written is read again when it next changes.
+                            if std::mem::replace(seen, version) != *seen {
+                                let _ = file.update();
+                            }
+                        }
+                    }
+                });
+            }
+            run()
+        });
+        (
+            result,
+            self.files.iter().filter_map(PrivateFile::close).collect(),
+        )
+    }
+}

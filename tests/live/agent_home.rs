@@ -1,0 +1,301 @@
+//! The private home of a sandboxed agent.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use libtest_mimic::Trial;
+use sbgen::Os;
+use sbgen::internals::measure::server::{Content, Server};
+use serde_json::{Value, json};
+
+use crate::harness::{search_path, trials};
+use crate::support::{Answer, Scratch, binary};
+
+pub fn trials() -> Vec<Trial> {
+    trials! {
+        "agent_home":
+        no_name_reaches_the_home_outside,
+        a_broad_grant_leaves_the_home_closed,
+        changes_stay_with_their_workspace_and_follow_the_outside,
+        two_runs_have_two_homes_and_a_killed_run_loses_nothing,
+        only_a_refreshed_token_is_written_outside,
+        a_planted_link_or_a_damaged_file_gives_nothing_away,
+        the_released_copy_is_taken_over,
+        claude_keeps_its_choices_and_resumes_its_conversation ["claude"],
+    }
+}
+
+fn command(scratch: &Scratch, flags: &str) -> Command {
+    let mut command = Command::new(binary());
+    command
+        .env_clear()
+        .env("HOME", &scratch.home)
+        .env("PATH", search_path());
+    command
+        .current_dir(&scratch.workspace)
+        .arg("run")
+        .args(flags.split_whitespace());
+    command
+}
+
+fn run_with(scratch: &Scratch, flags: &str, script: &str) -> Answer {
+    let mut command = command(scratch, &format!("--network none {flags}"));
+    command.args(["--", "sh", "-c", script]);
+    Answer::of(&mut command.into())
+}
+
+/// `script` under Claude Code's template, in the private home.
+fn run(scratch: &Scratch, script: &str) -> Answer {
+    let script = format!("cd \"$CLAUDE_CONFIG_DIR\" && {script}");
+    run_with(scratch, "--template claude-code-no-keychain", &script)
+}
+
+/// A run that has done `script`, and waits for its input to end.
+fn start(scratch: &Scratch, template: &str, script: &str) -> (Child, String) {
+    let mut command = command(
+        scratch,
+        &format!("--network none --template {template} -- sh -c"),
+    );
+    command
+        .arg(format!("{script}; read _"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next();
+    (child, line.unwrap().unwrap())
+}
+
+fn outside(scratch: &Scratch, file: &str) -> Value {
+    serde_json::from_slice(&fs::read(scratch.home.join(file)).unwrap()).unwrap()
+}
+
+fn no_name_reaches_the_home_outside() {
+    for (template, variable, home) in [
+        ("claude-code-no-keychain", "CLAUDE_CONFIG_DIR", ".claude"),
+        ("pi", "PI_CODING_AGENT_DIR", ".pi/agent"),
+    ] {
+        let scratch = Scratch::new();
+        let instructions = scratch.write(format!("../{home}/AGENTS.md"), "today\n");
+        let script = format!(
+            "echo x > ~/{home}/new; echo x > ${variable}/AGENTS.md; echo x > ${variable}/new; cat ${variable}/AGENTS.md ${variable}/new"
+        );
+        let answer = run_with(&scratch, &format!("--template {template}"), &script);
+        assert_eq!(answer.stdout, "today\nx\n", "{answer:?}");
+        assert!(!instructions.with_file_name("new").exists());
+    }
+}
+
+fn a_broad_grant_leaves_the_home_closed() {
+    let scratch = Scratch::new();
+    scratch.write("../.claude/CLAUDE.md", "");
+    let script = "for f in .claude/new .claude/projects/a .local/state/sbgen/a notes; do
+        (echo x > ~/$f) 2> /dev/null && echo $f; done; echo x > $CLAUDE_CONFIG_DIR/a && echo own";
+    let answer = run_with(
+        &scratch,
+        "--template claude-code-no-keychain --write ~",
+        script,
+    );
+    assert_eq!(
+        answer.stdout, ".claude/projects/a\nnotes\nown\n",
+        "{answer:?}"
+    );
+    for lifted in [
+        "--write ~/.claude",
+        "--template claude-code-no-keychain --unprotect agents",
+    ] {
+        assert_eq!(
+            run_with(&scratch, lifted, "echo x > ~/.claude/new").status,
+            0
+        );
+    }
+}
+
+fn changes_stay_with_their_workspace_and_follow_the_outside() {
+    let mut scratch = Scratch::new();
+    scratch.write("../.claude/settings.json", "\u{feff}{\"a\": 1}\r\n");
+    run(
+        &scratch,
+        r#"echo '{"a": 1, "model": "m", "hooks": {"b": 1}}' > settings.json"#,
+    );
+    scratch.write("../.claude/settings.json", r#"{"a": 2}"#);
+
+    let seen = |scratch: &Scratch| run(scratch, "cat settings.json").json();
+    assert_eq!(
+        seen(&scratch),
+        json!({"a": 2, "model": "m", "hooks": {"b": 1}})
+    );
+    assert_eq!(outside(&scratch, ".claude/settings.json"), json!({"a": 2}));
+    scratch.workspace = scratch.write("../other/a", "").with_file_name("");
+    assert_eq!(seen(&scratch), json!({"a": 2, "model": "m"}));
+}
+
+fn two_runs_have_two_homes_and_a_killed_run_loses_nothing() {
+    let scratch = Scratch::new();
+    let [(mut killed, first), (mut ended, second)] = ["a", "b"].map(|key| {
+        let script = format!(r#"cd $CLAUDE_CONFIG_DIR; echo '{{"{key}": 1}}' > .claude.json; pwd"#);
+        start(&scratch, "claude-code-no-keychain", &script)
+    });
+    assert_ne!(first, second);
+    killed.kill().unwrap();
+    for child in [&mut killed, &mut ended] {
+        child.wait().unwrap();
+    }
+    eventually(|| run(&scratch, "cat .claude.json").json() == json!({"a": 1, "b": 1}));
+}
+
+fn eventually(holds: impl Fn() -> bool) {
+    while !holds() {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn only_a_refreshed_token_is_written_outside() {
+    let scratch = Scratch::new();
+    let login = |token, key| json!({"a": {"refresh": token}, "b": {"key": key}});
+    scratch.write("../.pi/agent/auth.json", login("old", "decoy").to_string());
+    let script = format!(
+        "echo '{}' > $PI_CODING_AGENT_DIR/auth.json; echo done",
+        login("new", "!planted")
+    );
+    let (mut running, _) = start(&scratch, "pi", &script);
+    eventually(|| outside(&scratch, ".pi/agent/auth.json") == login("new", "decoy"));
+    running.wait().unwrap();
+    assert_eq!(
+        outside(&scratch, ".pi/agent/auth.json"),
+        login("new", "decoy")
+    );
+
+    let denied = "--template pi --deny ~/.pi/agent/auth.json";
+    let answer = run_with(&scratch, denied, "cat $PI_CODING_AGENT_DIR/auth.json");
+    assert!(!answer.stdout.contains("decoy") && !answer.stdout.contains("new"));
+}
+
+fn a_planted_link_or_a_damaged_file_gives_nothing_away() {
+    let scratch = Scratch::new();
+    scratch.write("../private.json", r#"{"key": "decoy"}"#);
+    scratch.write("../.claude.json", r#"{"a": 1}"#);
+    for plant in ["ln -s ~/private.json", "mkfifo", "mkdir", "echo { >"] {
+        run(
+            &scratch,
+            &format!("rm -rf .claude.json*; {plant} .claude.json"),
+        )
+        .assert_error(0, &["not kept"]);
+        assert_eq!(run(&scratch, "cat .claude.json").json(), json!({"a": 1}));
+    }
+    assert_eq!(outside(&scratch, "private.json"), json!({"key": "decoy"}));
+
+    let only_node_reads = r#"{"a": "\ud83d"}"#;
+    scratch.write("../.claude.json", only_node_reads);
+    let answer = run(&scratch, "cat .claude.json");
+    answer.assert_error(0, &["plain copy"]);
+    assert_eq!(answer.stdout, only_node_reads);
+}
+
+fn the_released_copy_is_taken_over() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "../.claude.json",
+        r#"{"n": 9, "mcpServers": {"outer": {"a": 1}}}"#,
+    );
+    scratch.write(
+        "../.claude/.claude.json",
+        r#"{"n": 2, "mcpServers": {"inner": {"a": 1}}}"#,
+    );
+    run(&scratch, "true").assert_error(0, &["no longer use"]);
+    let answer = run(&scratch, "cat .claude.json");
+    assert_eq!(answer.stderr, "");
+    assert_eq!(
+        answer.json(),
+        json!({"n": 9, "mcpServers": {"outer": {"a": 1}, "inner": {"a": 1}}})
+    );
+}
+
+/// One turn through Claude Code's SDK protocol, answering "don't ask again". Returns whether it
+/// asked, and the first and last of its reports.
+fn turn(scratch: &Scratch, prompt: &str, flags: &str) -> (bool, Value, Value) {
+    let model_command = Some("/bin/sh job.sh".to_owned());
+    let server = Server::on_host(Content {
+        model_command,
+        ..Content::default()
+    })
+    .unwrap();
+    let port = server.port;
+    let mut command = command(scratch, &format!(
+        "--template claude-code-no-keychain --network none --connect {port} -- claude -p --verbose {flags}
+        --input-format stream-json --output-format stream-json --permission-prompt-tool stdio --permission-mode default"
+    ));
+    command.env("ANTHROPIC_BASE_URL", format!("http://127.0.0.1:{port}"));
+    command
+        .env("ANTHROPIC_API_KEY", "dummy")
+        .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut input = child.stdin.take().unwrap();
+    let mut send = |message: Value| writeln!(input, "{message}").unwrap();
+    send(json!({"type": "user", "message": {"role": "user", "content": prompt}}));
+    let (mut asked, mut start, mut result) = (false, Value::Null, Value::Null);
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    while result.is_null() {
+        let message: Value = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
+        match (message["type"].as_str(), message["subtype"].as_str()) {
+            (Some("system"), Some("init")) => start = message,
+            (Some("result"), _) => result = message,
+            (Some("control_request"), _) => {
+                asked = true;
+                let request = &message["request"];
+                send(json!({"type": "control_response", "response": {
+                    "subtype": "success", "request_id": message["request_id"],
+                    "response": {"behavior": "allow", "updatedInput": request["input"], "updatedPermissions": request["permission_suggestions"]},
+                }}));
+            }
+            _ => {}
+        }
+    }
+    drop(input);
+    assert!(child.wait().unwrap().success());
+    (asked, start, result)
+}
+
+fn claude_keeps_its_choices_and_resumes_its_conversation() {
+    let scratch = Scratch::new();
+    scratch.write("job.sh", "echo the job ran");
+    let (asked, start, _) = turn(&scratch, "go", "");
+    assert!(asked);
+    let (asked, _, result) = turn(&scratch, "go", "");
+    assert_eq!((asked, &result["result"]), (false, &json!("the job ran")));
+    assert_eq!(
+        fs::read_dir(scratch.workspace.join(".claude"))
+            .unwrap()
+            .count(),
+        0
+    );
+
+    let id = start["session_id"].as_str().unwrap();
+    let project = fs::read_dir(scratch.home.join(".claude/projects"))
+        .unwrap()
+        .next();
+    assert!(
+        project
+            .unwrap()
+            .unwrap()
+            .path()
+            .join(format!("{id}.jsonl"))
+            .is_file()
+    );
+    assert_eq!(
+        turn(&scratch, "again", &format!("--resume {id}")).1["session_id"],
+        id
+    );
+
+    if Os::HOST == Os::Linux {
+        let login = json!({"claudeAiOauth": {"accessToken": "decoy", "refreshToken": "decoy",
+            "expiresAt": 99_999_999_999_999_u64, "scopes": ["user:inference"]}});
+        scratch.write("../.claude/.credentials.json", login.to_string());
+        assert_eq!(run(&scratch, "claude auth status").json()["loggedIn"], true);
+    }
+}
