@@ -3,11 +3,12 @@
 
 mod clients;
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
+use std::time::Duration;
 
 use libtest_mimic::Trial;
 
@@ -27,6 +28,8 @@ pub fn trials() -> Vec<Trial> {
         ssh_reaches_a_listed_port ["ssh", "git"],
         loopback_is_explicit ["curl", "python3"],
         no_domains_mean_no_proxy,
+        the_end_of_an_upload_arrives ["python3"],
+        node_reaches_ipv6_loopback_directly ["node"],
     };
     own.into_iter().chain(clients::trials()).collect()
 }
@@ -197,4 +200,41 @@ fn no_domains_mean_no_proxy() {
         set.matches("http://127.0.0.1:").count() == 2 && set.ends_with(" 1\n"),
         "{set}"
     );
+}
+
+fn the_end_of_an_upload_arrives() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let local = free_port(port);
+    let scratch = Scratch::new();
+    for (flag, port) in [
+        (format!("--forward {local}:127.0.0.1:{port}"), local),
+        (format!("--connect {port}"), port),
+    ] {
+        let listener = listener.try_clone().unwrap();
+        let slow_server = thread::spawn(move || {
+            let (mut client, mut block) = (listener.accept().unwrap().0, vec![0; 50_000]);
+            (0..200).try_for_each(|_| {
+                thread::sleep(Duration::from_millis(25));
+                client.read_exact(&mut block)
+            })
+        });
+        let script = format!(
+            "python3 -c 'from socket import *
+create_connection((\"127.0.0.1\", {port})).sendall(bytes(10_000_000))'"
+        );
+        run(&scratch, &format!("--template python {flag}"), &script).assert_error(0, &[]);
+        slow_server.join().unwrap().expect(&flag);
+    }
+}
+
+fn node_reaches_ipv6_loopback_directly() {
+    let script = "node -e 'const server = http.createServer((_, answer) => answer.end(`own`));
+        server.listen(0, `::1`, async () => {
+            console.log(await (await fetch(`http://[::1]:${server.address().port}`)).text());
+            process.exit();
+        })'";
+    let flags = "--template node --domain app.invalid --listen any --connect any";
+    let answer = run(&Scratch::new(), flags, script);
+    assert_eq!(answer.stdout, "own\n", "{answer:?}");
 }

@@ -20,7 +20,7 @@ use crate::policy::host::{Endpoint, Host, fixed_addresses};
 /// Lookups block a thread each; more than this many wait their turn.
 pub const MAX_LOOKUPS: usize = 32;
 /// For the lookup, the connection and an upstream proxy's answer together.
-const DIAL_LIMIT: Duration = Duration::from_secs(30);
+pub const DIAL_LIMIT: Duration = Duration::from_secs(30);
 /// Behind an upstream proxy, local DNS may never answer for outside names.
 const UPSTREAM_LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 /// The head start that an address gets before the next is tried too (RFC 8305).
@@ -112,7 +112,7 @@ impl Dialer {
     ) -> Result<Connection, Cause> {
         access.admit(endpoint)?;
         let lookup = self.lookup(&endpoint.host);
-        let Some(hop) = self.upstream.hop(&endpoint.host, traffic) else {
+        let Some(hop) = self.upstream.hop(endpoint, traffic) else {
             let found = lookup.await.map_err(unreachable)?;
             // The very addresses that were checked are used: a second lookup could differ.
             let usable = access.screen(&found, endpoint.port)?;

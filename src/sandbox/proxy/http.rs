@@ -8,6 +8,7 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::http::uri::Scheme;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
@@ -17,8 +18,9 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 
 use super::dial::{Traffic, unreachable};
+use super::drain::Guard;
 use super::failure::Failure;
-use super::origin::OriginConnection;
+use super::origin::{Origin, OriginConnection};
 use super::relay::relay;
 use super::server::ProxyServer;
 use crate::policy::host::Endpoint;
@@ -39,7 +41,7 @@ struct ClientConnection {
 }
 
 /// Serves one client until it leaves or its tunnel closes.
-pub async fn serve(server: Arc<ProxyServer>, client: TcpStream) {
+pub async fn serve(server: Arc<ProxyServer>, client: TcpStream, open: Guard) {
     let client_connection = ClientConnection {
         server,
         origin: Mutex::default(),
@@ -60,7 +62,7 @@ pub async fn serve(server: Arc<ProxyServer>, client: TcpStream) {
     // Boxed, so that a tunnel does not carry the parser's state around. hyper has already
     // answered a malformed request, so the error needs no report.
     let _ = Box::pin(connection.with_upgrades()).await;
-    client_connection.run_tunnel().await;
+    client_connection.run_tunnel(open).await;
 }
 
 impl ClientConnection {
@@ -74,7 +76,10 @@ impl ClientConnection {
         match endpoint {
             Err(problem) => Ok(error_response(StatusCode::BAD_REQUEST, &problem)),
             Ok(endpoint) if is_tunnel => Ok(self.grant_tunnel(&endpoint, request).await),
-            Ok(endpoint) => self.pass_on(&endpoint, request).await,
+            Ok(endpoint) => {
+                let is_tls = request.uri().scheme() == Some(&Scheme::HTTPS);
+                self.pass_on(&Origin { endpoint, is_tls }, request).await
+            }
         }
     }
 
@@ -89,7 +94,7 @@ impl ClientConnection {
         }
     }
 
-    async fn run_tunnel(self) {
+    async fn run_tunnel(self, open: Guard) {
         drop(self.origin);
         if let Some((upgrade, remote)) = self.tunnel.into_inner()
             && let Ok(upgraded) = upgrade.await
@@ -98,14 +103,14 @@ impl ClientConnection {
             // Copied, so that the parser's whole buffer is freed.
             let early = parts.read_buf.to_vec();
             drop(parts.read_buf);
-            let (buffers, sending) = (&self.server.buffers, self.server.sending());
-            relay(parts.io.into_inner(), &early, remote, buffers, sending).await;
+            let ProxyServer { buffers, drain, .. } = &*self.server;
+            relay(parts.io.into_inner(), &early, remote, buffers, drain, open).await;
         }
     }
 
     async fn pass_on(
         &self,
-        to: &Endpoint,
+        to: &Origin,
         request: Request<Incoming>,
     ) -> hyper::Result<ProxyResponse> {
         let mut kept = self.origin.lock().await;
@@ -126,18 +131,20 @@ impl ClientConnection {
                 StatusCode::BAD_REQUEST,
                 "the body of the request stalled or broke off",
             ),
-            Err(error) => failed(&self.server.dialer.fail(to, unreachable(error))),
+            Err(error) => failed(&self.server.dialer.fail(&to.endpoint, unreachable(error))),
         })
     }
 }
 
-/// Where an `http://` URL leads.
+/// Where an `http://` or `https://` URL leads.
 pub fn url_endpoint(url: &Uri) -> Result<Endpoint, String> {
-    let (Some("http"), Some(host)) = (url.scheme_str(), host_and_port(url)) else {
-        return Err("this is a proxy: ask it for an http:// URL, or use CONNECT".to_owned());
+    let (host, default_port) = match (host_and_port(url), url.scheme_str()) {
+        (Some(host), Some("http")) => (host, 80),
+        (Some(host), Some("https")) => (host, 443),
+        _ => return Err("this is a proxy: ask it for a whole URL, or use CONNECT".to_owned()),
     };
     let endpoint = match Some(host) == url.host() {
-        true => format!("{host}:80").parse(),
+        true => format!("{host}:{default_port}").parse(),
         false => host.parse(),
     };
     endpoint.map_err(|error| format!("cannot connect to {host}: {error}"))

@@ -1,23 +1,26 @@
 //! Network access for a sandbox that may reach only listed hosts: an HTTP and CONNECT proxy, and
-//! forwarded ports, served from one thread of the launching process. TLS is never decrypted.
+//! forwarded ports, served from one thread of the launching process. A client's TLS is never decrypted.
 
 mod access;
 mod client;
 mod dial;
+mod drain;
 mod failure;
 mod http;
 mod origin;
 mod relay;
+mod send_queue;
 mod server;
 #[cfg(target_os = "linux")]
 mod splice;
+mod tls;
 mod upstream;
 mod variables;
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use nix::sys::signal::{SigSet, Signal};
@@ -32,11 +35,12 @@ pub use relay::copy_blocking;
 pub use server::raise_open_file_limit;
 pub use upstream::Upstream;
 
-use super::{Environment, Service};
+use super::{Environment, Exit, Service};
 use crate::policy::host::{Endpoint, Forward, Host, HostPattern};
 use access::HostRules;
 use dial::Dialer;
 use server::ProxyServer;
+use tls::TlsClient;
 
 /// What a proxy lets through, and how it gets there.
 pub struct ProxyConfig {
@@ -46,6 +50,8 @@ pub struct ProxyConfig {
     pub forwards: Vec<Forward>,
     pub upstream: Upstream,
     pub resolver: Resolver,
+    /// The file of trusted certificates for `GET https://…`, if not the system's.
+    pub certificates: Option<PathBuf>,
 }
 
 /// Why a proxy did not start.
@@ -68,7 +74,7 @@ pub enum ProxyError {
 pub struct Proxy {
     port: u16,
     server: Arc<ProxyServer>,
-    _worker: Worker,
+    worker: Worker,
 }
 
 impl Proxy {
@@ -87,8 +93,9 @@ impl Proxy {
             deny: config.deny,
         };
         let dialer = Dialer::new(config.upstream, config.resolver);
-        let server = Arc::new(ProxyServer::new(access, dialer));
-        let worker = Worker::start(server.clone()).map_err(ProxyError::Start)?;
+        let tls = TlsClient::new(config.certificates);
+        let server = Arc::new(ProxyServer::new(access, dialer, tls));
+        let worker = Worker::start().map_err(ProxyError::Start)?;
         let services = listeners.into_iter().map(|(listener, forward_to)| {
             let (server, runtime) = (server.clone(), worker.runtime.clone());
             let start = Box::new(move |listener| server.start(&runtime, listener, forward_to));
@@ -98,7 +105,7 @@ impl Proxy {
         let proxy = Proxy {
             port,
             server,
-            _worker: worker,
+            worker,
         };
         Ok((proxy, services))
     }
@@ -108,9 +115,38 @@ impl Proxy {
         self.port
     }
 
-    /// Points the clients in a sandbox at this proxy. `sbgen` is the binary that ssh will start.
-    pub fn set_variables(&self, env: &mut Environment, sbgen: Option<&Path>) {
-        variables::set(env, self.port, &self.server.access.allow, sbgen);
+    /// Points the clients in a sandbox at this proxy. `is_chosen` says whether the policy sets or
+    /// passes a variable. Without `sbgen`, the binary for ssh to start, ssh has no network.
+    pub fn set_variables(
+        &self,
+        env: &mut Environment,
+        is_chosen: &dyn Fn(&str) -> bool,
+        sbgen: Option<&Path>,
+    ) {
+        variables::set(env, self.port, &self.server.access.allow, is_chosen);
+        if let Some(sbgen) = sbgen {
+            variables::set_for_ssh(env, sbgen);
+        }
+    }
+
+    /// Passes on what a command sent before it ended. Returns warnings about what was not served.
+    pub fn drain(&self, exit: Exit) -> Vec<String> {
+        let limit = match exit {
+            Exit::Code(_) => drain::DRAIN_LIMIT,
+            // Whoever ended the command does not want to wait for it.
+            _ => drain::IDLE_LIMIT,
+        };
+        // Not `block_on`, which panics if the caller is in a runtime of its own.
+        let (drain, (sender, result)) = (self.server.drain.clone(), mpsc::channel());
+        (self.worker.runtime).spawn(async move { sender.send(drain.wait(limit).await) });
+        let cut_short = result.recv().ok().filter(|count| *count > 0).map(|count| {
+            format!(
+                "{} s after the command ended, the proxy had not delivered all that it sent; \
+                 connections cut short: {count}",
+                limit.as_secs()
+            )
+        });
+        Vec::from_iter(cut_short.into_iter().chain(self.server.overload_warning()))
     }
 
     /// Stops the proxy, and says what it refused or could not reach.
@@ -143,7 +179,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(server: Arc<ProxyServer>) -> io::Result<Worker> {
+    fn start() -> io::Result<Worker> {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(dial::MAX_LOOKUPS)
@@ -154,7 +190,6 @@ impl Worker {
             // `splice` to a closed socket raises SIGPIPE, which the embedding program may not ignore.
             let _ = SigSet::from(Signal::SIGPIPE).thread_block();
             let _ = runtime.block_on(stopped);
-            runtime.block_on(server.drain());
             // A name lookup cannot be cancelled, and must not delay the exit.
             runtime.shutdown_background();
         })?;

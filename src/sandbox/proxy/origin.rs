@@ -1,6 +1,7 @@
 //! Passing plain HTTP requests on to a server.
 
 use std::error::Error;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,9 +12,11 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, Uri, Version};
 use hyper_util::rt::TokioIo;
-use tokio::time::{Sleep, sleep};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Sleep, sleep, timeout};
 
-use super::dial::{Peer, Traffic, unreachable};
+use super::dial::{DIAL_LIMIT, Peer, Traffic, unreachable};
+use super::drain::Watched;
 use super::failure::Failure;
 use super::http::{MAX_HEAD, host_and_port};
 use super::server::ProxyServer;
@@ -32,41 +35,55 @@ const HOP_BY_HOP: [&str; 6] = [
     "upgrade",
 ];
 
-/// A connection that carries one client's requests to one endpoint.
+/// The server that a URL names.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Origin {
+    pub endpoint: Endpoint,
+    pub is_tls: bool,
+}
+
+/// A connection that carries one client's requests to one server.
 pub struct OriginConnection {
-    endpoint: Endpoint,
+    origin: Origin,
     peer: Peer,
     sender: SendRequest<Upload>,
 }
 
 impl OriginConnection {
-    pub async fn open(
-        server: &ProxyServer,
-        endpoint: &Endpoint,
-    ) -> Result<OriginConnection, Failure> {
-        let ProxyServer { access, dialer, .. } = server;
-        let dialed = dialer.dial(access, endpoint, Traffic::Http).await?;
-        let permit = server.buffers.take();
-        let (sender, connection) = Builder::new()
-            .preserve_header_case(true)
-            .max_buf_size(permit.size().max(MAX_HEAD))
-            .handshake(TokioIo::new(dialed.stream))
-            .await
-            .map_err(|error| dialer.fail(endpoint, unreachable(error)))?;
-        tokio::spawn(async move {
-            // An error also reaches whoever waits for the response or reads its body.
-            let _ = connection.await;
-            drop(permit);
-        });
+    pub async fn open(server: &ProxyServer, origin: &Origin) -> Result<OriginConnection, Failure> {
+        let ProxyServer {
+            access,
+            dialer,
+            drain,
+            ..
+        } = server;
+        let Origin { endpoint, is_tls } = origin;
+        let traffic = if *is_tls {
+            Traffic::Opaque
+        } else {
+            Traffic::Http
+        };
+        let dialed = drain
+            .while_dialing(dialer.dial(access, endpoint, traffic))
+            .await?;
+        let stream = Watched::new(dialed.stream, drain);
+        let start = async {
+            match is_tls {
+                true => handshake(server, server.tls.connect(&endpoint.host, stream).await?).await,
+                false => handshake(server, stream).await,
+            }
+        };
+        let sender = drain.while_dialing(timeout(DIAL_LIMIT, start)).await;
+        let sender = sender.unwrap_or_else(|elapsed| Err(elapsed.into()));
         Ok(OriginConnection {
-            endpoint: endpoint.clone(),
+            origin: origin.clone(),
             peer: dialed.peer,
-            sender,
+            sender: sender.map_err(|error| dialer.fail(endpoint, unreachable(error)))?,
         })
     }
 
-    pub async fn can_serve(&mut self, endpoint: &Endpoint) -> bool {
-        self.endpoint == *endpoint && self.sender.ready().await.is_ok()
+    pub async fn can_serve(&mut self, origin: &Origin) -> bool {
+        self.origin == *origin && self.sender.ready().await.is_ok()
     }
 
     pub async fn send(&mut self, request: Request<Incoming>) -> hyper::Result<Response<Incoming>> {
@@ -91,6 +108,26 @@ impl OriginConnection {
         strip_hop_by_hop(response.headers_mut());
         Ok(response)
     }
+}
+
+/// Starts speaking HTTP on `stream`.
+async fn handshake(
+    server: &ProxyServer,
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> io::Result<SendRequest<Upload>> {
+    let permit = server.buffers.take();
+    let (sender, connection) = Builder::new()
+        .preserve_header_case(true)
+        .max_buf_size(permit.size().max(MAX_HEAD))
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
+    tokio::spawn(async move {
+        // An error also reaches whoever waits for the response or reads its body.
+        let _ = connection.await;
+        drop(permit);
+    });
+    Ok(sender)
 }
 
 fn origin_form(url: &Uri) -> Uri {

@@ -2,27 +2,32 @@
 
 use std::io::{self, Write};
 use std::net;
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::socket::{Backlog, listen};
+use nix::sys::socket::{Backlog, MsgFlags, listen, recv};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
 use super::access::HostRules;
 use super::dial::{Dialer, Traffic};
+use super::drain::{Drain, Guard};
 use super::http;
-use super::relay::{BufferBudget, DrainGuard, relay};
+use super::relay::{BufferBudget, relay};
+use super::tls::TlsClient;
 use crate::policy::host::Endpoint;
 
 pub const MAX_CLIENTS: usize = 1024;
 /// Two for each client, and room for the rest of the process. macOS starts out with 256.
 const DESCRIPTORS: u64 = 2 * MAX_CLIENTS as u64 + 512;
-/// How long data from a command that has ended may take to be sent on.
-const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+/// Under a lower limit, this many descriptors are left to the rest of the process.
+const SPARE_DESCRIPTORS: u64 = 64;
 /// A failed `accept` means that descriptors or memory ran out, and only waiting helps.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -32,7 +37,13 @@ pub struct ProxyServer {
     pub dialer: Dialer,
     pub buffers: BufferBudget,
     pub clients: Arc<Semaphore>,
-    sending: watch::Sender<()>,
+    pub tls: TlsClient,
+    pub drain: Drain,
+    /// How many clients the limit on open files leaves room for. Known once serving starts.
+    capacity: OnceLock<usize>,
+    /// Tells the connections that a client found no room.
+    full: Notify,
+    turned_away: AtomicUsize,
 }
 
 /// Its endpoint is allowed for this port only, and not for the HTTP proxy.
@@ -42,13 +53,17 @@ struct ForwardedPort {
 }
 
 impl ProxyServer {
-    pub fn new(access: HostRules, dialer: Dialer) -> ProxyServer {
+    pub fn new(access: HostRules, dialer: Dialer, tls: TlsClient) -> ProxyServer {
         ProxyServer {
             access,
             dialer,
             buffers: BufferBudget::default(),
             clients: Arc::new(Semaphore::new(MAX_CLIENTS)),
-            sending: watch::Sender::new(()),
+            tls,
+            drain: Drain::default(),
+            capacity: OnceLock::new(),
+            full: Notify::new(),
+            turned_away: AtomicUsize::new(0),
         }
     }
 
@@ -62,6 +77,13 @@ impl ProxyServer {
         // With the default backlog, a burst of clients waits a second for retransmission.
         listen(&listener, Backlog::MAXCONN)?;
         listener.set_nonblocking(true)?;
+        let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        self.capacity.get_or_init(|| {
+            let room = descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2;
+            let capacity = room.clamp(1, MAX_CLIENTS as u64) as usize;
+            self.clients.forget_permits(MAX_CLIENTS - capacity);
+            capacity
+        });
         let _context = runtime.enter();
         let route = forward_to.map(|to| {
             let access = self.access.with(to.clone());
@@ -71,48 +93,80 @@ impl ProxyServer {
         Ok(())
     }
 
-    /// [`ProxyServer::drain`] waits until this guard is dropped.
-    pub fn sending(&self) -> DrainGuard {
-        self.sending.subscribe()
-    }
-
-    /// Waits for tunnels to pass on what their clients sent before exiting.
-    pub async fn drain(&self) {
-        // Lets in a client that is still in the backlog.
-        tokio::task::yield_now().await;
-        let _ = timeout(DRAIN_LIMIT, self.sending.closed()).await;
+    /// Says how many clients found no room, if any did.
+    pub fn overload_warning(&self) -> Option<String> {
+        let count = self.turned_away.load(Ordering::Relaxed);
+        let capacity = *self.capacity.get().filter(|_| count > 0)?;
+        let way_out = match capacity < MAX_CLIENTS {
+            true => "; a higher `ulimit -n` makes room for more",
+            false => "",
+        };
+        Some(format!(
+            "the proxy serves {capacity} connections at once, and turned away {count}{way_out}"
+        ))
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, route: Option<Arc<ForwardedPort>>) {
         loop {
             let Ok((client, _)) = listener.accept().await else {
+                self.full.notify_waiters();
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            let Ok(slot) = self.clients.clone().try_acquire_owned() else {
-                if route.is_none() {
-                    let _ = reject(client);
-                }
+            let open = self.drain.open();
+            let Some(slot) = self.find_room().await else {
+                self.turned_away.fetch_add(1, Ordering::Relaxed);
+                let _ = match route {
+                    Some(_) => client.set_zero_linger(),
+                    None => reject(client),
+                };
                 continue;
             };
             let _ = client.set_nodelay(true);
-            let server = self.clone();
-            let route = route.clone().map(|route| (route, self.sending()));
+            let (server, route) = (self.clone(), route.clone());
             tokio::spawn(async move {
-                match route {
-                    Some((route, sending)) => server.forward(client, &route, sending).await,
-                    None => http::serve(server, client).await,
+                let socket = client.as_raw_fd();
+                let served = async {
+                    match route {
+                        Some(route) => server.forward(client, &route, open).await,
+                        None => http::serve(server.clone(), client, open).await,
+                    }
+                };
+                tokio::select! {
+                    () = served => {}
+                    () = server.crowded_out(socket) => {}
                 }
                 drop(slot);
             });
         }
     }
 
-    async fn forward(&self, client: TcpStream, route: &ForwardedPort, sending: DrainGuard) {
+    async fn find_room(&self) -> Option<OwnedSemaphorePermit> {
+        if self.clients.available_permits() == 0 {
+            self.full.notify_waiters();
+            tokio::task::yield_now().await;
+        }
+        self.clients.clone().try_acquire_owned().ok()
+    }
+
+    /// Returns once room is short and the client at `socket` has closed its side. Only a write could
+    /// tell whether it has gone or waits for an answer, so until then it is served.
+    async fn crowded_out(&self, socket: RawFd) {
+        loop {
+            self.full.notified().await;
+            let next = recv(socket, &mut [0], MsgFlags::MSG_PEEK);
+            if !matches!(next, Ok(1..) | Err(Errno::EAGAIN | Errno::EINTR)) {
+                return;
+            }
+        }
+    }
+
+    async fn forward(&self, client: TcpStream, route: &ForwardedPort, open: Guard) {
         let dial = self.dialer.dial(&route.access, &route.to, Traffic::Opaque);
         // Without a protocol in common, a failure can only be recorded and the client cut off.
-        if let Ok(connection) = dial.await {
-            relay(client, &[], connection.stream, &self.buffers, sending).await;
+        if let Ok(connection) = self.drain.while_dialing(dial).await {
+            let (buffers, drain) = (&self.buffers, &self.drain);
+            relay(client, &[], connection.stream, buffers, drain, open).await;
         }
     }
 }
@@ -127,9 +181,7 @@ pub fn raise_open_file_limit() -> io::Result<()> {
 }
 
 fn reject(client: TcpStream) -> io::Result<()> {
-    let answer = format!(
-        "HTTP/1.1 503 sbgen: more than {MAX_CLIENTS} connections at once\r\n\
-         Content-Length: 0\r\nConnection: close\r\n\r\n"
-    );
+    let answer = "HTTP/1.1 503 sbgen: too many connections at once\r\n\
+                  Content-Length: 0\r\nConnection: close\r\n\r\n";
     client.into_std()?.write_all(answer.as_bytes())
 }

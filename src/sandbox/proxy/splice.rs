@@ -9,6 +9,9 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::drain::Drain;
+use super::relay::Broken;
+
 /// How much a connection carries before it gets a pipe.
 pub const THRESHOLD: usize = 4 << 20;
 const CAPACITY: usize = 512 << 10;
@@ -36,16 +39,24 @@ impl Pipe {
     }
 
     /// Copies to the end of `from`. The pipe is emptied each time, so only a socket can block.
-    pub async fn copy(&self, from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    pub async fn copy(
+        &self,
+        from: &TcpStream,
+        to: &TcpStream,
+        drain: Option<&Drain>,
+    ) -> Result<(), Broken> {
         loop {
             let fill = || splice_some(from, &self.writer, CAPACITY);
-            let mut held = from.async_io(Interest::READABLE, fill).await?;
+            let filled = from.async_io(Interest::READABLE, fill).await;
+            let mut held = filled.map_err(|_| Broken::Source)?;
             if held == 0 {
                 return Ok(());
             }
+            let _busy = drain.map(Drain::busy);
             while held > 0 {
-                let drain = || splice_some(&self.reader, to, held);
-                held -= to.async_io(Interest::WRITABLE, drain).await?;
+                let empty = || splice_some(&self.reader, to, held);
+                let moved = to.async_io(Interest::WRITABLE, empty).await;
+                held -= moved.map_err(Broken::Destination)?;
             }
         }
     }

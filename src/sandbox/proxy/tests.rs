@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use super::*;
 
+mod endings;
 mod limits;
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\nKeep-Alive: timeout=5\r\n\r\nhello";
@@ -27,6 +28,7 @@ fn config(allow: &str) -> ProxyConfig {
         forwards: Vec::new(),
         upstream: Upstream::default(),
         resolver: Arc::new(resolver),
+        certificates: None,
     }
 }
 

@@ -6,12 +6,18 @@ use hyper_util::client::proxy::matcher::Matcher;
 
 use super::ProxyError;
 use super::dial::Traffic;
-use crate::policy::host::{Endpoint, Host};
+use crate::policy::host::{Endpoint, Host, fixed_addresses};
 use crate::sandbox::Environment;
 
 /// `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. The default is to connect directly.
 #[derive(Debug, Default)]
-pub struct Upstream(Option<Matcher>);
+pub struct Upstream {
+    /// Empty if there is none.
+    http: String,
+    https: String,
+    /// Each host, domain or network of `NO_PROXY`, and the only port that it is meant for.
+    exceptions: Vec<(String, Option<u16>)>,
+}
 
 /// A proxy on the way to a host.
 #[derive(Debug, PartialEq, Eq)]
@@ -24,25 +30,55 @@ impl Upstream {
     /// Reads the variables, the lower-case spelling first as curl does.
     pub fn from_variables(env: &Environment) -> Result<Upstream, ProxyError> {
         let except = variable(env, "no_proxy").unwrap_or_default().1;
-        if except.trim() == "*" {
-            return Ok(Upstream(None));
+        let entries = except
+            .split([',', ' ', '\t', '\n'])
+            .filter(|entry| !entry.is_empty());
+        if entries.clone().any(|entry| entry == "*") {
+            return Ok(Upstream::default());
         }
-        let matcher = Matcher::builder()
-            .http(proxy_url(env, "http_proxy")?)
-            .https(proxy_url(env, "https_proxy")?)
-            .no(except);
-        Ok(Upstream(Some(matcher.build())))
+        Ok(Upstream {
+            http: proxy_url(env, "http_proxy")?,
+            https: proxy_url(env, "https_proxy")?,
+            exceptions: entries.map(exception).collect(),
+        })
     }
 
-    pub(super) fn hop(&self, host: &Host, traffic: Traffic) -> Option<Hop> {
-        let scheme = match traffic {
-            Traffic::Http => "http",
-            Traffic::Opaque => "https",
+    pub(super) fn hop(&self, to: &Endpoint, traffic: Traffic) -> Option<Hop> {
+        let url = match traffic {
+            Traffic::Http => &self.http,
+            Traffic::Opaque => &self.https,
         };
+        // To another machine, loopback means that machine.
+        if url.is_empty() || is_loopback(&to.host) {
+            return None;
+        }
+        let exceptions = (self.exceptions.iter())
+            .filter(|(_, port)| port.is_none_or(|port| port == to.port))
+            .map(|(hosts, _)| hosts.as_str());
+        let matcher = Matcher::builder()
+            .all(url)
+            .no(Vec::from_iter(exceptions).join(","));
         hop(
-            self.0.as_ref()?,
-            &format!("{scheme}://{host}").parse().ok()?,
+            &matcher.build(),
+            &format!("http://{}", to.host).parse().ok()?,
         )
+    }
+}
+
+/// An entry of `NO_PROXY` as the matcher takes it, which knows no ports, brackets or `*.`.
+fn exception(entry: &str) -> (String, Option<u16>) {
+    let with_port = (entry.rsplit_once(':'))
+        .filter(|(hosts, _)| hosts.ends_with(']') || !hosts.contains(':'))
+        .and_then(|(hosts, port)| Some((hosts, Some(port.parse().ok()?))));
+    let (hosts, port) = with_port.unwrap_or((entry, None));
+    let hosts = hosts.strip_prefix("*.").unwrap_or(hosts);
+    (hosts.trim_matches(['[', ']', '.']).to_owned(), port)
+}
+
+fn is_loopback(host: &Host) -> bool {
+    match host {
+        Host::Address(address) => address.to_canonical().is_loopback(),
+        Host::Name(name) => fixed_addresses(name).is_some_and(|fixed| !fixed.is_empty()),
     }
 }
 
@@ -74,7 +110,8 @@ pub fn parse(url: &str) -> Option<Hop> {
 }
 
 fn hop(matcher: &Matcher, destination: &Uri) -> Option<Hop> {
-    let proxy = matcher.intercept(destination)?;
+    let proxy = matcher.intercept(destination);
+    let proxy = proxy.filter(|proxy| proxy.uri().scheme_str() == Some("http"))?;
     Some(Hop {
         at: super::http::url_endpoint(proxy.uri()).ok()?,
         credentials: proxy.basic_auth().cloned(),
@@ -100,13 +137,29 @@ mod tests {
         ])
         .unwrap();
         let via = |host: &str, traffic| {
-            let hop = upstream.hop(&host.parse().unwrap(), traffic);
+            let hop = upstream.hop(&format!("{host}:443").parse().unwrap(), traffic);
             hop.map(|hop| hop.at.to_string())
         };
-        assert_eq!(via("::2", Traffic::Opaque).unwrap(), "tls.example:3128");
+        assert_eq!(via("[::2]", Traffic::Opaque).unwrap(), "tls.example:3128");
         assert_eq!(via("a.example", Traffic::Http).unwrap(), "plain.example:80");
         assert_eq!(via("git.corp.example", Traffic::Opaque), None);
         assert_eq!(via("10.1.2.3", Traffic::Http), None);
+    }
+
+    #[test]
+    fn exceptions_are_read_in_every_common_spelling_and_loopback_needs_none() {
+        let except = "*.a.example b.example:8443,  [2001:db8::1]:22,2001:db8::2 c.example.";
+        let upstream = upstream(&[("HTTPS_PROXY", "up.example"), ("NO_PROXY", except)]).unwrap();
+        let is_direct = |to: &str| {
+            upstream
+                .hop(&to.parse().unwrap(), Traffic::Opaque)
+                .is_none()
+        };
+        let direct = "x.a.example:1 b.example:8443 [2001:db8::1]:22 [2001:db8::2]:1 c.example:1 \
+            127.0.0.1:1 [::1]:1 localhost:1";
+        assert_eq!(direct.split(' ').find(|to| !is_direct(to)), None);
+        let proxied = "xa.example:1 b.example:443 [2001:db8::1]:23 app.invalid:1";
+        assert_eq!(proxied.split(' ').find(|to| is_direct(to)), None);
     }
 
     #[test]

@@ -228,8 +228,16 @@ fn start_proxy(
         forwards: network.forward.iter().cloned().collect(),
         upstream,
         resolver: job.resolver.clone(),
+        certificates: (resolved.target.env.get(OsStr::new("SSL_CERT_FILE")))
+            .filter(|file| !file.is_empty())
+            .map(PathBuf::from),
     })?;
-    proxy.set_variables(env, helper.map(AbsPath::as_path));
+    let is_chosen = |name: &str| {
+        resolved.pass_env.contains(name)
+            || resolved.set_env.contains_key(name)
+            || job.env.contains_key(OsStr::new(name))
+    };
+    proxy.set_variables(env, &is_chosen, helper.map(AbsPath::as_path));
     if job.control.is_none() {
         // Services start after the Linux back end has forked, so the command keeps the user's limit.
         let with_raised_limit = |Service { listener, start }| Service {

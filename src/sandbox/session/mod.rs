@@ -217,7 +217,9 @@ impl Session {
         let (outcome, warnings) = self.homes.during(|| backend.run(self.launch));
         let mut run = record(outcome?);
         run.outcome.warnings.extend(warnings);
-        if let Some(report) = self.proxy.map(Proxy::finish) {
+        if let Some(proxy) = self.proxy {
+            run.outcome.warnings.extend(proxy.drain(run.outcome.exit));
+            let report = proxy.finish();
             let evidence = &mut run.outcome.evidence;
             evidence.denials.extend(report.denials);
             evidence.gap = evidence.gap.take().or(report.gap);

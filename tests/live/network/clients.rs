@@ -8,10 +8,10 @@ use std::sync::Arc;
 use libtest_mimic::Trial;
 use sbgen::internals::policy::{Policy, Target};
 use sbgen::internals::sandbox::session::{self, Job, Run};
-use sbgen::internals::sandbox::{Io, host_backend};
+use sbgen::internals::sandbox::{Io, Outcome, host_backend};
 use sbgen::{Exit, Os};
 
-use crate::harness::{find, search_path, trial};
+use crate::harness::{find, search_path, trial, trials};
 use crate::support::Scratch;
 
 const PAGE: &str = "served through the proxy";
@@ -42,17 +42,74 @@ const CLIENTS: [(&str, &str, &str); 5] = [
 ];
 
 const SET_UP: &str = "
-    openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=app.test \
-        -addext subjectAltName=DNS:app.test
+    openssl req -x509 -newkey rsa:2048 -nodes -keyout ca-key.pem -out ca.pem -subj /CN=authority \
+        -addext keyUsage=critical,keyCertSign
+    printf 'subjectAltName=DNS:app.test\nauthorityKeyIdentifier=keyid\n' >extensions
+    openssl req -newkey rsa:2048 -nodes -keyout key.pem -subj /CN=app.test |
+        openssl x509 -req -sha256 -CA ca.pem -CAkey ca-key.pem -set_serial 1 -extfile extensions >cert.pem
+    cat ca.pem >>cert.pem
     git init -q . && git init -q --bare copy.git && git add page
     git -c user.name=test -c user.email=test@app.test commit -qm page && git update-server-info";
 
 pub fn trials() -> impl Iterator<Item = Trial> {
-    CLIENTS.into_iter().map(|(tool, template, script)| {
+    let others = trials! {
+        "network":
+        a_tools_own_proxy_setting_is_overridden ["openssl", "git", "python3", "npm"],
+        an_https_url_is_fetched_from_a_verified_server_only ["openssl", "git", "python3"],
+    };
+    let clients = CLIENTS.into_iter().map(|(tool, template, script)| {
         let name = format!("network::{tool}_reaches_listed_hosts_only");
         let tools = [tool, "openssl", "git", "python3"];
         trial(&name, &tools, move || fetch_with(template, script))
-    })
+    });
+    clients.chain(others)
+}
+
+fn stdout(run: &Run) -> String {
+    let Outcome { stdout, stderr, .. } = &run.outcome;
+    assert_eq!(
+        run.outcome.exit,
+        Exit::Code(0),
+        "{}",
+        String::from_utf8_lossy(stderr)
+    );
+    String::from_utf8_lossy(stdout).into_owned()
+}
+
+fn a_tools_own_proxy_setting_is_overridden() {
+    let site = Site::start();
+    let url = format!("http://app.test:{}", site.http);
+    site.scratch
+        .write("../.gitconfig", "[http]\nproxy = http://127.0.0.1:9\n");
+    assert!(stdout(&site.run("git", "git ls-remote $1/.git", &url)).contains("HEAD"));
+
+    site.scratch.write(
+        "../.npmrc",
+        "https-proxy=http://127.0.0.1:9\nnoproxy=app.test\n",
+    );
+    let package = r#"{"name": "a", "dist-tags": {"latest": "1.2.3"},
+        "versions": {"1.2.3": {"name": "a", "version": "1.2.3"}}}"#;
+    site.scratch.write("a", package);
+    let script = "npm view a version --registry $1 --fetch-retries 0 --no-update-notifier";
+    assert_eq!(stdout(&site.run("node", script, &url)), "1.2.3\n");
+}
+
+/// As axios 1.7 asks for one.
+fn an_https_url_is_fetched_from_a_verified_server_only() {
+    let site = Site::start();
+    let script = "python3 -c 'import http.client, os, sys
+proxy = http.client.HTTPConnection(os.environ[\"https_proxy\"][7:])
+proxy.request(\"GET\", sys.argv[1])
+answer = proxy.getresponse()
+print(answer.status, answer.read().decode())' $1/page";
+    let get = |host| stdout(&site.run("python", script, &format!("https://{host}:{}", site.https)));
+    let is_rejected = |answer: String| answer.starts_with("502") && answer.contains("certificate");
+
+    assert_eq!(get("app.test"), format!("200 {PAGE}\n"));
+    assert!(get("other.test").starts_with("403"));
+    assert!(is_rejected(get("127.0.0.1")));
+    site.scratch.write("ca.pem", "");
+    assert!(is_rejected(get("app.test")));
 }
 
 fn fetch_with(template: &str, script: &str) {
@@ -119,7 +176,11 @@ impl Site {
         let mut policy = Policy::from_templates([template]);
         let domains = ["app.test", "127.0.0.1"].map(|host| host.parse().unwrap());
         policy.flags.network.domains.extend(domains);
-        let env = [("HOME".into(), home.into()), ("PATH".into(), search_path())];
+        let env = [
+            ("HOME".into(), home.into()),
+            ("PATH".into(), search_path()),
+            ("SSL_CERT_FILE".into(), workspace.join("ca.pem").into()),
+        ];
         let target = Target::with_env(Os::HOST, home, workspace, env.into()).unwrap();
         let job = Job {
             io: Io::Capture,

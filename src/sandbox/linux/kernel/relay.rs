@@ -22,7 +22,7 @@ use super::sys::spawn_thread;
 use crate::sandbox::proxy::copy_blocking;
 
 /// How long data in flight may take once the last process has ended.
-const DRAIN_LIMIT: Duration = Duration::from_secs(2);
+const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 /// Only a full backlog makes a loopback connection wait.
 const CONNECT_LIMIT: TimeVal = TimeVal::new(2, 0);
 /// From here on the kernel picks ports, without knowing which ones the host uses.
@@ -34,7 +34,7 @@ pub struct Relay {
     published: HashMap<SocketAddr, Arc<TcpListener>>,
     /// Listeners inside, for servers on the host. Each closes once its server is gone.
     imported: Vec<std::sync::Weak<TcpListener>>,
-    /// Every thread holds a clone, so `idle` disconnects when the last has ended.
+    /// Every thread that is waited for holds a clone, so `idle` disconnects when the last has ended.
     busy: Sender<()>,
     idle: Receiver<()>,
 }
@@ -126,7 +126,7 @@ impl Relay {
         spawn_thread(move || {
             while let Ok((client, _)) = listener.accept() {
                 if let Ok(server) = TcpStream::connect(address) {
-                    join(client, server, &busy);
+                    join(server, client, &busy);
                 }
             }
             close(&listener);
@@ -152,10 +152,11 @@ fn loopback_like(address: IpAddr) -> IpAddr {
     }
 }
 
+/// `one` is the side in the sandbox. Only what it sent is waited for at the end.
 fn join(one: TcpStream, other: TcpStream, busy: &Sender<()>) {
     let (one, other) = (Arc::new(one), Arc::new(other));
     for (from, to) in [(one.clone(), other.clone()), (other.clone(), one.clone())] {
-        let busy = busy.clone();
+        let busy = Arc::ptr_eq(&from, &one).then(|| busy.clone());
         let copying = spawn_thread(move || {
             if copy_blocking(&*from, &to).is_err() {
                 // Ends the other direction too, which reads from `to`.

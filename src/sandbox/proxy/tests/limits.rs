@@ -6,7 +6,6 @@ use tokio::time::{Instant, pause};
 use super::*;
 use crate::sandbox::proxy::http::{HEAD_LIMIT, MAX_HEAD};
 use crate::sandbox::proxy::origin::BODY_PAUSE_LIMIT;
-use crate::sandbox::proxy::server::MAX_CLIENTS;
 
 #[test]
 fn a_malformed_request_is_answered_and_harms_no_other() {
@@ -14,7 +13,7 @@ fn a_malformed_request_is_answered_and_harms_no_other() {
     for request in [
         "\x16\x03\x01 not HTTP at all",
         "GET / HTTP/1.1\r\nHost: gone.test",
-        "GET https://gone.test/ HTTP/1.1",
+        "GET ftp://gone.test/ HTTP/1.1",
         "GET http://gone.test:99999/ HTTP/1.1",
         "CONNECT gone.test HTTP/1.1",
         "CONNECT gone.test:0 HTTP/1.1",
@@ -40,17 +39,51 @@ fn an_oversized_head_is_refused() {
 #[test]
 fn a_client_too_many_is_turned_away_until_there_is_room() {
     let (proxy, _) = start(config("gone.test"));
-    let others = proxy.server.clients.try_acquire_many(MAX_CLIENTS as u32);
+    let others = leave_room_for(&proxy, 0);
     assert!(ask(proxy.port(), "").starts_with("HTTP/1.1 503 "));
     drop(others);
     assert!(connect(&proxy, "gone.test:443", "").starts_with("HTTP/1.1 502 "));
+    assert!(proxy.drain(Exit::Code(0))[0].contains("turned away 1"));
+}
+
+/// Takes up the proxy's other places.
+fn leave_room_for(proxy: &Proxy, clients: usize) -> tokio::sync::SemaphorePermit<'_> {
+    let places = &proxy.server.clients;
+    let others = places.available_permits() - clients;
+    places.try_acquire_many(others as u32).unwrap()
+}
+
+#[test]
+fn abandoned_requests_make_room_and_a_waiting_one_does_not() {
+    let (proxy, _) = start(config("127.0.0.1"));
+    let (sender, arrivals) = mpsc::channel();
+    let silent = serve(move |stream| sender.send(stream).unwrap());
+    let _others = leave_room_for(&proxy, 3);
+    let request = |line: String| {
+        let mut client = TcpStream::connect((Ipv4Addr::LOCALHOST, proxy.port())).unwrap();
+        write!(client, "{line} HTTP/1.1\r\n\r\n").unwrap();
+        (client, arrivals.recv_timeout(HEAD_LIMIT).unwrap())
+    };
+    let (waiting, mut its_server) = request(format!("GET http://127.0.0.1:{silent}/"));
+    let mut servers = Vec::new();
+    for _ in 0..5 {
+        servers.push(request(format!("GET http://127.0.0.1:{silent}/")).1);
+        servers.push(request(format!("CONNECT 127.0.0.1:{silent}")).1);
+    }
+    its_server.write_all(OK.as_bytes()).unwrap();
+    let status = BufReader::new(waiting).lines().next().unwrap().unwrap();
+    assert_eq!(status, "HTTP/1.1 200 OK");
 }
 
 /// A client of a server on the test's own runtime, whose clock the test can run forward.
 async fn client_that_sent(request: &str) -> tokio::net::TcpStream {
     let ProxyConfig { allow, deny, .. } = config("127.0.0.1");
     let dialer = Dialer::new(Upstream::default(), Arc::new(resolver));
-    let server = Arc::new(ProxyServer::new(HostRules { allow, deny }, dialer));
+    let server = Arc::new(ProxyServer::new(
+        HostRules { allow, deny },
+        dialer,
+        TlsClient::new(None),
+    ));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     server.start(&Handle::current(), listener, None).unwrap();
