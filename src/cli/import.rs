@@ -4,13 +4,14 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
+use super::destination::Destination;
 use super::output;
-use super::policy_flags::os_parser;
+use super::policy_flags::{PolicyFlags, os_parser};
 use crate::claude::{self, Settings, SettingsDirs};
 use crate::os::Os;
-use crate::policy::{AbsPath, Target};
+use crate::policy::Target;
 
 /// Turn Claude Code's or sandbox-runtime's settings into a policy
 ///
@@ -49,18 +50,14 @@ impl Args {
         let dirs = SettingsDirs::of(target.home.as_path());
         let files = self.files.iter().map(|file| Settings::read(file, &dirs));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        ensure!(
-            !self
-                .output
-                .as_deref()
-                .is_some_and(|output| self.reads(output)),
-            "-o names one of the settings files; write the policy to another file"
-        );
+        let mut flags = PolicyFlags::default();
+        flags.workspace = Some(self.workspace.clone()).filter(|given| given != Path::new("."));
+        let destination = Destination::new(self.output.as_deref(), &self.files, &flags)?;
 
         let import = claude::import(&files, &target);
-        output::print_or_save(&import.to_toml(&files), self.output.as_deref())?;
+        destination.write(&import.to_toml(&files))?;
         // On a terminal, the reader has just seen both lists at the top of the policy.
-        if self.output.is_some() || !io::stdout().is_terminal() {
+        if !matches!(destination, Destination::Stdout) || !io::stdout().is_terminal() {
             for remark in &import.changed {
                 output::note(format_args!("carried over with a difference: {remark}"));
             }
@@ -69,13 +66,5 @@ impl Args {
             }
         }
         Ok(ExitCode::SUCCESS)
-    }
-
-    fn reads(&self, path: &Path) -> bool {
-        AbsPath::real(path).is_some_and(|path| {
-            self.files
-                .iter()
-                .any(|file| AbsPath::real(file).as_ref() == Some(&path))
-        })
     }
 }

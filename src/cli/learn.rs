@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish};
 
+use super::destination::Destination;
 use super::policy_flags::PolicyFlags;
 use super::{denials, output};
 use crate::denial::Group;
@@ -18,7 +19,7 @@ use crate::os::Os;
 use crate::policy::AbsPath;
 use crate::sandbox::session::{Run, SessionError};
 use crate::sandbox::{self, Exit, Outcome, process};
-use crate::text::shell_command;
+use crate::text::{code_span, shell_command};
 
 /// How much of a list, or of a failed command's output, is shown.
 const SHOWN_LINES: usize = 15;
@@ -44,6 +45,10 @@ pub struct Args {
     /// How long one run may take, in seconds or as a time such as 1h
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = super::time_limit)]
     timeout: Duration,
+    /// A file or directory that the command makes, to set aside between runs. Linux finds those at
+    /// the top of the workspace by itself
+    #[arg(long, value_name = "PATH", conflicts_with = "from")]
+    makes: Vec<PathBuf>,
     /// The command and its arguments
     #[arg(
         required_unless_present = "from",
@@ -57,16 +62,20 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        if let Some(file) = &self.output {
-            check_destination(file)?;
-        }
+        // Not the policy files: the result includes them, so that `-o` can update one.
+        let log = self.from.iter().map(|log| match log == Path::new("-") {
+            true => "/dev/stdin".into(),
+            false => log.clone(),
+        });
+        let destination =
+            Destination::new(self.output.as_deref(), &Vec::from_iter(log), &self.policy)?;
         match &self.from {
-            Some(log) => self.read_log(log),
-            None => self.experiment(),
+            Some(log) => self.read_log(log, &destination),
+            None => self.experiment(&destination),
         }
     }
 
-    fn read_log(&self, log: &Path) -> Result<ExitCode> {
+    fn read_log(&self, log: &Path, destination: &Destination) -> Result<ExitCode> {
         let (denials, warnings) = denials::read_groups(log)?;
         warnings.iter().for_each(output::warning);
         let mut flags = self.policy.clone();
@@ -75,22 +84,27 @@ impl Args {
         }
         let advisor = advisor(&flags, Os::Macos)?;
         let learned = learn::from_log(&advisor, denials);
-        self.deliver(&learned, &advisor, &format!("the log {}", log.display()))
+        deliver(
+            &learned,
+            &advisor,
+            &format!("the log {}", log.display()),
+            destination,
+        )
     }
 
-    fn experiment(&self) -> Result<ExitCode> {
+    fn experiment(&self, destination: &Destination) -> Result<ExitCode> {
         let mut advisor = advisor(&self.policy, Os::HOST)?;
-        let command = format!("`{}`", shell_command(&self.command));
+        let command = code_span(&shell_command(&self.command));
         output::note(format_args!(
             "{command} will run several times, for real and without input. \
-             What is new at the top of the workspace is set aside between runs."
+             What it makes at the top of the workspace is set aside between runs."
         ));
         process::catch_interrupts().context("cannot catch Ctrl-C")?;
         let findings = self.learn(&mut advisor).context("no policy was written")?;
         findings.warnings.iter().for_each(output::warning);
         output::note(format_args!("runs: {}", findings.runs));
         match &findings.result {
-            Ok(learned) => self.deliver(learned, &advisor, &command),
+            Ok(learned) => deliver(learned, &advisor, &command, destination),
             Err(stuck) => {
                 self.explain(stuck, &advisor);
                 Ok(ExitCode::FAILURE)
@@ -106,29 +120,12 @@ impl Args {
             backend: backend.as_ref(),
             command: &self.command,
             cwd: std::env::current_dir().ok(),
+            makes: &self.makes,
             time_limit: self.timeout,
             rounds: self.rounds,
             progress: &|step| spinner.set_message(step.to_owned()),
         };
         learn::learn(advisor, &experiment)
-    }
-
-    fn deliver(
-        &self,
-        learned: &LearnedPolicy,
-        advisor: &Advisor,
-        source: &str,
-    ) -> Result<ExitCode> {
-        output::print_or_save(&learned.to_toml(advisor, source), self.output.as_deref())?;
-        let refusals = learn::describe_refusals(&learned.refused, advisor.home());
-        if !refusals.is_empty() {
-            output::warning(format_args!("wanted, and not granted:{}", list(&refusals)));
-        }
-        match learned.proof {
-            Proof::Minimal => output::note(format_args!("grants: {}", learned.grants.len())),
-            proof => output::warning(proof.sentence()),
-        }
-        Ok(ExitCode::SUCCESS)
     }
 
     fn explain(&self, stuck: &Stuck, advisor: &Advisor) {
@@ -161,6 +158,24 @@ impl Args {
     }
 }
 
+fn deliver(
+    learned: &LearnedPolicy,
+    advisor: &Advisor,
+    source: &str,
+    destination: &Destination,
+) -> Result<ExitCode> {
+    destination.write(&learned.to_toml(advisor, source))?;
+    let refusals = learn::describe_refusals(&learned.refused, advisor.home());
+    if !refusals.is_empty() {
+        output::warning(format_args!("wanted, and not granted:{}", list(&refusals)));
+    }
+    match learned.proof {
+        Proof::Minimal => output::note(format_args!("grants: {}", learned.grants.len())),
+        proof => output::warning(proof.sentence()),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 /// What else may explain a failed run, and its last words.
 fn describe(run: &Run) {
     let unreached = run
@@ -190,18 +205,6 @@ fn advisor(flags: &PolicyFlags, os: Os) -> Result<Advisor> {
     let advisor = Advisor::new(&flags.policy()?, &flags.target(os)?)?;
     advisor.warnings().iter().for_each(output::warning);
     Ok(advisor)
-}
-
-/// A mistyped `-o` should not come to light only after all the runs.
-fn check_destination(file: &Path) -> Result<()> {
-    let directory = std::path::absolute(file)?.with_file_name("");
-    let name = file.display();
-    ensure!(!file.is_dir(), "cannot write {name}: it is a directory");
-    ensure!(
-        directory.is_dir(),
-        "cannot write {name}: its directory does not exist"
-    );
-    Ok(())
 }
 
 /// The home directory that a Mac's log mentions most.

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
+use super::destination::real_path;
 use super::output::{self, Format, page};
 use super::policy_flags::PolicyFlags;
 use crate::learn::probe_fix;
@@ -76,8 +77,10 @@ impl Args {
             .map(MeasureReport::load)
             .transpose()?;
         let docs = self.update_docs.as_deref();
+        let docs = docs.map(|file| real_path(file, &self.policy)).transpose()?;
         let section = |name, wanted| {
-            docs.filter(|_| wanted)
+            docs.as_deref()
+                .filter(|_| wanted)
                 .map(|path| Section::find(path, name))
                 .transpose()
         };

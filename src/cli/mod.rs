@@ -4,6 +4,7 @@ mod check;
 mod completions;
 mod connect;
 mod denials;
+mod destination;
 mod diff;
 mod doctor;
 mod import;
@@ -99,8 +100,12 @@ pub fn main() -> ExitCode {
 
 /// Prints help, the version or a usage error.
 fn usage(error: &clap::Error) -> ExitCode {
-    // With the stream gone there is nowhere left to complain.
-    let _ = error.print();
+    match error.render().to_string().strip_prefix("error: ") {
+        // It quotes the arguments, which clap does not escape.
+        Some(message) => output::error(message.trim_end()),
+        // With the stream gone there is nowhere left to complain.
+        None => _ = error.print(),
+    }
     // Under `run`, 2 could be the command's own status.
     let is_run = std::env::args_os().nth(1).is_some_and(|verb| verb == "run");
     ExitCode::from(match error.use_stderr() {

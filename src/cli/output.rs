@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -26,14 +25,6 @@ pub fn print(text: &str) -> Result<bool> {
     match written.and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true).context("cannot write to stdout"),
-    }
-}
-
-/// Writes `text` to the file of `-o`, or else to stdout.
-pub fn print_or_save(text: &str, file: Option<&Path>) -> Result<()> {
-    match file {
-        Some(file) => Ok(text::write_file(file, text)?),
-        None => print(text).map(drop),
     }
 }
 
@@ -70,10 +61,12 @@ pub fn page(blocks: &[Block], format: Format) -> String {
 }
 
 pub fn error(message: impl Display) {
+    let message = text::shortened(&message.to_string());
     tell("error", AnsiColor::Red.on_default().bold(), message);
 }
 
 pub fn warning(message: impl Display) {
+    let message = text::shortened(&message.to_string());
     tell("warning", AnsiColor::Yellow.on_default().bold(), message);
 }
 

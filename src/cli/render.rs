@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::destination::Destination;
 use super::output;
 use super::policy_flags::{PolicyFlags, os_parser};
 use crate::enforced::Enforced;
@@ -29,6 +30,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        let destination =
+            Destination::new(self.output.as_deref(), &self.policy.files, &self.policy)?;
         let (policy, target) = (self.policy.policy()?, self.policy.target(self.os)?);
         let enforced = Enforced::standalone(&policy, &target, self.proxy_port)?;
         enforced.policy().warnings.iter().for_each(output::warning);
@@ -40,7 +43,7 @@ impl Args {
                 "denied domains and forwards need the proxy of `sbgen run`, and are not in this profile",
             );
         }
-        output::print_or_save(enforced.text(), self.output.as_deref())?;
+        destination.write(enforced.text())?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -13,7 +13,7 @@ use crate::policy::catalogue::CATALOGUE;
 use crate::policy::{AbsPath, Access, Environment, Policy, Target};
 use crate::sandbox::session::SessionError;
 use crate::sbpl::Operation;
-use crate::text::shell_word;
+use crate::text::{code_span, shell_word};
 
 /// Only macOS has these at its root.
 const MAC_ROOTS: [&str; 5] = [
@@ -211,8 +211,8 @@ impl RefusedPath<'_> {
             return None;
         };
         let fix = format!(
-            "Look at `ls -ld {}`; `sbgen why -- COMMAND` measures it.",
-            self.word()
+            "Look at {}; `sbgen why -- COMMAND` measures it.",
+            code_span(&format!("ls -ld {}", self.word()))
         );
         Some(Diagnosis::new(
             verdict,
@@ -228,8 +228,8 @@ impl RefusedPath<'_> {
             self.said
         );
         let fix = format!(
-            "Check the working directory; `sbgen check write {}` names the rule.",
-            self.word()
+            "Check the working directory; {} names the rule.",
+            code_span(&format!("sbgen check write {}", self.word()))
         );
         let rules = "Look for a denyRead or denyWrite entry, or a Read() or Edit() deny rule, that covers it.";
         let inside = self.is_relative && !self.short.starts_with("./..");
@@ -272,7 +272,7 @@ impl RefusedPath<'_> {
             "{} is outside what the sandbox grants, or under a deny rule.",
             self.said
         );
-        let fix = format!("Add `--{flag} {}`.", self.word());
+        let fix = format!("Add {}.", code_span(&format!("--{flag} {}", self.word())));
         let mut diagnosis =
             Diagnosis::new(WhyVerdict::Sandbox, cause, fix).in_claude_code(claude_code);
         match self.advisor.advise(&denials[0]) {

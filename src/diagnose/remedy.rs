@@ -8,7 +8,7 @@ use crate::policy::builtin::TEMPLATES;
 use crate::policy::catalogue::CATALOGUE;
 use crate::policy::{AbsPath, Access, Document, Entry, Policy, Target};
 use crate::sbpl::Operation;
-use crate::text::shell_word;
+use crate::text::{code_span, shell_word};
 
 /// One change to a policy, as flags and as a policy file.
 #[derive(Clone, Debug, Serialize)]
@@ -72,7 +72,7 @@ pub fn by_variable(advisor: &Advisor, denials: &[Group], cache_dir: &str) -> Opt
     let mut applied = advisor.policy_with([]);
     applied.exact_env.extend(set.clone());
     (!flags.is_empty()).then(|| Remedy {
-        words: format!("`{flags}`"),
+        words: code_span(&flags),
         flags: Some(flags),
         policy: document.to_toml(&[]),
         hint: None,
@@ -184,7 +184,7 @@ fn granting(
     let flags = flags.map(|flags| flags.join(" "));
     Remedy {
         words: match (&flags, needs) {
-            (Some(flags), _) => format!("`{flags}`"),
+            (Some(flags), _) => code_span(&flags),
             (None, [only]) if workspace.is_none() => only.in_words(),
             (None, _) => "the policy lines of this report".to_owned(),
         },
@@ -215,7 +215,11 @@ impl Remedy {
             .collect();
         match self.flags.is_none() || missing.is_empty() {
             true => self.words.clone(),
-            false => format!("{}, after `mkdir -p {}`", self.words, missing.join(" ")),
+            false => format!(
+                "{}, after {}",
+                self.words,
+                code_span(&format!("mkdir -p {}", missing.join(" ")))
+            ),
         }
     }
 }

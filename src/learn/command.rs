@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ pub struct Experiment<'a> {
     /// Never empty.
     pub command: &'a [OsString],
     pub cwd: Option<PathBuf>,
+    /// Paths that only the command writes. Relative ones start at the current directory.
+    pub makes: &'a [PathBuf],
     /// For each run.
     pub time_limit: Duration,
     /// How many times grants may be added.
@@ -47,7 +50,13 @@ impl<'a> CommandRunner<'a> {
         target: &Target,
     ) -> Result<CommandRunner<'a>, LaunchError> {
         let workspace = target.real_workspace();
-        let reset = Reset::new(workspace.as_path(), experiment.cwd.as_deref());
+        let real = |path: &PathBuf| {
+            let followed = target.follow_to_link(&std::path::absolute(path)?.to_string_lossy());
+            Ok(followed.path.as_path().to_owned())
+        };
+        let makes: io::Result<Vec<_>> = experiment.makes.iter().map(real).collect();
+        let makes = makes.map_err(LaunchError::setup("find what --makes names"))?;
+        let reset = Reset::new(workspace.as_path(), experiment.cwd.as_deref(), &makes);
         Ok(CommandRunner {
             experiment,
             reset: reset.map_err(LaunchError::setup(&format!("list {workspace}")))?,
@@ -90,7 +99,8 @@ impl Runner for CommandRunner<'_> {
             cwd: self.experiment.cwd.clone(),
             io: Io::Capture,
             time_limit: Some(self.time_limit()),
-            observe: if mode == Mode::Plain {
+            // Where the record says what a run made, the reset needs it of every run.
+            observe: if mode == Mode::Plain && self.reset.created.is_none() {
                 Observe::Nothing
             } else {
                 Observe::Denials
@@ -98,10 +108,17 @@ impl Runner for CommandRunner<'_> {
             always_proxy: mode == Mode::Exploring,
             ..Job::new(self.experiment.command)
         };
-        let started = Instant::now();
+        let (started, is_observed) = (Instant::now(), job.observe != Observe::Nothing);
         self.reset.passed = false;
         let run = session::run(self.experiment.backend, &policy, advisor.target(), job)?;
         self.runs += 1;
+        let created = run
+            .outcome
+            .evidence
+            .created
+            .as_ref()
+            .filter(|_| is_observed);
+        self.reset.created = created.map(|paths| paths.iter().map(PathBuf::from).collect());
         if passed(&run) {
             self.reset.passed = true;
             self.slowest_pass = self.slowest_pass.max(Some(started.elapsed()));
@@ -118,6 +135,10 @@ impl Runner for CommandRunner<'_> {
 
     fn may_change_home(&self) -> bool {
         true
+    }
+
+    fn may_reuse_output(&self) -> bool {
+        self.reset.is_in_doubt()
     }
 
     fn report_step(&self, line: &str) {

@@ -18,6 +18,8 @@ pub enum Proof {
     Minimal,
     /// It succeeded under the grants, but not every time.
     PassedOnce,
+    /// It succeeded under the grants. None was taken away, as its output could not be set aside.
+    OutputInPlace,
     /// Nothing was run.
     Unproven,
 }
@@ -30,6 +32,9 @@ impl Proof {
             }
             Proof::PassedOnce => {
                 "Not minimised: the command succeeded under this policy, but not every time."
+            }
+            Proof::OutputInPlace => {
+                "Not minimised: the command succeeded under this policy, but new files stayed in place between runs."
             }
             Proof::Unproven => {
                 "Unproven: nothing was run. A log shows what was tried, not what was needed."

@@ -73,11 +73,13 @@ fn find_grants(
         Ok(explored) => explored,
         Err(stuck) => return Ok(Err(stuck)),
     };
-    let smallest = match repeatable {
+    let is_unsound = |runner: &dyn Runner| runner.may_reuse_output() && !grants.is_empty();
+    let smallest = match repeatable && !is_unsound(runner) {
         true => minimize::minimize(runner, advisor, grants.clone(), program)?,
         false => None,
     };
     let (grants, proof) = match smallest {
+        _ if is_unsound(runner) => (grants, Proof::OutputInPlace),
         Some(smallest) => (smallest, Proof::Minimal),
         None => (grants, Proof::PassedOnce),
     };

@@ -2,9 +2,11 @@
 //! nothing, and would seem to need nothing.
 //!
 //! Only whole new entries are moved, at the top of the workspace: what a command changes inside
-//! an existing directory, such as `.git`, may depend on what was there.
+//! an existing directory, such as `.git`, may depend on what was there. And only what the
+//! command is known to have made: the user may be saving files here meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -12,11 +14,19 @@ use std::{env, fs, io};
 
 use tempfile::TempDir;
 
+use crate::text::shell_word;
+
 pub struct Reset {
     /// The workspace and the working directory, with what they held at first.
     watched: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
     /// Directories elsewhere that were made for the command.
     made: BTreeSet<PathBuf>,
+    /// What the user says that the command makes.
+    declared: BTreeSet<PathBuf>,
+    /// What the last run made, if that is known.
+    pub created: Option<BTreeSet<PathBuf>>,
+    /// New entries that stayed in place, because they may or may not be the command's.
+    doubtful: BTreeSet<PathBuf>,
     /// Absent if there is no room on the workspace's file system.
     backup: Option<Backup>,
     /// What stayed in place, and why.
@@ -41,7 +51,7 @@ struct Version {
 }
 
 impl Reset {
-    pub fn new(workspace: &Path, cwd: Option<&Path>) -> io::Result<Reset> {
+    pub fn new(workspace: &Path, cwd: Option<&Path>, makes: &[PathBuf]) -> io::Result<Reset> {
         let cwd = cwd.filter(|cwd| cwd.starts_with(workspace));
         let watch = |directory: &Path| Ok((directory.to_owned(), entries(directory)?));
         let watched = [workspace].into_iter().chain(cwd).map(watch);
@@ -51,6 +61,9 @@ impl Reset {
         Ok(Reset {
             watched: watched.collect::<io::Result<_>>()?,
             made: BTreeSet::new(),
+            declared: makes.iter().filter(|path| !exists(path)).cloned().collect(),
+            created: None,
+            doubtful: BTreeSet::new(),
             backup: places.find_map(|place| {
                 let fits = !place.starts_with(workspace) && place.metadata().ok()?.dev() == device;
                 fits.then(|| Backup::open(&place).ok())?
@@ -67,14 +80,34 @@ impl Reset {
         }
     }
 
-    /// Moves away what has appeared since the start.
+    /// Whether runs may have found output of earlier ones in place.
+    pub fn is_in_doubt(&self) -> bool {
+        !self.doubtful.is_empty()
+    }
+
+    /// Moves away what the last run made.
     pub fn set_aside(&mut self) {
         let new = self.watched.iter().flat_map(|(directory, at_first)| {
             let now = entries(directory).unwrap_or_default();
             now.into_iter().filter(|entry| !at_first.contains(entry))
         });
-        let made = self.made.iter().filter(|made| exists(made)).cloned();
-        for path in new.chain(made) {
+        let elsewhere = self.made.iter().chain(&self.declared).cloned();
+        // Tools rename the directories that they fill, so below the top only names are compared.
+        let known = self.created.iter().flatten().chain(&self.made);
+        let names = BTreeSet::from_iter(known.filter_map(|path| path.file_name()));
+        for path in BTreeSet::from_iter(new.chain(elsewhere)) {
+            if !exists(&path) || self.doubtful.contains(&path) {
+                continue;
+            }
+            match &self.created {
+                _ if self.declared.contains(&path) => {}
+                Some(created) if !created.contains(&path) && !self.made.contains(&path) => continue,
+                Some(_) if holds_only(&path, &names) => {}
+                _ => {
+                    self.doubtful.insert(path);
+                    continue;
+                }
+            }
             let moved = match &mut self.backup {
                 Some(backup) => backup.take(&path, self.passed),
                 None => Err(io::Error::other("there is nowhere to move it")),
@@ -95,7 +128,15 @@ impl Reset {
                 path.display()
             )
         });
-        let mut warnings: Vec<_> = left.collect();
+        let doubtful = self.doubtful.iter().map(|path| {
+            format!(
+                "{} appeared meanwhile and stayed in place, since it may hold your work. If only \
+                 the command writes it, remove it and add --makes {}",
+                path.display(),
+                shell_word(&path.to_string_lossy())
+            )
+        });
+        let mut warnings: Vec<_> = left.chain(doubtful).collect();
         let Some(mut backup) = self.backup.take() else {
             return warnings;
         };
@@ -154,6 +195,15 @@ impl Backup {
     }
 }
 
+/// Whether everything in `path`, at any depth, has one of `names`.
+fn holds_only(path: &Path, names: &BTreeSet<&OsStr>) -> bool {
+    let is_known = |entry: &PathBuf| {
+        entry.file_name().is_some_and(|name| names.contains(name)) && holds_only(entry, names)
+    };
+    let is_directory = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    !is_directory || entries(path).is_ok_and(|entries| entries.iter().all(is_known))
+}
+
 /// A file that the command moved here exists nowhere else, and must never be superseded.
 fn holds_file_older_than(path: &Path, time: SystemTime) -> io::Result<bool> {
     let found = path.symlink_metadata()?;
@@ -188,13 +238,14 @@ mod tests {
 
     use super::*;
 
-    /// A workspace that holds `src/old`.
+    /// A workspace that holds `src/old`. The command is said to make `out` and `src`.
     fn start() -> (TempDir, Reset) {
         let workspace = tempfile::tempdir().unwrap();
         write(workspace.path(), "src/old", "mine");
         // File systems' clocks tick coarsely.
         sleep(Duration::from_millis(50));
-        let reset = Reset::new(workspace.path(), None).unwrap();
+        let makes = ["out", "src"].map(|name| workspace.path().join(name));
+        let reset = Reset::new(workspace.path(), None, &makes).unwrap();
         (workspace, reset)
     }
 
@@ -212,14 +263,29 @@ mod tests {
         write(workspace.path(), "src/new", "kept");
         for run in ["first", "second"] {
             write(workspace.path(), "target/out", run);
+            let created = ["target", "target/out", "src/new"];
+            reset.created = Some(created.map(|name| workspace.path().join(name)).into());
             reset.set_aside();
-            assert_eq!((read("target/out"), read("notes")), (None, None));
+            assert_eq!(read("target/out"), None);
+            assert_eq!(read("notes").unwrap(), "saved meanwhile");
             assert_eq!(read("src/new").unwrap(), "kept");
         }
         write(workspace.path(), "target/out", "last");
-        drop(reset);
+        assert!(reset.finish().is_empty() && !reset.is_in_doubt());
         assert_eq!(read("target/out").unwrap(), "last");
-        assert_eq!(read("notes").unwrap(), "saved meanwhile");
+    }
+
+    #[test]
+    fn what_may_be_the_users_stays_in_place() {
+        for is_recorded in [true, false] {
+            let (workspace, mut reset) = start();
+            write(workspace.path(), "target/deep/notes", "saved meanwhile");
+            let created = ["target", "target/deep"].map(|name| workspace.path().join(name));
+            reset.created = is_recorded.then(|| created.into());
+            reset.set_aside();
+            assert!(workspace.path().join("target/deep/notes").exists());
+            assert!(reset.is_in_doubt() && reset.finish()[0].contains("--makes"));
+        }
     }
 
     #[test]

@@ -27,6 +27,11 @@ pub trait Runner {
     /// Whether a directory such as `~/.cache` may be made for it.
     fn may_change_home(&self) -> bool;
 
+    /// Whether a run may have succeeded only because an earlier one's output was in place.
+    fn may_reuse_output(&self) -> bool {
+        false
+    }
+
     /// Reports the next step.
     fn report_step(&self, _line: &str) {}
 

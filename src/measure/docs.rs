@@ -16,6 +16,7 @@ pub struct Section<'a> {
 
 impl Section<'_> {
     /// This system's section of that name. It must be there, so that no run is made in vain.
+    /// `path` is absolute and has no symlinks.
     pub fn find<'a>(path: &'a Path, name: &str) -> Result<Section<'a>, Error> {
         let marker = |edge| format!("<!-- {edge} {name} {} -->", Os::HOST);
         let section = Section {
@@ -67,7 +68,8 @@ mod tests {
 
     #[test]
     fn only_the_text_between_the_marker_lines_changes() {
-        let file = tempfile::NamedTempFile::new().unwrap();
+        let temporary = tempfile::NamedTempFile::new().unwrap();
+        let file = temporary.path().canonicalize().unwrap();
         let page = |table: &str, newline| {
             let (begin, end) = (
                 format!("<!-- begin t {} -->", Os::HOST),
@@ -78,7 +80,7 @@ mod tests {
         for newline in ["\n", "\r\n"] {
             fs::write(&file, page("old\n", newline)).unwrap();
             for _ in 0..2 {
-                Section::find(file.path(), "t")
+                Section::find(&file, "t")
                     .unwrap()
                     .replace("a\nb\n")
                     .unwrap();

@@ -33,9 +33,7 @@ impl Scratch {
         } else {
             std::env::temp_dir()
         };
-        let folder = tempfile::Builder::new()
-            .prefix("sbgen-probe-")
-            .tempdir_in(parent)?;
+        let folder = TempTree::new_in(&parent, "sbgen-probe-")?;
         let root = folder.path().canonicalize()?;
         let (home, workspace) = (root.join("home"), root.join("home/project"));
         let (served, state) = (root.join("served"), root.join("state"));
@@ -43,7 +41,7 @@ impl Scratch {
             .into_iter()
             .try_for_each(fs::create_dir_all)?;
         let scratch = Scratch {
-            _folder: folder.into(),
+            _folder: folder,
             root,
             home,
             workspace,

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::denial::Denial;
 pub use crate::policy::Environment;
-use crate::text::shell_word;
+use crate::text::{code_span, shell_word};
 
 /// A kernel mechanism that enforces SBPL text. Runs may overlap, from several threads.
 pub trait Backend: Send + Sync {
@@ -205,6 +205,8 @@ pub struct Evidence {
     pub directories: BTreeSet<String>,
     /// The first few creations that failed without being denials.
     pub ungranted: BTreeSet<Ungranted>,
+    /// Every path that the command made, if the back end saw them all. Seatbelt reports none.
+    pub created: Option<BTreeSet<String>>,
 }
 
 /// A path that the profile allows to be made and Landlock does not, as it grants only what exists.
@@ -231,8 +233,8 @@ impl Ungranted {
             "touch"
         };
         format!(
-            "Make it first with `{make} {}`; if the command must make it itself, grant its directory.",
-            shell_word(&self.path)
+            "Make it first with {}; if the command must make it itself, grant its directory.",
+            code_span(&format!("{make} {}", shell_word(&self.path)))
         )
     }
 }

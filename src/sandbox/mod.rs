@@ -9,7 +9,7 @@ pub mod session;
 mod temp_tree;
 
 pub use backend::*;
-pub use temp_tree::TempTree;
+pub use temp_tree::{PRIVATE_PREFIX, TempTree};
 
 /// The back end of the system that this program runs on.
 pub fn host_backend() -> Box<dyn Backend> {

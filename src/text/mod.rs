@@ -72,6 +72,31 @@ pub fn shell_command(words: &[OsString]) -> String {
     Vec::from_iter(words.iter().map(quoted)).join(" ")
 }
 
+/// `code` between backticks, as many as it takes for none of its own to end the span.
+pub fn code_span(code: &str) -> String {
+    let longest_run = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    let space = if longest_run > 0 { " " } else { "" };
+    format!("{fence}{space}{code}{space}{fence}")
+}
+
+/// `text` with the middle of each overlong line left out.
+pub fn shortened(text: &str) -> String {
+    /// Room for a sentence with several long paths.
+    const KEPT: usize = 2000;
+    let shorten = |line: &str| match line.len() > 2 * KEPT {
+        true => {
+            let start = &line[..line.floor_char_boundary(KEPT)];
+            format!(
+                "{start}…{}",
+                &line[line.ceil_char_boundary(line.len() - KEPT)..]
+            )
+        }
+        false => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(shorten).collect()
+}
+
 /// The candidate that `typed` is most likely a misspelling of.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();

@@ -6,6 +6,13 @@ use codespan_reporting::diagnostic::{Diagnostic, Label};
 use codespan_reporting::files::SimpleFile;
 use codespan_reporting::term::{self, Config};
 
+use super::shortened;
+
+/// Longer lines are not shown whole.
+const MAX_LINE: usize = 500;
+/// How many bytes of such a line are shown on each side of an error's start.
+const CONTEXT: usize = 40;
+
 /// A named text that errors can point into.
 #[derive(Clone, Copy, Debug)]
 pub struct Source<'a> {
@@ -16,6 +23,10 @@ pub struct Source<'a> {
 impl Source<'_> {
     /// `message`, then the file, line and column of the bytes `span`, with their line underlined.
     pub fn excerpt(&self, span: Range<usize>, message: &str) -> String {
+        let message = &shortened(message);
+        if self.has_long_line_near(&span) {
+            return format!("{message}\n{}", self.surroundings(span.start));
+        }
         let diagnostic = Diagnostic::error().with_label(Label::primary((), span));
         let file = SimpleFile::new(self.name, self.text);
         match term::emit_into_string(&Config::default(), &file, &diagnostic) {
@@ -26,6 +37,38 @@ impl Source<'_> {
             }
             Err(_) => format!("{}: {message}", self.name),
         }
+    }
+
+    fn line_start(&self, offset: usize) -> usize {
+        let before = &self.text[..self.text.floor_char_boundary(offset)];
+        before.rfind('\n').map_or(0, |end| end + 1)
+    }
+
+    /// Whether a line that `span` touches is too long to show.
+    fn has_long_line_near(&self, span: &Range<usize>) -> bool {
+        let mut offset = self.line_start(span.start);
+        let lines = self.text[offset..].split_inclusive('\n');
+        let mut touched = lines.take_while(|line| {
+            offset += line.len();
+            offset - line.len() <= span.end
+        });
+        touched.any(|line| line.len() > MAX_LINE)
+    }
+
+    /// The position of `offset`, and the text on each side of it.
+    fn surroundings(&self, offset: usize) -> String {
+        let offset = self.text.floor_char_boundary(offset);
+        let before = &self.text[self.line_start(offset)..offset];
+        let after = self.text[offset..].lines().next().unwrap_or_default();
+        let line = self.text[..offset].matches('\n').count() + 1;
+        let column = before.chars().count() + 1;
+        let before = &before[before.ceil_char_boundary(before.len().saturating_sub(CONTEXT))..];
+        let after = &after[..after.floor_char_boundary(CONTEXT)];
+        let indent = " ".repeat(before.chars().count());
+        format!(
+            "  ┌─ {}:{line}:{column}\n  │ …{before}{after}…\n  │  {indent}^",
+            self.name
+        )
     }
 }
 

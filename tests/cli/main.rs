@@ -12,6 +12,7 @@ mod library;
 mod lint;
 mod macos_walks;
 mod measure;
+mod output;
 mod released_formats;
 mod render;
 mod run;

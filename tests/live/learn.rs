@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
 
 use libtest_mimic::Trial;
 use sbgen::Os;
@@ -54,6 +56,9 @@ pub fn trials() -> Vec<Trial> {
         rounds_are_bounded,
         a_command_that_works_once_is_marked,
         a_needed_host_is_listed ["curl"],
+        a_file_saved_meanwhile_is_never_moved,
+        a_declared_output_is_set_aside_at_any_depth,
+        a_link_that_the_command_makes_is_not_written_through,
     };
     let builds = BUILDS.map(|build| {
         let name = format!("learn::{}", build.command.join("_"));
@@ -87,6 +92,14 @@ fn learn_script(scratch: &Scratch, script: &str) -> Answer {
     learn(scratch, &[], &["sh", "-e", "script"])
 }
 
+/// Linux finds what a command makes by itself.
+fn makes(path: &str) -> Vec<&str> {
+    match Os::HOST {
+        Os::Linux => Vec::new(),
+        _ => vec!["--makes", path],
+    }
+}
+
 fn run_learned(scratch: &Scratch, command: &[&str]) -> Answer {
     let mut run = sbgen(scratch, &["run", "--policy"]);
     Answer::of(run.arg(policy_file(scratch)).arg("--").args(command))
@@ -110,7 +123,8 @@ fn learn_a_build(build: &Build) {
         }
         scratch
     };
-    let learned = learn(&project(), &[], &build.command);
+    let top = build.product.split('/').next().unwrap();
+    let learned = learn(&project(), &makes(top), &build.command);
     learned.assert_error(0, &["grants: "]);
     let count = learned.stderr.rsplit("grants: ").next().unwrap();
     assert!(count.trim().parse::<u32>().unwrap() <= 10, "{learned:?}");
@@ -156,7 +170,8 @@ fn many_needed_siblings_are_merged() {
 fn a_cached_step_keeps_its_grant() {
     let scratch = Scratch::new();
     scratch.write("../source", "text");
-    learn_script(&scratch, "[ -e built ] || cp ~/source built").assert_error(0, &["grants: 1"]);
+    let command = ["sh", "-c", "[ -e built ] || cp ~/source built"];
+    learn(&scratch, &makes("built"), &command).assert_error(0, &["grants: 1"]);
     assert_eq!(fs::read(scratch.workspace.join("built")).unwrap(), b"text");
     assert!(allows(&scratch, "cat ~/source"));
 }
@@ -218,7 +233,8 @@ fn rounds_are_bounded() {
 fn a_command_that_works_once_is_marked() {
     let scratch = Scratch::new();
     scratch.write("input", "only copy");
-    let learned = learn_script(&scratch, "cat input > output; rm input");
+    let command = ["sh", "-ec", "cat input > output; rm input"];
+    let learned = learn(&scratch, &makes("output"), &command);
 
     learned.assert_error(0, &["Not minimised", "output is kept as"]);
     let kept = learned.stderr.split("kept as ").nth(1).unwrap();
@@ -244,4 +260,60 @@ fn a_needed_host_is_listed() {
         "{learned:?}"
     );
     assert!(allows(&scratch, &script));
+}
+
+/// The file is saved during the first run, and each run notes whether it is there.
+fn a_file_saved_meanwhile_is_never_moved() {
+    let scratch = Scratch::new();
+    scratch.write("../source", "text");
+    let log = scratch.write("log", "");
+    let script = "
+        if [ -s log ]; then [ -e notes ] || echo missing >> log
+        else echo started >> log; until [ -e notes ]; do sleep 0.05; done; fi
+        cat ~/source";
+    let learned = thread::scope(|scope| {
+        let learning = scope.spawn(|| learn_script(&scratch, script));
+        while fs::read(&log).unwrap().is_empty() && !learning.is_finished() {
+            thread::sleep(Duration::from_millis(10));
+        }
+        scratch.write("notes", "mine");
+        learning.join().unwrap()
+    });
+    match Os::HOST {
+        Os::Linux => learned.assert_error(0, &["grants: 1"]),
+        _ => learned.assert_error(0, &["Not minimised", "--makes"]),
+    }
+    assert_eq!(fs::read_to_string(log).unwrap(), "started\n");
+    assert_eq!(fs::read(scratch.workspace.join("notes")).unwrap(), b"mine");
+}
+
+fn a_declared_output_is_set_aside_at_any_depth() {
+    let scratch = Scratch::new();
+    scratch.write("../source", "text");
+    scratch.write("out/old", "");
+    let command = ["sh", "-c", "[ -e out/built ] || cp ~/source out/built"];
+    learn(&scratch, &["--makes", "out/built"], &command).assert_error(0, &["grants: 1"]);
+}
+
+fn a_link_that_the_command_makes_is_not_written_through() {
+    let scratch = Scratch::new();
+    let private = scratch.write("../private", "decoy");
+    let output = scratch.write("p.toml", "");
+    let args = [
+        "learn",
+        "-o",
+        "p.toml",
+        "--",
+        "ln",
+        "-sf",
+        "../private",
+        "p.toml",
+    ];
+    Answer::of(&mut sbgen(&scratch, &args)).assert_error(0, &[]);
+    assert_eq!(fs::read_to_string(private).unwrap(), "decoy");
+    assert!(
+        fs::read_to_string(output)
+            .unwrap()
+            .contains("Learned by sbgen")
+    );
 }

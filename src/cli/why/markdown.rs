@@ -1,6 +1,9 @@
 //! A report that whoever holds the settings can act on without asking a question back.
 
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use regex::Regex;
 
 use super::NOT_MEASURED;
 use super::terminal::denial_table;
@@ -11,6 +14,8 @@ use crate::text::{markdown, printable};
 const MAX_LINES: usize = 200;
 const MAX_DENIALS: usize = 50;
 const FILL_IN: &str = "_Fill in:";
+
+static BACKTICKS: LazyLock<Regex> = LazyLock::new(|| Regex::new("`+").expect("a valid regex"));
 
 pub fn text(report: &WhyReport) -> String {
     let diagnosis = &report.diagnosis;
@@ -162,22 +167,24 @@ fn item(name: &str, value: &str) -> String {
     format!("- {name}: {}\n", prose(value))
 }
 
-/// A sentence whose only markup is its code spans. A path with a backtick in it can move a span,
-/// but whatever is then outside one is escaped.
+/// A sentence whose only markup is its code spans. As in Markdown, a run of backticks opens one if
+/// an equally long run follows. Whatever is outside a span is escaped.
 fn prose(text: &str) -> String {
     let text = printable(text);
-    let pieces: Vec<_> = text.split('`').collect();
-    if pieces.len().is_multiple_of(2) || text.contains("``") {
-        return markdown(&text);
-    }
-    let piece = |(index, piece): (usize, &&str)| {
-        if index.is_multiple_of(2) {
-            markdown(piece)
-        } else {
-            format!("`{piece}`")
+    let mut runs = BACKTICKS.find_iter(&text).collect::<Vec<_>>().into_iter();
+    let (mut quoted, mut done) = (String::new(), 0);
+    while let Some(open) = runs.next() {
+        let mut later = runs.as_slice().iter();
+        if let Some(close) = later
+            .position(|run| run.len() == open.len())
+            .and_then(|n| runs.nth(n))
+        {
+            quoted += &markdown(&text[done..open.start()]);
+            quoted += &text[open.start()..close.end()];
+            done = close.end();
         }
-    };
-    pieces.iter().enumerate().map(piece).collect()
+    }
+    quoted + &markdown(&text[done..])
 }
 
 /// `text` in a fence that nothing in it can close.
@@ -200,4 +207,16 @@ fn verbatim(language: &str, text: &str) -> String {
         "{note}{fence}{language}\n{}\n{fence}\n",
         lines[skipped..].join("\n")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text::code_span;
+
+    #[test]
+    fn a_backtick_in_a_fix_stays_in_its_span() {
+        let fix = format!("Add {}, for a_b` <i>.", code_span("--read 'a`b_*'"));
+        assert_eq!(prose(&fix), r"Add `` --read 'a`b_*' ``, for a\_b\` \<i\>.");
+    }
 }

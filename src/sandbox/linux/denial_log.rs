@@ -1,6 +1,7 @@
 //! The denials and warnings that the observer collects, in bounded memory.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use crate::sandbox::{Evidence, Ungranted};
 use crate::sbpl::Operation;
 
 const MAX_DENIALS: usize = 10_000;
+const MAX_CREATED: usize = 100_000;
 const MAX_WARNINGS: usize = 10;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -19,6 +21,7 @@ pub struct DenialLog {
     /// The targets of refused creations that were to be directories.
     directories: BTreeSet<String>,
     ungranted: BTreeSet<Ungranted>,
+    created: BTreeSet<String>,
     gap: Option<String>,
     pub warnings: BTreeSet<String>,
 }
@@ -43,7 +46,9 @@ impl DenialLog {
         if self.denials.left_out() > 0 {
             self.note_gap(|| format!("only the first {MAX_DENIALS} distinct denials were kept"));
         }
+        let is_complete = self.gap.is_none() && self.created.len() < MAX_CREATED;
         let evidence = Evidence {
+            created: is_complete.then_some(self.created),
             denials: self.denials.into_denials(),
             gap: self.gap,
             directories: self.directories,
@@ -54,6 +59,12 @@ impl DenialLog {
 
     pub fn note_gap(&mut self, reason: impl FnOnce() -> String) {
         self.gap.get_or_insert_with(reason);
+    }
+
+    pub fn note_created(&mut self, path: &Path) {
+        if self.created.len() < MAX_CREATED {
+            self.created.insert(path.to_string_lossy().into_owned());
+        }
     }
 
     pub fn note_ungranted(&mut self, creation: Ungranted) {

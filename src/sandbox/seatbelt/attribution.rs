@@ -61,6 +61,7 @@ impl RunFilter<'_> {
         }
         let gap = (!gaps.is_empty()).then(|| gaps.join("; "));
         Evidence {
+            created: None,
             denials,
             gap,
             ..Evidence::default()

@@ -1,19 +1,17 @@
 //! What a launch needs of the host's file system before it starts.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::{AbsPath, Environment, FileKind, FirstCopy, Resolved};
+pub use crate::sandbox::PRIVATE_PREFIX;
 use crate::sandbox::{LaunchError, TempTree};
 use crate::state::make_directory;
 
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
 const LONGEST_TEMP_ROOT: usize = 40;
-
-/// How the names of sbgen's own directories start. No sandbox can write to one.
-pub const PRIVATE_PREFIX: &str = "sbgen-run-";
 
 /// Where private directories are made.
 pub fn temp_root() -> AbsPath {
@@ -36,11 +34,7 @@ impl PrivateDir {
     pub fn new(prefix: &str) -> Result<PrivateDir, LaunchError> {
         let root = temp_root();
         let action = format!("make a temporary directory in {root}");
-        let made = tempfile::Builder::new()
-            .prefix(prefix)
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(&root);
-        let tree = TempTree::from(made.map_err(LaunchError::setup(&action))?);
+        let tree = TempTree::new_in(root.as_path(), prefix).map_err(LaunchError::setup(&action))?;
         let path = AbsPath::from_text(&tree.path().to_string_lossy());
         Ok(PrivateDir { path, _tree: tree })
     }

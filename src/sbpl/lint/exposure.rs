@@ -12,6 +12,7 @@ use crate::sbpl::operation::Operation;
 use crate::sbpl::pattern::{Pattern, PatternKind};
 use crate::sbpl::target::{Protocol, Target, VnodeType};
 use crate::sbpl::token::quoted;
+use crate::text::{code_span, shell_word};
 
 /// How many home directories, projects and writable places are tried.
 const MAX_TRIED: usize = 8;
@@ -165,9 +166,8 @@ impl<'p> Linter<'p> {
                 && let Some((from, to)) = self.revealing_move(path, &destinations)
             {
                 reported.insert(filter);
-                let (from, to) = (quoted(from), quoted(&to));
-                let message =
-                    format!("{path} cannot be read, but it can be after `mv {from} {to}`");
+                let command = code_span(&format!("mv {} {}", shell_word(from), shell_word(&to)));
+                let message = format!("{path} cannot be read, but it can be after {command}");
                 let fix = format!(
                     "add (deny file-write-unlink {filter}), and the same for a literal of each \
                      directory above it that may be moved"

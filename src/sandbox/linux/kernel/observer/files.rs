@@ -167,7 +167,12 @@ impl Observer {
     }
 
     pub(super) fn create(&mut self, path: &Path, mode: mode_t) -> Checked {
-        self.check_path(Operation::FILE_WRITE_CREATE, path, mode)
+        self.check_path(Operation::FILE_WRITE_CREATE, path, mode)?;
+        // A rename may replace a file that someone else made.
+        if self.plan.records && path.symlink_metadata().is_err() {
+            self.denial_log.note_created(path);
+        }
+        Ok(())
     }
 
     fn check_path(&mut self, operation: Operation, path: &Path, mode: mode_t) -> Checked {
