@@ -89,7 +89,7 @@ pub fn real_path(given: &Path, flags: &PolicyFlags) -> Result<PathBuf> {
     for link in &followed.links {
         let directory = link.join("..");
         if access(directory.as_path(), AccessFlags::W_OK).is_ok()
-            && (is_usual_workspace(&directory, &host)
+            && (is_in_usual_workspace(link, &host)
                 || writable.as_ref().is_some_and(|all| all.holds(link)))
         {
             bail!(
@@ -103,11 +103,11 @@ pub fn real_path(given: &Path, flags: &PolicyFlags) -> Result<PathBuf> {
     Ok(followed.path.as_path().to_owned())
 }
 
-/// Whether earlier runs, whose policies are not known, are likely to have written in `directory`:
-/// it is in the current directory or in a repository, or everyone can write to it.
-fn is_usual_workspace(directory: &AbsPath, host: &Target) -> bool {
+/// Whether earlier runs, whose policies are not known, are likely to have written beside `link`:
+/// it is in the current directory, in a repository, or where everyone can write.
+fn is_in_usual_workspace(link: &AbsPath, host: &Target) -> bool {
     let (home, here) = (host.real_home(), host.real_workspace());
-    let mut above = directory.ancestors().take_while(|top| !top.contains(&home));
+    let mut above = link.ancestors().take_while(|top| !top.contains(&home));
     above.any(|top| top == here || top.join(".git").as_path().exists())
-        || fs::metadata(directory).is_ok_and(|found| found.mode() & 0o002 != 0)
+        || fs::metadata(link.join("..")).is_ok_and(|found| found.mode() & 0o002 != 0)
 }

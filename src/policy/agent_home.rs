@@ -39,6 +39,8 @@ pub struct JsonSection {
     pub everywhere: Vec<Glob>,
     /// Keys whose new values are written outside too, such as a token that can be used only once.
     pub outside: Vec<Glob>,
+    /// Keys that name a proxy. They are left out while sbgen's own is the only one in reach.
+    pub proxy_keys: Vec<Glob>,
     /// A protected file in the workspace. What the agent tries to save there is kept in this file.
     pub takes_saves_of: Option<String>,
     /// Where an earlier release kept the sandbox's copy.
@@ -61,6 +63,7 @@ pub struct JsonFile {
     pub from: Option<AbsPath>,
     pub everywhere: Vec<Glob>,
     pub outside: Vec<Glob>,
+    pub proxy_keys: Vec<Glob>,
     pub takes_saves_of: Option<AbsPath>,
     pub migrate_from: Option<AbsPath>,
 }
@@ -160,6 +163,7 @@ impl Resolver<'_> {
             name: file.name.clone(),
             everywhere: file.everywhere.clone(),
             outside: file.outside.clone(),
+            proxy_keys: file.proxy_keys.clone(),
             takes_saves_of: (file.takes_saves_of.as_ref())
                 .map(|path| target.real_workspace().join(path))
                 .filter(|path| target.follow(path.as_str()).links.is_empty()),

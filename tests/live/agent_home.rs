@@ -23,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         only_a_refreshed_token_is_written_outside,
         a_planted_link_or_a_damaged_file_gives_nothing_away,
         the_released_copy_is_taken_over,
+        a_proxy_in_the_settings_gives_way_to_the_sandboxs,
         claude_keeps_its_choices_and_resumes_its_conversation ["claude"],
     }
 }
@@ -298,4 +299,18 @@ fn claude_keeps_its_choices_and_resumes_its_conversation() {
         scratch.write("../.claude/.credentials.json", login.to_string());
         assert_eq!(run(&scratch, "claude auth status").json()["loggedIn"], true);
     }
+}
+
+fn a_proxy_in_the_settings_gives_way_to_the_sandboxs() {
+    let scratch = Scratch::new();
+    let settings = json!({"env": {"HTTPS_PROXY": "http://127.0.0.1:9", "MINE": "1"}});
+    scratch.write("../.claude/settings.json", settings.to_string());
+    let mut proxied = command(&scratch, "--template claude-code-no-keychain -- sh -c");
+    proxied.arg("cat \"$CLAUDE_CONFIG_DIR/settings.json\"");
+    let answer = Answer::of(&mut proxied.into());
+
+    answer.assert_error(0, &["HTTPS_PROXY in", "export it"]);
+    assert_eq!(answer.json(), json!({"env": {"MINE": "1"}}));
+    assert_eq!(run(&scratch, "cat settings.json").json(), settings);
+    assert_eq!(outside(&scratch, ".claude/settings.json"), settings);
 }

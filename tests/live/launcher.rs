@@ -31,6 +31,7 @@ pub fn trials() -> Vec<Trial> {
         ignored_signals_stay_ignored,
         programs_that_cannot_start,
         a_daemon_outlives_it,
+        a_killed_runs_directories_are_cleared_and_a_live_runs_are_not,
     };
     trials.extend(job_control::trials());
     #[cfg(target_os = "linux")]
@@ -150,4 +151,28 @@ fn a_daemon_outlives_it(scratch: &Scratch) {
     );
     let exists = ["made", ".envrc", "../outside"].map(|name| scratch.workspace.join(name).exists());
     assert_eq!(exists, [true, false, false]);
+}
+
+fn a_killed_runs_directories_are_cleared_and_a_live_runs_are_not(scratch: &Scratch) {
+    // Short enough to be used, and out of reach of other tests' runs.
+    let root = tempfile::tempdir_in("/tmp").unwrap();
+    let begin = || {
+        let script = "exec $SBGEN run -- sh -c 'mkdir -m 500 $TMPDIR/locked; echo $TMPDIR; read _'";
+        let mut command = shell(scratch, script);
+        command.env("TMPDIR", root.path()).stdin(Stdio::piped());
+        let mut launcher = command.stdout(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(launcher.stdout.take().unwrap())
+            .lines()
+            .next();
+        (launcher, std::path::PathBuf::from(line.unwrap().unwrap()))
+    };
+    let ((mut live, in_use), (mut killed, residue)) = (begin(), begin());
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    assert!(residue.exists());
+
+    begin().0.wait().unwrap();
+    assert!(in_use.exists() && !residue.exists());
+    live.wait().unwrap();
+    assert_eq!(std::fs::read_dir(&root).unwrap().count(), 0);
 }

@@ -49,7 +49,7 @@ Note missing-import not-here.sb <- (import "not-here.sb")
 Warning root-unreadable aborts <- (deny file-read-data (prefix "/") (with no-log)) ;shadows
 Warning rename-defeats-deny mv /w/x/a/k <- (allow file* (subpath "/w")) (deny file-read* (literal "/w/x/a/k")) (deny file-write* (literal "/w/x/a"))
 Warning rename-defeats-deny mv /w/x/a <- (allow file* (subpath "/w")) (deny file* (literal "/w/x/a/k"))
-Warning rename-defeats-deny mv '/w/$x' <- (allow file* (subpath "/w")) (deny file* (literal "/w/$x/k"))
+Warning rename-defeats-deny mv '/w/x/$a' <- (allow file* (subpath "/w")) (deny file* (literal "/w/x/$a/k"))
 Warning rename-defeats-deny /w/x/.env <- (allow file* (subpath "/w/x")) (deny file-read* (regex #"\.env$"))
 Warning readable-credentials /Users/me/.ssh <- (allow file-read*)
 Warning readable-credentials /Users/a/.ssh/Key <- (allow file-read* (literal "/Users/a/.ssh/Key"))

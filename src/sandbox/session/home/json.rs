@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Slot;
 use super::changes::{self, Kept};
-use crate::policy::{AbsPath, JsonFile};
+use crate::policy::{AbsPath, Environment, JsonFile};
 use crate::state;
 use crate::text::{without_byte_order_mark, write_file};
 
@@ -29,7 +29,7 @@ pub struct PrivateFile {
 }
 
 impl PrivateFile {
-    pub fn new(file: &JsonFile, slot: &Slot) -> PrivateFile {
+    pub fn new(file: &JsonFile, slot: &Slot, is_proxied: bool) -> PrivateFile {
         let kept = format!("kept-{}", file.name);
         PrivateFile {
             inside: slot.home.join(&file.name),
@@ -37,7 +37,14 @@ impl PrivateFile {
             kept_here: slot.workspace.join(&kept),
             kept_everywhere: slot.everywhere.join(&kept),
             lock: slot.everywhere.join("lock"),
-            file: file.clone(),
+            file: JsonFile {
+                proxy_keys: if is_proxied {
+                    file.proxy_keys.clone()
+                } else {
+                    Vec::new()
+                },
+                ..file.clone()
+            },
         }
     }
 
@@ -151,6 +158,9 @@ impl PrivateFile {
                 state::save(path, &kept)?;
             }
         }
+        for removal in self.proxy_removals(&merged) {
+            removal.apply(&mut merged);
+        }
         saves.iter().for_each(|save| _ = fs::remove_file(save));
         let text = format!("{merged:#}\n");
         if merged != current.unwrap_or(empty) {
@@ -160,6 +170,40 @@ impl PrivateFile {
             state::replace(&self.given, text.as_bytes())?;
         }
         Ok(())
+    }
+
+    /// The changes that take the proxy's keys out of `document`.
+    fn proxy_removals(&self, document: &Value) -> Vec<changes::Change> {
+        if self.file.proxy_keys.is_empty() {
+            return Vec::new();
+        }
+        let values = changes::between(&json!({}), document).into_iter();
+        let named = values.filter(|value| value.is_under(&self.file.proxy_keys));
+        Vec::from_iter(named.map(|value| changes::Change {
+            old: value.new,
+            new: None,
+            ..value
+        }))
+    }
+
+    /// Names the proxy settings outside that are left out, and that sbgen does not follow either
+    /// because `env` has no variable of that name.
+    pub fn unused_proxy_notice(&self, env: &Environment) -> Option<String> {
+        let from = self
+            .file
+            .from
+            .as_ref()
+            .filter(|_| !self.file.proxy_keys.is_empty())?;
+        let removals = self.proxy_removals(&self.read_outside().ok()?);
+        let names = removals.iter().filter_map(|removal| removal.at.last());
+        let unset = names.filter(|name| !env.keys().any(|set| set.eq_ignore_ascii_case(name)));
+        let unset = Vec::from_iter(unset.map(String::as_str)).join(", ");
+        (!unset.is_empty()).then(|| {
+            format!(
+                "the sandbox reaches only sbgen's proxy, so {unset} in {from} is not used; \
+                 export it before you start sbgen, whose proxy then follows it"
+            )
+        })
     }
 
     /// Takes over, once, what the earlier copy has and the file outside has not.

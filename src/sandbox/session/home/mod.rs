@@ -132,13 +132,19 @@ impl Homes {
                 state.root
             );
             homes
-                .add(&state, home, env)
+                .add(resolved, &state, home, env)
                 .map_err(LaunchError::setup(&action))?;
         }
         Ok(homes)
     }
 
-    fn add(&mut self, state: &State, home: &AgentHome, env: &mut Environment) -> io::Result<()> {
+    fn add(
+        &mut self,
+        resolved: &Resolved,
+        state: &State,
+        home: &AgentHome,
+        env: &mut Environment,
+    ) -> io::Result<()> {
         let (slot, lock) = Slot::take(state, home)?;
         self._locks.push(lock);
         slot.link(home, &mut self.notices)?;
@@ -147,7 +153,9 @@ impl Homes {
             if let Some(protected) = &file.takes_saves_of {
                 let _ = fs::create_dir(protected.join(".."));
             }
-            let file = PrivateFile::new(file, &slot);
+            let file = PrivateFile::new(file, &slot, resolved.network.is_proxied());
+            self.notices
+                .extend(file.unused_proxy_notice(&resolved.target.env));
             self.notices.extend(file.open()?);
             self.files.push(file);
         }
