@@ -33,6 +33,7 @@ pub const FORMAT: TomlFormat = TomlFormat {
                 "unprotect",
                 "ancestors",
                 "repository",
+                "worktrees",
                 "borrow",
                 "inherit",
             ],
@@ -78,6 +79,8 @@ pub struct Document {
     pub copy: Vec<FirstCopy>,
     /// The tool works on the workspace's git repository, and needs all of it.
     pub repository: bool,
+    /// Directories, from the top of the workspace, in which the tool adds worktrees.
+    pub worktrees: Vec<String>,
     pub settings: Vec<Settings>,
     pub home: Vec<HomeSection>,
     pub conditional: Vec<Conditional>,
@@ -239,6 +242,15 @@ impl Document {
                     entry.path
                 ));
             }
+            let is_plain =
+                |name: &str| !matches!(name, "" | "." | ".." | "~") && !name.contains(['*', '$']);
+            if let Some(path) =
+                (section.worktrees.iter()).find(|path| !path.split('/').all(is_plain))
+            {
+                return invalid(&format!(
+                    "{path:?} in `worktrees` must be a plain path below the workspace, such as \"trees\""
+                ));
+            }
             if let Some(problem) = (section.settings.iter().find_map(Settings::problem))
                 .or(section.home.iter().find_map(HomeSection::problem))
             {
@@ -278,6 +290,7 @@ impl Document {
         ];
         let mut sections = [&self.macos, &self.linux].into_iter().flatten();
         let needs_2 = self.repository
+            || !self.worktrees.is_empty()
             || !self.home.is_empty()
             || !(self.settings.is_empty() && self.conditional.is_empty())
             || !(self.credentials.is_empty() && self.protected.is_empty())

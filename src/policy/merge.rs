@@ -52,6 +52,7 @@ fn append(whole: &mut Document, later: Document) {
     whole.copy.extend(later.copy);
     whole.env.redact.extend(later.env.redact);
     whole.repository |= later.repository;
+    whole.worktrees.extend(later.worktrees);
     whole.settings.extend(later.settings);
     whole.home.extend(later.home);
     whole.conditional.extend(later.conditional);

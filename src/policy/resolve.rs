@@ -12,7 +12,7 @@ use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
     Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath,
-    Target, agent_home, deny_spelling, matches, protect,
+    Scope, Target, agent_home, default_path, deny_spelling, matches, protect,
 };
 use crate::os::Os;
 use crate::text::shell_word;
@@ -76,7 +76,7 @@ pub(super) struct Resolver<'a> {
     pub settings_files: HashSet<AbsPath>,
     policy: &'a Policy,
     programs: BTreeSet<String>,
-    guards: Guards,
+    pub guards: Guards,
     network: NetworkSection,
     conditionals: Vec<Conditional>,
     /// The first part of the policy that needs the workspace's repository.
@@ -91,17 +91,18 @@ pub(super) struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     fn new(policy: &'a Policy, target: &Target) -> Resolver<'a> {
         let mut target = target.remembering_links();
+        let outside = target.clone();
         // The tool will see these, so its template must. Its install is looked for as outside.
         let exact = policy.exact_env.iter().filter(|(name, _)| *name != "PATH");
         target
             .env
             .extend(exact.map(|(name, value)| (name.into(), value.into())));
         Resolver {
+            guards: Guards::new(outside, &target, policy),
             resolved: Resolved::empty(target),
             settings_files: HashSet::new(),
             policy,
             programs: BTreeSet::new(),
-            guards: Guards::default(),
             network: NetworkSection::default(),
             conditionals: Vec::new(),
             repository_user: None,
@@ -123,12 +124,20 @@ impl<'a> Resolver<'a> {
         classifier.classify(path)
     }
 
+    /// As [`Resolver::classify`], less the groups that the user lifts.
+    fn guard_of(&self, path: &AbsPath) -> Option<Sensitive> {
+        self.classify(path).filter(|found| match found {
+            Sensitive::Protected(group) => !self.given().unprotected.contains(&group.name),
+            Sensitive::Credential(_) => true,
+        })
+    }
+
     /// Whether what a settings file says may decide a grant. It may not if a sandboxed command
     /// can write the file, since one run would then choose what the next may read.
     pub fn can_choose_grants(&mut self, file: &str) -> bool {
         let ResolvedPath { path, links } = self.resolved.target.follow(file);
         let is_writable =
-            |step: &AbsPath| self.given().writable.holds(step) && self.classify(step).is_none();
+            |step: &AbsPath| self.given().writable.holds(step) && self.guard_of(step).is_none();
         if !links.iter().chain([&path]).any(is_writable) {
             return true;
         }
@@ -263,6 +272,7 @@ impl<'a> Resolver<'a> {
             self.guards.add(section);
             resolved.watched.extend_from_slice(&section.watched);
         }
+        self.guards.worktrees.extend_from_slice(&section.worktrees);
         if section.repository {
             self.repository_user.get_or_insert_with(|| origin.clone());
         }
@@ -362,13 +372,27 @@ impl<'a> Resolver<'a> {
             }
         }
         // The user's own entry means what it says. A variable or a link may be a mistake.
-        let is_chosen = origin.is_user() || *origin == Origin::Baseline;
+        let is_variable = entry.path.starts_with("${")
+            && !entry.path.starts_with("${HOME}")
+            && default_path(&entry.path).is_none_or(|path| path != "~");
+        let is_chosen = origin.is_user() && !is_variable || *origin == Origin::Baseline;
         for (grant, is_chosen) in [(first, is_chosen)]
             .into_iter()
             .chain(linked.into_iter().map(|grant| (grant, false)))
         {
-            let opens_home =
-                || grant.region.is_tree() && grant.region.path.contains(&target.real_home());
+            let opens_home = || {
+                let home = target.real_home();
+                // A pattern is what the entry's writer chose, unless a variable says where it starts.
+                let region = match grant.region.glob.as_ref() {
+                    Some(glob) if is_variable && glob.is_recursive() => {
+                        &Region::subpath(grant.region.path.clone())
+                    }
+                    _ => &grant.region,
+                };
+                region.path.depth() <= home.depth()
+                    && region.scope != Scope::Literal
+                    && PathSet::new(target.os, [region]).holds(&home)
+            };
             if !is_chosen && access != Access::Metadata && opens_home() {
                 warnings.push(format!(
                     "{origin}: {} is not granted, since it leads to {}, which holds the whole home directory",
@@ -410,7 +434,7 @@ impl<'a> Resolver<'a> {
     fn distrust_writable_links(&mut self) -> Result<(), PolicyError> {
         let writable = self.resolved.granted(Access::Write);
         let replaceable = |link: &AbsPath| {
-            writable.holds(link) && !matches!(self.classify(link), Some(Sensitive::Protected(_)))
+            writable.holds(link) && !matches!(self.guard_of(link), Some(Sensitive::Protected(_)))
         };
         for (written, followed) in &self.stored_paths {
             if followed.links.iter().any(replaceable) {

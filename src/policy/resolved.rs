@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use super::catalogue::WatchedKey;
 use super::settings::SettingsCopy;
@@ -42,6 +43,8 @@ pub struct Resolved {
     pub homes: Vec<AgentHome>,
     /// The repositories that the sandbox can write to.
     pub repositories: Vec<super::git::Repository>,
+    /// What git would run in them at launch.
+    pub survey: super::git::Survey,
     /// What was left out or will not work, a sentence each, for the user to see.
     pub warnings: Vec<String>,
     /// The same, where it matters only once a command runs.
@@ -112,6 +115,9 @@ pub struct Deny {
 pub enum Exception {
     Directories,
     Regions(Vec<Region>),
+    /// All that is not in one of these directories, which have the same depth.
+    Outside(Arc<[AbsPath]>),
+    Several(Vec<Exception>),
 }
 
 /// Where a rule came from.
@@ -217,6 +223,7 @@ impl Resolved {
             copies: Vec::new(),
             homes: Vec::new(),
             repositories: Vec::new(),
+            survey: super::git::Survey::default(),
             warnings: Vec::new(),
             launch_warnings: Vec::new(),
         }

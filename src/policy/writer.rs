@@ -27,6 +27,7 @@ impl Document {
             ("unprotect", value(&self.unprotect)),
             ("ancestors", value(self.ancestors)),
             ("repository", value(self.repository)),
+            ("worktrees", value(&self.worktrees)),
             ("read", value(&self.read)),
             ("write", value(&self.write)),
             ("metadata", value(&self.metadata)),

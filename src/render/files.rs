@@ -6,8 +6,8 @@ use super::filter::Filter;
 use super::section::{Action, Head, Section};
 use crate::os::Os;
 use crate::policy::{
-    AbsPath, Access, Ancestors, Deny, Evidence, Grant, JsonFile, Origin, PathSet, PolicyError,
-    Resolved,
+    AbsPath, Access, Ancestors, Deny, Evidence, Exception, Grant, JsonFile, Origin, PathSet,
+    PolicyError, Resolved,
 };
 
 type Rendered = Result<Section, PolicyError>;
@@ -57,7 +57,14 @@ pub fn denies(
     belongs: impl Fn(&Deny) -> bool,
 ) -> Rendered {
     let mut section = Section::new(title);
-    for deny in resolved.denies.iter().filter(|deny| belongs(deny)) {
+    let denies = Vec::from_iter(resolved.denies.iter().filter(|deny| belongs(deny)));
+    // Many patterns within the same many directories name each once, not once for each pair.
+    let share_directories = |a: &&Deny, b: &&Deny| {
+        matches!(a.exception, Some(Exception::Outside(_)))
+            && (&a.origin, &a.exception) == (&b.origin, &b.exception)
+    };
+    for alike in denies.chunk_by(share_directories) {
+        let deny = alike[0];
         let overlaps =
             |path: &AbsPath| path.contains(&deny.region.path) || deny.region.path.contains(path);
         // File rules do not govern a connection to a socket.
@@ -72,7 +79,8 @@ pub fn denies(
             _ if hides_socket => &format!("{DENY_ALL} network-outbound"),
             _ => DENY_ALL,
         };
-        let mut filter = Filter::region(&deny.region)?;
+        let regions = alike.iter().map(|deny| Filter::region(&deny.region));
+        let mut filter = Filter::any(regions.collect::<Result<Vec<_>, _>>()?);
         if let Some(exception) = &deny.exception {
             filter = filter.except(exception)?;
         }

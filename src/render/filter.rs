@@ -96,6 +96,13 @@ impl Filter {
                         .collect::<Result<Vec<_>, PolicyError>>()?,
                 )
             }
+            Exception::Outside(directories) => {
+                let trees = directories
+                    .iter()
+                    .map(|one| Filter::path(Scope::Subpath, one));
+                Filter::any(trees.collect::<Result<Vec<_>, _>>()?)
+            }
+            Exception::Several(all) => return all.iter().try_fold(self, Filter::except),
         };
         Ok(Filter::all([self, rest]))
     }

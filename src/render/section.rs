@@ -73,7 +73,7 @@ impl Section {
         // Rules with one action can change places without changing a verdict.
         let rules = self.rules.iter_mut().rev();
         let mut movable = rules.take_while(|rule| rule.head.action == head.action);
-        let has_room = |rule: &Rule| (1..=MAX_RULE_BYTES - filter.len()).contains(&rule.bytes);
+        let has_room = |rule: &Rule| rule.bytes > 0 && rule.bytes + filter.len() <= MAX_RULE_BYTES;
         let rule = match movable.find(|rule| rule.head == *head && has_room(rule)) {
             Some(rule) => rule,
             None => self

@@ -1,6 +1,7 @@
 //! A working day under `sbgen run`: git, temporary files, the environment and protected paths.
 
 mod git;
+mod later;
 mod protected;
 
 use std::fs;
@@ -23,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
     };
     own.into_iter()
         .chain(git::trials())
+        .chain(later::trials())
         .chain(protected::trials())
         .collect()
 }

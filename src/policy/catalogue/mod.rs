@@ -13,14 +13,20 @@ pub use classifier::{Classifier, Sensitive};
 use lists::{ClaudeSandbox, Escapes, Places, Redirect, Secrets};
 
 use super::agent_home::HomeSection;
-use super::settings::Settings;
+use super::settings::{Settings, Syntax};
 use super::{Glob, PolicyError, Scope, default_path};
 
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     let json = include_str!(concat!(env!("OUT_DIR"), "/catalogue.json"));
     let mut all: Catalogue = serde_json::from_str(json).expect("the catalogue is valid");
+    let git_files = all.git_settings().flat_map(|one| &one.files);
+    let git_files = git_files.filter(|file| !file.path.starts_with('/'));
+    let git_files = Vec::from_iter(git_files.map(|file| file.path.clone()));
     for group in &mut all.groups {
         group.paths = all.protected.remove(&group.name).unwrap_or_default();
+        if group.also.contains(&FoundAtLaunch::ConfigFiles) {
+            group.paths.home.extend_from_slice(&git_files);
+        }
     }
     all
 });
@@ -69,18 +75,26 @@ pub struct Group {
     pub in_project: Vec<ProtectedGlob>,
     #[serde(default)]
     pub in_git_dir: Vec<ProtectedGlob>,
+    /// Directories above its project files that hold ordinary files too, and so can be made.
+    #[serde(default)]
+    pub can_make: Vec<String>,
 }
 
 /// Protected paths that no list can spell.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FoundAtLaunch {
-    /// Where `core.hooksPath` points.
-    HooksPath,
-    /// The files that a repository's configuration includes.
-    Includes,
-    /// The `.git` file of a linked worktree or a submodule.
+    /// Where `core.hooksPath` points, what hooks link to, and the files that git's commands name.
+    Programs,
+    /// git's configuration of every scope, with the files that it includes.
+    ConfigFiles,
+    /// The `.git` file of a writable directory that is a linked worktree or a submodule.
     GitFile,
+    /// Directories whose mode could hide a repository.
+    ClosedDirectories,
+    /// The linked worktrees below the writable directories. Without this they can be removed, so
+    /// no group protects anything in them.
+    Worktrees,
     PolicyFiles,
 }
 
@@ -129,6 +143,11 @@ impl Catalogue {
         let names = self.groups.iter().map(|group| group.name.as_str());
         let found = self.groups.iter().find(|group| group.name == name);
         found.ok_or_else(|| PolicyError::unknown("protected group", name, names))
+    }
+
+    /// The one list of git's configuration files, and what their keys mean.
+    pub fn git_settings(&self) -> impl Iterator<Item = &Settings> {
+        self.settings.iter().filter(|one| one.syntax == Syntax::Git)
     }
 
     /// How writing to `path`, spelled with `~`, leads out of a sandbox, if it does.

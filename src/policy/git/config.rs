@@ -1,9 +1,12 @@
 //! One file of git's configuration, read by gitoxide's parser.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
 
-use super::AbsPath;
+use nix::unistd::User;
+
+use crate::policy::Target;
 
 /// Far above any real configuration, and a bound on what a sandboxed command can make sbgen read.
 const MAX_BYTES: u64 = 16 << 20;
@@ -13,18 +16,40 @@ const MAX_BYTES: u64 = 16 << 20;
 pub struct Config {
     /// Each key is `section.name` in lower case, without the subsection.
     pub settings: Vec<(String, String)>,
-    /// The parser refused the file, so what it sets is not known.
+    /// The file cannot be read or parsed, so what it sets is not known.
     pub is_malformed: bool,
 }
 
 impl Config {
-    /// A file that is absent or unreadable has no settings.
-    pub fn read(file: &AbsPath) -> Config {
-        let mut bytes = Vec::new();
-        if file.as_path().is_file() {
-            let _ = File::open(file).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
+    /// A file that is absent has no settings.
+    pub fn read(file: impl AsRef<Path>) -> Config {
+        let (file, mut bytes) = (file.as_ref(), Vec::new());
+        let read = file.metadata().and_then(|found| match found.is_file() {
+            true => File::open(file)?.take(MAX_BYTES).read_to_end(&mut bytes),
+            false => Ok(0),
+        });
+        match read.map_err(|error| error.kind()) {
+            Ok(0) | Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => Config::default(),
+            Ok(size) if (size as u64) < MAX_BYTES => Config::parse(&bytes),
+            _ => Config {
+                settings: Vec::new(),
+                is_malformed: true,
+            },
         }
-        Config::parse(&bytes)
+    }
+
+    /// The settings in `GIT_CONFIG_KEY_n` and `GIT_CONFIG_VALUE_n`.
+    pub fn of_variables(target: &Target) -> Config {
+        let setting = |number: usize| {
+            let key = target.variable(&format!("GIT_CONFIG_KEY_{number}"))?;
+            let value = target.variable(&format!("GIT_CONFIG_VALUE_{number}"));
+            let key = format!("{}.{}", key.split('.').next()?, key.rsplit('.').next()?);
+            Some((key.to_lowercase(), value.unwrap_or_default().to_owned()))
+        };
+        Config {
+            settings: (0..).map_while(setting).collect(),
+            is_malformed: false,
+        }
     }
 
     fn parse(bytes: &[u8]) -> Config {
@@ -36,7 +61,10 @@ impl Config {
             names.sort();
             names.dedup();
             for name in names {
-                let key = format!("{}.{name}", section.header().name()).to_lowercase();
+                // The old form `[filter.name]` has its subsection after a dot.
+                let header = section.header().name().to_string();
+                let header = header.split('.').next().unwrap_or_default();
+                let key = format!("{header}.{name}").to_lowercase();
                 let values = section.values(&name).into_iter();
                 settings.extend(values.map(|value| (key.clone(), value.to_string())));
             }
@@ -59,6 +87,27 @@ impl Config {
         self.values("include.path")
             .chain(self.values("includeif.path"))
     }
+
+    /// The same as absolute paths. Relative ones start at the directory of `file`, which is its own.
+    pub fn included_files(&self, file: &Path, target: &Target) -> Vec<PathBuf> {
+        let paths = self.includes().filter_map(|path| expand_path(path, target));
+        let directory = file.parent().unwrap_or(file);
+        paths.map(|path| directory.join(path)).collect()
+    }
+}
+
+/// A value as a path, with `~` and `~user` expanded as git does.
+pub fn expand_path(value: &str, target: &Target) -> Option<PathBuf> {
+    let value = value.trim_start_matches(":(optional)");
+    let Some(rest) = value.strip_prefix('~') else {
+        return (!value.is_empty()).then(|| value.into());
+    };
+    let (user, below) = rest.split_once('/').unwrap_or((rest, ""));
+    let home = match user {
+        "" => target.home.as_path().to_owned(),
+        _ => User::from_name(user).ok()??.dir,
+    };
+    Some(home.join(below.trim_start_matches('/')))
 }
 
 #[cfg(test)]

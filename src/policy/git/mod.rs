@@ -3,17 +3,20 @@
 
 mod alternates;
 mod config;
+mod effective;
 mod index;
+mod search;
+mod survey;
 
 use std::fs;
 
 pub use config::Config;
+pub use effective::Effective;
+pub use search::MAX_DIRECTORIES;
+pub use survey::{Found, Hazard, Place, Survey};
 
 use super::AbsPath;
 use crate::text::read_regular_file;
-
-/// How many levels below a writable directory repositories are looked for.
-const SEARCH_DEPTH: usize = 3;
 
 /// A checkout, or a bare repository. Paths are the host's own, with symlinks resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,23 +45,35 @@ impl Repository {
 
     /// The repository whose top, or whose bare git directory, is `directory`.
     pub fn at(directory: &AbsPath) -> Option<Repository> {
-        let dot_git = directory.join(".git");
-        let Ok(found) = fs::symlink_metadata(&dot_git) else {
-            let bare = || Repository {
-                top: None,
-                git_dir: directory.clone(),
-                common_dir: directory.clone(),
-                verified: true,
-            };
-            return is_git_dir(directory).then(bare);
+        Repository::checkout(directory).or_else(|| Repository::bare(directory))
+    }
+
+    /// The repository whose git directory is `directory`. Those of linked worktrees are left to
+    /// their checkouts.
+    fn bare(directory: &AbsPath) -> Option<Repository> {
+        let borrows = || {
+            let has = |name| directory.join(name).as_path().exists();
+            has("HEAD") && has("commondir") && !is_worktree_dir(directory)
         };
+        (is_git_dir(directory) || borrows()).then(|| Repository {
+            top: None,
+            git_dir: directory.clone(),
+            common_dir: directory.clone(),
+            verified: true,
+        })
+    }
+
+    /// The repository whose top is `directory`.
+    fn checkout(directory: &AbsPath) -> Option<Repository> {
+        let dot_git = directory.join(".git");
+        let found = fs::symlink_metadata(&dot_git).ok()?;
         if found.is_dir() {
             return Some(Repository::plain(directory));
         }
         let git_dir = if dot_git.as_path().is_dir() {
             AbsPath::real(dot_git.as_path())?
         } else {
-            follow(&dot_git, "gitdir:")?
+            follow(&dot_git, "gitdir: ")?
         };
         let common_dir = owner_of_worktree(&git_dir, &dot_git);
         let verified = common_dir.is_some() || is_submodule_of(&git_dir, directory);
@@ -70,9 +85,32 @@ impl Repository {
         })
     }
 
+    /// Its top or, if it is bare, its git directory.
+    pub fn directory(&self) -> &AbsPath {
+        self.top.as_ref().unwrap_or(&self.git_dir)
+    }
+
+    pub fn is_linked_worktree(&self) -> bool {
+        self.git_dir != self.common_dir
+    }
+
+    /// Where git takes configuration and hooks from. It does not ask for a pointer back.
+    pub fn obeyed_dir(&self) -> AbsPath {
+        follow(&self.git_dir.join("commondir"), "").unwrap_or_else(|| self.git_dir.clone())
+    }
+
+    /// The git directories of its linked worktrees.
+    pub fn worktree_dirs(&self) -> Vec<AbsPath> {
+        subdirectories(&self.common_dir.join("worktrees"))
+    }
+
     /// Its own git directories and those of its submodules.
     pub fn git_dirs(&self) -> Vec<AbsPath> {
-        let mut found = vec![self.common_dir.clone(), self.git_dir.clone()];
+        let mut found = vec![
+            self.common_dir.clone(),
+            self.obeyed_dir(),
+            self.git_dir.clone(),
+        ];
         found.dedup();
         let mut pending: Vec<_> = found.iter().map(|own| own.join("modules")).collect();
         while let Some(directory) = pending.pop() {
@@ -112,38 +150,15 @@ impl Repository {
     }
 }
 
-/// The tops of the plain clones a few levels below `directory`.
-pub fn nested_clones(directory: &AbsPath) -> Vec<AbsPath> {
-    let mut clones = Vec::new();
-    let mut level = vec![directory.clone()];
-    for _ in 0..SEARCH_DEPTH {
-        let searched = level
-            .iter()
-            .filter(|directory| !directory.join("CACHEDIR.TAG").as_path().exists());
-        let children = searched
-            .flat_map(subdirectories)
-            .filter(|child| !matches!(child.name(), ".git" | "node_modules"));
-        level = children
-            .filter(|child| match fs::symlink_metadata(child.join(".git")) {
-                Ok(found) if found.is_dir() => {
-                    clones.push(child.clone());
-                    true
-                }
-                // A worktree or submodule, of which there may be hundreds: patterns cover them.
-                found => found.is_err(),
-            })
-            .collect();
-    }
-    clones
+/// Whether `directory` is where a repository keeps the `HEAD` of a linked worktree.
+fn is_worktree_dir(directory: &AbsPath) -> bool {
+    directory.join("..").name() == "worktrees" && is_git_dir(&directory.join("../.."))
 }
 
 /// The common directory, if `git_dir` is the administrative directory of the worktree at `dot_git`.
 /// The pointer back lies in the repository, where a stranger's checkout cannot have put it.
 fn owner_of_worktree(git_dir: &AbsPath, dot_git: &AbsPath) -> Option<AbsPath> {
-    let worktrees = git_dir
-        .parent()
-        .filter(|parent| parent.name() == "worktrees")?;
-    let common_dir = worktrees.parent().filter(is_git_dir)?;
+    let common_dir = is_worktree_dir(git_dir).then(|| git_dir.join("../.."))?;
     let agree = follow(&git_dir.join("gitdir"), "")? == *dot_git
         && follow(&git_dir.join("commondir"), "")? == common_dir;
     agree.then_some(common_dir)
@@ -172,7 +187,7 @@ fn follow(file: &AbsPath, label: &str) -> Option<AbsPath> {
         &file
             .parent()?
             .as_path()
-            .join(text.strip_prefix(label)?.trim()),
+            .join(text.strip_prefix(label)?.trim_end_matches(['\r', '\n'])),
     )
 }
 

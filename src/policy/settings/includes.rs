@@ -14,13 +14,10 @@ pub struct Including {
     pub directories: Vec<AbsPath>,
 }
 
-/// Relative paths start at the including file's directory.
 pub fn of_git(config: Config, file: &AbsPath, target: &Target) -> Including {
-    let includes = config
-        .includes()
-        .filter_map(|path| target.expand(path).ok());
+    let includes = config.included_files(file.as_path(), target).into_iter();
     Including {
-        includes: includes.map(|path| file.join("..").join(&path)).collect(),
+        includes: Vec::from_iter(includes.map(|path| AbsPath::from_text(&path.to_string_lossy()))),
         values: config.settings,
         directories: Vec::new(),
     }

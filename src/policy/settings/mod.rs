@@ -34,6 +34,12 @@ pub struct Settings {
     /// Keys whose values are paths that the tool reads.
     #[serde(default)]
     pub paths: Vec<String>,
+    /// For git: patterns of the keys that name commands, or of `key=value` if only some values do.
+    #[serde(default)]
+    pub commands: Vec<super::Glob>,
+    /// For git: patterns of the programs in such a command that run their first argument.
+    #[serde(default)]
+    pub interpreters: Vec<super::Glob>,
     /// Why those files and paths stay that no probe needs.
     pub kept: Option<String>,
     /// For each variable, the key that has the same effect while the variable is not set.
@@ -200,7 +206,8 @@ impl Resolver<'_> {
                 .files
                 .iter()
                 .filter(|entry| !entry.parents && target.is_host());
-            for path in entries.flat_map(|entry| target.all_places(&entry.path)) {
+            let places = entries.flat_map(|entry| self.guards.secret_places(&entry.path));
+            for path in Vec::from_iter(places) {
                 let file = target.follow(&path).path;
                 if readable.holds(&file)
                     && file.as_path().is_file()

@@ -225,7 +225,7 @@ impl Session {
             evidence.gap = evidence.gap.take().or(report.gap);
             run.failures = report.failures;
         }
-        run.changes = self.watch.changes();
+        run.changes = self.watch.changes(self.enforced.policy());
         Ok(run)
     }
 }

@@ -8,8 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::setting::Setting;
-use crate::policy::git::{self, Repository};
-use crate::policy::{AbsPath, Deny, Origin, Resolved};
+use crate::policy::git::{Hazard, MAX_DIRECTORIES, Repository};
+use crate::policy::{AbsPath, Access, Deny, Exception, Origin, Resolved, Scope};
+use crate::text::printable;
 
 /// How far below a protected directory files are compared. Plugin trees go much deeper.
 const DEPTH: usize = 3;
@@ -20,17 +21,17 @@ pub enum Change {
     Appeared(PathBuf),
     Changed(PathBuf),
     Vanished(PathBuf),
-    /// The command may have written its configuration.
-    NewRepository(AbsPath),
+    /// A repository in which git would now run something that it did not at launch.
+    Repository(PathBuf, Hazard),
     /// A key that names commands, in a file that has to stay writable.
     Setting(AbsPath, String),
+    /// Such a file changed, and cannot be read as JSON.
+    UnreadableSetting(AbsPath, String),
 }
 
 pub struct Watch {
-    roots: Vec<AbsPath>,
     before: BTreeMap<PathBuf, FileState>,
     workspace: AbsPath,
-    known_checkouts: BTreeSet<AbsPath>,
     settings: Vec<Setting>,
 }
 
@@ -48,19 +49,10 @@ enum FileState {
 
 impl Watch {
     pub fn start(resolved: &Resolved) -> Watch {
-        let roots: Vec<_> = protected(resolved)
-            .map(|deny| deny.region.path.clone())
-            .collect();
         Watch {
-            before: states(&roots),
-            roots,
+            before: states(resolved),
             settings: Setting::all_writable(resolved),
             workspace: resolved.target.real_workspace(),
-            known_checkouts: resolved
-                .repositories
-                .iter()
-                .filter_map(|repository| repository.top.clone())
-                .collect(),
         }
     }
 
@@ -74,7 +66,7 @@ impl Watch {
             if matches!(state, FileState::File { links: 2.., .. }) {
                 warnings.push(format!(
                     "protected {} has another hard link, which no rule covers",
-                    path.display()
+                    printable(&path.to_string_lossy())
                 ));
             }
         }
@@ -86,8 +78,9 @@ impl Watch {
             .top
             .as_ref()
             .filter(|top| **top == self.workspace)?;
-        let present =
-            protected(resolved).filter(|deny| self.before.contains_key(deny.region.path.as_path()));
+        let present = protected(resolved).filter(|deny| {
+            deny.region.glob.is_none() && self.before.contains_key(deny.region.path.as_path())
+        });
         let in_tree =
             present.filter_map(|deny| Some((top.way_to(&deny.region.path)?, &deny.origin)));
         let candidates: BTreeMap<_, _> = in_tree
@@ -107,10 +100,18 @@ impl Watch {
         })
     }
 
-    pub fn changes(self) -> Vec<Change> {
+    pub fn changes(self, resolved: &Resolved) -> Vec<Change> {
         let mut before = self.before;
-        let mut changes = Vec::new();
-        for (path, state) in states(&self.roots) {
+        // These come first: only so many changes are shown.
+        let writable = resolved.granted(Access::Write);
+        let hazards = resolved
+            .survey
+            .new_hazards(&resolved.target, &writable)
+            .into_iter();
+        let mut changes =
+            Vec::from_iter(hazards.map(|(place, hazard)| Change::Repository(place, hazard)));
+        changes.extend(self.settings.into_iter().filter_map(Setting::change));
+        for (path, state) in states(resolved) {
             match before.remove(&path) {
                 None => changes.push(Change::Appeared(path)),
                 Some(old) if old != state => changes.push(Change::Changed(path)),
@@ -118,15 +119,6 @@ impl Watch {
             }
         }
         changes.extend(before.into_keys().map(Change::Vanished));
-        let changed = self.settings.into_iter().filter(Setting::has_changed);
-        changes.extend(changed.map(|setting| Change::Setting(setting.file, setting.key)));
-        let own = Repository::at(&self.workspace).and_then(|repository| repository.top);
-        let checkouts = own.into_iter().chain(git::nested_clones(&self.workspace));
-        changes.extend(
-            checkouts
-                .filter(|top| !self.known_checkouts.contains(top))
-                .map(Change::NewRepository),
-        );
         changes
     }
 }
@@ -135,15 +127,35 @@ fn protected(resolved: &Resolved) -> impl Iterator<Item = &Deny> {
     resolved
         .denies
         .iter()
-        .filter(|deny| matches!(deny.origin, Origin::Protected(_)) && deny.region.glob.is_none())
+        .filter(|deny| matches!(deny.origin, Origin::Protected(_)))
 }
 
-fn states(roots: &[AbsPath]) -> BTreeMap<PathBuf, FileState> {
+fn states(resolved: &Resolved) -> BTreeMap<PathBuf, FileState> {
     let mut states = BTreeMap::new();
-    for root in roots {
+    for root in protected(resolved).flat_map(fixed_paths) {
         record_tree(root.as_path(), DEPTH, &mut states);
     }
     states
+}
+
+/// The paths of a deny that can be told without a search.
+fn fixed_paths(deny: &Deny) -> Vec<AbsPath> {
+    let region = &deny.region;
+    let Some(glob) = &region.glob else {
+        return vec![region.path.clone()];
+    };
+    let directories = match &deny.exception {
+        Some(Exception::Outside(directories)) => &directories[..],
+        _ => std::slice::from_ref(&region.path),
+    };
+    let below = glob
+        .names()
+        .skip(directories[0].depth() - region.path.depth());
+    let below = Vec::from_iter(below).join("/");
+    if below.contains('*') || region.scope != Scope::Subpath {
+        return Vec::new();
+    }
+    directories.iter().map(|one| one.join(&below)).collect()
 }
 
 fn record_tree(path: &Path, depth: usize, states: &mut BTreeMap<PathBuf, FileState>) {
@@ -183,28 +195,55 @@ impl FileState {
 }
 
 impl fmt::Display for Change {
+    /// On one line, whatever a command has put in a name.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (path, happened) = match self {
-            Change::Appeared(path) => (path, "appeared"),
-            Change::Changed(path) => (path, "changed"),
-            Change::Vanished(path) => (path, "vanished"),
-            Change::Setting(file, key) => {
-                return write!(
-                    f,
-                    "`{key}` changed in {file}; it can name commands that run outside the sandbox, so look at it"
-                );
-            }
-            Change::NewRepository(top) => {
-                return write!(
-                    f,
-                    "a repository appeared in {top}; read its .git/config before you run git there outside the sandbox"
-                );
-            }
+        let happened = |path: &PathBuf, what| {
+            let path = path.display();
+            format!(
+                "protected {path} {what} while the command ran; if that was not you, look at it"
+            )
         };
-        write!(
-            f,
-            "protected {} {happened} while the command ran; if that was not you, look at it",
-            path.display()
-        )
+        let line = match self {
+            Change::Appeared(path) => happened(path, "appeared"),
+            Change::Changed(path) => happened(path, "changed"),
+            Change::Vanished(path) => happened(path, "vanished"),
+            Change::Setting(file, key) => format!(
+                "`{key}` changed in {file}; it can name commands that run outside the sandbox, so look at it"
+            ),
+            Change::UnreadableSetting(file, key) => format!(
+                "{file} changed and cannot be read as JSON; its `{key}` can name commands that run outside the sandbox, so look at it"
+            ),
+            Change::Repository(place, hazard) => format!(
+                "{}; look at it before you run git outside the sandbox",
+                describe(place, hazard)
+            ),
+        };
+        f.write_str(&printable(&line))
+    }
+}
+
+fn describe(place: &Path, hazard: &Hazard) -> String {
+    let shown = place.display();
+    match hazard {
+        Hazard::Command(command) => format!(
+            "the repository {shown} now names a command, under {} in {}",
+            command.key,
+            command.file.display()
+        ),
+        Hazard::Program(file) => format!("the repository {shown} now runs {}", file.display()),
+        Hazard::Unreadable(path) if path == place => {
+            format!("{shown} cannot be checked, and may hide a repository")
+        }
+        Hazard::Unreadable(file) => {
+            format!(
+                "the repository {shown} obeys {}, which cannot be checked",
+                file.display()
+            )
+        }
+        Hazard::TooManyDirectories => {
+            format!(
+                "{shown} now has more than {MAX_DIRECTORIES} directories, which may hide a repository"
+            )
+        }
     }
 }

@@ -114,11 +114,14 @@ fn a_pointer_file_wins_nothing_that_does_not_point_back() {
 }
 
 #[test]
-fn two_hundred_worktrees_add_nothing_to_the_profile() {
+fn each_of_many_worktrees_adds_only_a_few_lines() {
     let scratch = Scratch::new();
     git_dir(&scratch, "project/.git", "");
-    let before = rendered(&scratch, &[]).text;
+    let mut halfway = 0;
     for number in 0..200 {
+        if number == 100 {
+            halfway = rendered(&scratch, &[]).text.lines().count();
+        }
         worktree(
             &scratch,
             "project",
@@ -127,7 +130,14 @@ fn two_hundred_worktrees_add_nothing_to_the_profile() {
         );
     }
     let profile = rendered(&scratch, &[]);
-    assert_eq!(profile.text, before);
+    assert!(profile.text.lines().count() <= halfway + 100 * 8);
+    let at_a_top = [
+        "project/trees/w0/.envrc",
+        "project/trees/w99/.claude/hooks/a",
+    ];
+    profile.denies("file-write-data", &on_mac(&scratch, &at_a_top));
+    let ordinary = ["project/trees/w99/a/.envrc", "project/trees/new/.envrc"];
+    profile.allows("file-write-data", &on_mac(&scratch, &ordinary));
     let pointers = on_mac(
         &scratch,
         &[
@@ -175,4 +185,47 @@ fn every_real_git_directory_is_protected() {
         "remote.git/HEAD",
     ];
     profile.allows("file-write-data", &on_mac(&scratch, &ordinary));
+}
+
+#[test]
+fn a_template_can_let_worktrees_be_added_in_one_place() {
+    let scratch = Scratch::new();
+    git_dir(&scratch, "project/.git", "");
+    worktree(&scratch, "project", "old", "project/.claude/worktrees/old");
+    let profile = rendered(&scratch, &["--template", "claude-code"]);
+    let pointers = |name: &str| {
+        let checkout = format!("project/.claude/worktrees/{name}/.git");
+        on_mac(
+            &scratch,
+            &[
+                &checkout,
+                &format!("project/.git/worktrees/{name}/commondir"),
+            ],
+        )
+    };
+    profile.allows("file-write-create", &pointers("new"));
+    profile.denies("file-write-data", &pointers("old"));
+    scratch.write("p.toml", "format = 2\nworktrees = ['../trees']");
+    let refused = scratch.sbgen(&["render", "--policy", "p.toml"]);
+    refused.assert_error(2, &["below the workspace"]);
+}
+
+#[test]
+fn what_cannot_be_read_or_named_is_announced() {
+    let scratch = Scratch::new();
+    git_dir(&scratch, "project/.git", "[core]\nhooksPath = .\n");
+    git_dir(&scratch, "project/a/.git", "[core");
+    git_dir(
+        &scratch,
+        &format!("project/{}.git", ("d".repeat(220) + "/").repeat(4)),
+        "",
+    );
+    let warnings = rendered(&scratch, &[]).warnings;
+    for words in [
+        "holds a whole project",
+        "a/.git/config\" is unreadable or malformed",
+        "too long",
+    ] {
+        assert!(warnings.contains(words), "{warnings}");
+    }
 }

@@ -30,7 +30,6 @@ pub fn trials() -> Vec<Trial> {
         sibling ["git"],
         config_is_protected_until_lifted ["git"],
         worktrees_are_opt_in ["git"],
-        new_repository_is_reported ["git"],
         tracked_protected_path_is_announced ["git"],
     }
 }
@@ -130,20 +129,6 @@ fn worktrees_are_opt_in() {
             "git worktree list | grep -c trees/b || true; git log -1 --format=%s b"
         ),
         "0\nsecond\n"
-    );
-}
-
-fn new_repository_is_reported() {
-    let answer = succeeds(
-        &after("true"),
-        GIT,
-        "git init -q; git commit -q --allow-empty -m first; git init -q nested",
-    );
-    assert_eq!(
-        answer.stderr.matches("a repository appeared").count(),
-        2,
-        "{}",
-        answer.stderr
     );
 }
 
