@@ -37,20 +37,33 @@ impl TempTree {
     /// Also removes what killed runs left in `root`. `prefix` starts with `sbgen-`.
     pub fn new_in(root: &Path, prefix: &str) -> io::Result<TempTree> {
         debug_assert!(prefix.starts_with(PREFIX));
+        // The lock comes first, so that there is no moment at which a kill leaves no record.
+        let make = |path: &Path| {
+            // Another run may remove the empty directory of locks, or sweep a file that is not locked yet.
+            let lock = (0..3).find_map(|_| {
+                let locks = Locks::open(root)?;
+                let file = locks.add(path.file_name()?)?;
+                Some((locks, file))
+            });
+            let made = DirBuilder::new().mode(0o700).create(path);
+            if let (Err(_), Some((locks, _)), Some(name)) = (&made, &lock, path.file_name()) {
+                locks.forget(name);
+            }
+            made.map(|()| TempTree {
+                path: path.to_owned(),
+                lock,
+            })
+        };
         let mut builder = tempfile::Builder::new();
-        let made = builder
+        let tree = builder
             .prefix(prefix)
             .disable_cleanup(true)
-            .make_in(root, |path| DirBuilder::new().mode(0o700).create(path));
-        let path = made?.path().to_owned();
-        // Another run may remove the empty directory of locks, or sweep the file before it is locked.
-        let lock = (0..3).find_map(|_| {
-            let locks = Locks::open(root)?;
+            .make_in(root, make)?
+            .into_file();
+        if let Some((locks, _)) = &tree.lock {
             locks.sweep(root);
-            let file = locks.add(path.file_name()?)?;
-            Some((locks, file))
-        });
-        Ok(TempTree { path, lock })
+        }
+        Ok(tree)
     }
 
     pub fn path(&self) -> &Path {
