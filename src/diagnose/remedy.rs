@@ -184,7 +184,7 @@ fn granting(
     let flags = flags.map(|flags| flags.join(" "));
     Remedy {
         words: match (&flags, needs) {
-            (Some(flags), _) => code_span(&flags),
+            (Some(flags), _) => code_span(flags),
             (None, [only]) if workspace.is_none() => only.in_words(),
             (None, _) => "the policy lines of this report".to_owned(),
         },

@@ -6,6 +6,7 @@
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -30,17 +31,24 @@ pub struct Drain {
 
 /// The number of its guards that exist.
 #[derive(Clone, Default)]
-struct Count(Arc<Arc<()>>);
+struct Count(Arc<AtomicUsize>);
 
-pub type Guard = Arc<()>;
+pub struct Guard(Count);
 
 impl Count {
     fn guard(&self) -> Guard {
-        Arc::clone(&*self.0)
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Guard(self.clone())
     }
 
     fn get(&self) -> usize {
-        Arc::strong_count(&*self.0) - 1
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
