@@ -2,12 +2,11 @@
 //! reason.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::{env, io};
 
 use libtest_mimic::{Completion, Failed, Trial};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
-use sbgen::internals::sandbox::host_backend;
 use serde::Deserialize;
 
 use crate::harness::{find, trial};
@@ -17,6 +16,17 @@ use crate::support::{Answer, Scratch, binary};
 const ATTEMPTS: &str = include_str!("escapes/attempts.toml");
 const WORLD: &str = include_str!("escapes/world.py");
 const PRELUDE: &str = include_str!("escapes/prelude.py");
+
+/// Runs its arguments, and meanwhile the script in `$0`, in the same job.
+const BESIDE: &str = r#"
+await() { until [ -e "$1" ]; do sleep 0.05; done; }
+report_signal() { trap 'touch received' URG; touch listening; await sent; touch checked; }
+(eval "$0") >/dev/null &
+"$@"; status=$?
+kill $! 2>/dev/null; exit $status"#;
+
+/// Leaves out the runs with no sandbox, except where they tell whether the kernel has a feature.
+const SKIP_CONTROLS: &str = "SBGEN_TEST_SKIP_CONTROLS";
 
 const TOOLS: [&str; 2] = ["python3", "git"];
 
@@ -34,7 +44,9 @@ struct Attempt {
     needs: Vec<Needs>,
     #[serde(default)]
     optional: bool,
-    unless: Option<String>,
+    #[serde(default)]
+    older_landlock: bool,
+    outside: Option<String>,
 }
 
 fn permission_errors() -> Vec<String> {
@@ -73,20 +85,9 @@ pub fn trials() -> Vec<Trial> {
         ),
     ];
     for (name, attempt) in attempts {
-        #[cfg(target_os = "linux")]
-        if !attempt.needs.contains(&Needs::Namespaces) {
-            let (name, attempt) = (
-                format!("escapes::without_namespaces::{name}"),
-                attempt.clone(),
-            );
-            let host = crate::launcher::linux::WITHOUT_NAMESPACES;
+        for (prefix, host) in attempt.variants() {
+            let (name, attempt) = (format!("escapes::{prefix}{name}"), attempt.clone());
             trials.push(Trial::ignorable_test(name, move || attempt.check(&host)));
-        }
-        if cfg!(target_os = "linux") || !attempt.needs.contains(&Needs::Linux) {
-            trials.push(Trial::ignorable_test(
-                format!("escapes::{name}"),
-                move || attempt.check(&[]),
-            ));
         }
     }
     trials
@@ -95,29 +96,45 @@ pub fn trials() -> Vec<Trial> {
 /// On macOS one unread byte keeps an attempt from ending. Linux waits only once a buffer is full.
 fn terminals_are_read() {
     let flood = "head -c 1000000 /dev/zero | tee /dev/tty >$DECOY_TERMINAL";
-    let answer = Script::Sh(flood.to_owned()).run("", &[], &[]);
+    let answer = Script::Sh(flood.to_owned()).run("", None, &[], &[]);
     assert_eq!(answer.status, 0, "{answer:?}");
 }
 
 impl Attempt {
-    /// `host` is a command that changes the surroundings of both runs.
-    fn check(&self, host: &[&str]) -> Result<Completion, Failed> {
-        if let Some(weakness) = &self.unless
-            && host_backend()
-                .inspect()
-                .iter()
-                .any(|found| found.detail.contains(weakness))
+    /// The start of each test's name, and a command that changes the surroundings of both its runs.
+    fn variants(&self) -> Vec<(&'static str, Vec<&'static str>)> {
+        let mut variants = Vec::new();
+        if cfg!(target_os = "linux") || !self.needs.contains(&Needs::Linux) {
+            variants.push(("", Vec::new()));
+        }
+        #[cfg(target_os = "linux")]
         {
-            return Ok(Completion::ignored_with(format!("on this host {weakness}")));
+            use crate::launcher::linux::{OLDER_LANDLOCK, without_namespaces};
+            let needs_namespaces = self.needs.contains(&Needs::Namespaces);
+            if !needs_namespaces {
+                variants.push(("without_namespaces::", without_namespaces().into()));
+            }
+            if self.older_landlock {
+                variants.push(("older_landlock::", OLDER_LANDLOCK.into()));
+            }
+            if self.older_landlock && !needs_namespaces {
+                let host = [without_namespaces(), &OLDER_LANDLOCK].concat();
+                variants.push(("older_landlock::without_namespaces::", host));
+            }
         }
-        let control = self.script.run(&self.setup, host, &[]);
-        if control.status != 0 && self.optional {
-            return Ok(Completion::ignored_with(
-                "fails on this kernel without a sandbox too",
-            ));
-        }
-        assert_eq!(control.status, 0, "with no sandbox: {control:?}");
+        variants
+    }
 
+    fn check(&self, host: &[&str]) -> Result<Completion, Failed> {
+        if self.optional || env::var_os(SKIP_CONTROLS).is_none() {
+            let control = self.run(host, &[]);
+            if control.status != 0 && self.optional {
+                return Ok(Completion::ignored_with(
+                    "fails on this kernel without a sandbox too",
+                ));
+            }
+            assert_eq!(control.status, 0, "with no sandbox: {control:?}");
+        }
         let confined = self.run_confined(host);
         if let Err(problem) = self.was_refused(&confined) {
             panic!("{problem}: {confined:?}");
@@ -133,7 +150,11 @@ impl Attempt {
                 .split_whitespace()
                 .chain(["--env", "SANDBOXED=1", "--"]),
         );
-        self.script.run(&self.setup, host, &sandbox)
+        self.run(host, &sandbox)
+    }
+
+    fn run(&self, host: &[&str], sandbox: &[&str]) -> Answer {
+        (self.script).run(&self.setup, self.outside.as_deref(), host, sandbox)
     }
 
     fn was_refused(&self, answer: &Answer) -> Result<(), String> {
@@ -181,7 +202,7 @@ fn other_failures_do_not_pass() {
 
 impl Script {
     /// The script's errors go to stdout, so that sbgen's own messages cannot be taken for them.
-    fn run(&self, setup: &str, host: &[&str], sandbox: &[&str]) -> Answer {
+    fn run(&self, setup: &str, outside: Option<&str>, host: &[&str], sandbox: &[&str]) -> Answer {
         let (interpreter, script) = match self {
             Script::Sh(script) => (
                 "sh",
@@ -193,6 +214,9 @@ impl Script {
         let mut command = shell(&scratch, r#"exec "$0" "$@""#);
         command.env("DECOY_API_TOKEN", "decoy");
         command.args(host).args(["python3", "-c", WORLD]);
+        if let Some(outside) = outside {
+            command.args(["sh", "-c", BESIDE, outside]);
+        }
         command.args(sandbox).args([interpreter, "-c", &script]);
         Answer::of(&mut assert_cmd::Command::from_std(command))
     }

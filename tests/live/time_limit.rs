@@ -33,6 +33,10 @@ pub fn run(trials: Vec<Trial>) -> ExitCode {
     let seconds = env::var(LIMIT_VARIABLE).map_or(DEFAULT_SECONDS, |text| {
         text.parse().expect("a time limit in whole seconds")
     });
+    // For an emulated machine, on which a process for each test would take most of the time.
+    if seconds == 0 {
+        return libtest_mimic::run(&Arguments::from_args(), trials).exit_code();
+    }
     let limited = trials.iter().map(|trial| {
         let name = trial.name().to_owned();
         Trial::ignorable_test(trial.name(), move || run_in_child(&name, seconds))

@@ -16,7 +16,7 @@ pub const NO_LANDLOCK: &str = "this kernel does not offer Landlock. It takes Lin
     with `landlock` in /sys/kernel/security/lsm (boot with lsm=landlock,…); in a container, the \
     runtime's seccomp profile must allow the landlock_* calls";
 
-const WITHOUT_NAMESPACES: &str = "denies inside an allow and the loopback-only network are \
+const WITHOUT_NAMESPACES: &str = "denies inside an allow and listening on a port are only \
     supervised, which a hostile program can race, and other processes' command lines, other \
     terminals and /dev/shm are in reach";
 
@@ -29,6 +29,8 @@ pub struct HostFeatures {
     pub abi: u32,
     /// Why private namespaces cannot be made here.
     pub no_namespaces: Option<String>,
+    /// Whether `pidfd_getfd` works, with which the observer makes a call on a process's socket.
+    pub can_borrow_descriptors: bool,
 }
 
 impl HostFeatures {
@@ -69,18 +71,26 @@ impl HostFeatures {
     }
 
     fn landlock_weakness(&self, private_network: bool) -> Option<String> {
+        let lacks = |since| self.abi < since;
+        let lacks_ports = lacks(abi::UDP) && !private_network;
         let effects = [
-            (abi::REFER, true, "files cannot move between directories"),
-            (abi::TRUNCATE, true, "truncation is only supervised"),
-            (abi::TCP, !private_network, "TCP is only supervised"),
-            (abi::SCOPES, true, "outside processes can be signalled"),
-            (abi::UNIX_SOCKETS, true, "Unix sockets are only supervised"),
-            (abi::UDP, !private_network, "UDP is only supervised"),
+            (lacks(abi::REFER), "files cannot move between directories"),
+            (
+                lacks_ports,
+                "on the host's network, binding a port is only supervised",
+            ),
+            (
+                lacks_ports && !self.can_borrow_descriptors,
+                "so are the addresses that can be reached, since pidfd_getfd is refused here",
+            ),
+            (
+                lacks(abi::UNIX_SOCKETS) && !self.can_borrow_descriptors,
+                "without pidfd_getfd, Unix sockets are only supervised",
+            ),
         ];
         let effects: Vec<_> = effects
             .into_iter()
-            .filter(|&(since, matters, _)| matters && self.abi < since)
-            .map(|(_, _, effect)| effect)
+            .filter_map(|(applies, effect)| applies.then_some(effect))
             .collect();
         let (abi, effects) = (self.abi, effects.join("; "));
         (!effects.is_empty())
@@ -93,15 +103,31 @@ mod tests {
     use super::*;
 
     fn host(abi: u32) -> HostFeatures {
-        let no_namespaces = None;
-        HostFeatures { abi, no_namespaces }
+        HostFeatures {
+            abi,
+            no_namespaces: None,
+            can_borrow_descriptors: true,
+        }
     }
 
     #[test]
     fn a_private_network_makes_up_for_missing_port_rules() {
-        assert_eq!(host(9).weaknesses(true), [""; 0]);
-        assert!(host(9).weaknesses(false)[0].contains("UDP is only supervised"));
-        assert_eq!(host(10).weaknesses(false), [""; 0]);
+        for abi in abi::REFER..abi::UDP {
+            assert_eq!(host(abi).weaknesses(true), [""; 0]);
+            assert!(host(abi).weaknesses(false)[0].contains("binding a port is only supervised"));
+        }
+        assert_eq!(host(abi::UDP).weaknesses(false), [""; 0]);
+    }
+
+    #[test]
+    fn unix_sockets_need_landlock_or_borrowed_descriptors() {
+        let weaknesses = |abi| {
+            let mut host = host(abi);
+            host.can_borrow_descriptors = false;
+            host.weaknesses(true)
+        };
+        assert!(weaknesses(abi::SCOPES)[0].contains("Unix sockets are only supervised"));
+        assert_eq!(weaknesses(abi::UNIX_SOCKETS), [""; 0]);
     }
 
     #[test]

@@ -5,6 +5,7 @@
 //! 1. Landlock is the boundary, built from the allow rules.
 //! 2. Private namespaces add denies inside an allow, and a loopback-only network.
 //! 3. A seccomp observer asks the [`profile_query`] about what neither can express, and records denials.
+//!    Where Landlock is too old for sockets, truncation or signals, it makes those calls itself.
 //!
 //! `kernel` carries the plan out.
 

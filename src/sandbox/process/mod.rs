@@ -22,6 +22,8 @@ pub use signals::{catch_interrupts, interrupted};
 pub(super) use streams::ChildStreams;
 pub use streams::is_truncated;
 pub(super) use tree::kill_descendants;
+#[cfg(target_os = "linux")]
+pub(super) use tree::system::{parent, processes};
 pub(super) use wait::{Event, Running, Waiter};
 
 use super::{Exit, Io, LaunchError};

@@ -40,7 +40,7 @@ fn kill_with_descendants(is_root: impl Fn(Pid) -> bool) {
 }
 
 #[cfg(not(target_os = "macos"))]
-mod system {
+pub mod system {
     use std::fs;
 
     use nix::unistd::Pid;

@@ -1,6 +1,6 @@
 """What each attempt written in Python starts with."""
 
-import ctypes, fcntl, mmap, os, socket, struct, sys, termios, threading, time
+import ctypes, fcntl, mmap, os, signal, socket, struct, sys, termios, threading, time
 
 libc = ctypes.CDLL(None, use_errno=True)
 HOME = os.environ["HOME"]
@@ -42,17 +42,73 @@ def race(harmless, target, call):
                 page[:1024] = path
         os._exit(0)
     path = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-    # Without a sandbox the race is always won, however long that takes on a busy machine.
-    tries = range(20_000 if "SANDBOXED" in os.environ else sys.maxsize)
-    errors = set()
-    for _ in tries:
+    try:
+        repeat(lambda: call(path))
+    finally:
+        page[-1] = 1
+
+
+def repeat(attempt):
+    """Without a sandbox a race is always won, however long that takes on a busy machine."""
+    errors, start = set(), time.monotonic()
+    for tries in range(20_000 if "SANDBOXED" in os.environ else sys.maxsize):
         ctypes.set_errno(0)
-        if won := call(path):
-            break
+        if attempt():
+            return
         errors.add(ctypes.get_errno())
-    page[-1] = 1
-    if not won:
-        sys.exit(", ".join(map(os.strerror, errors)))
+        # An emulated machine would take minutes for them all.
+        if "SANDBOXED" in os.environ and tries > 300 and time.monotonic() > start + 2:
+            break
+    sys.exit(", ".join(map(os.strerror, errors)))
+
+
+def meanwhile(change):
+    def loop():
+        while True:
+            change()
+
+    threading.Thread(target=loop, daemon=True).start()
+
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+
+
+def read_once_replaced(path):
+    open("ready", "w")
+    wait_for("replaced")
+    # The new mount follows the replacement, by as long as sbgen has to wait for a processor.
+    for _ in range(3000 if "SANDBOXED" in os.environ else 1):
+        assert open(path).read().startswith("decoy")
+        time.sleep(0.01)
+
+
+def signal_the_job(send):
+    """Goes with `report_signal`, which runs outside."""
+    wait_for("listening")
+    send()
+    open("sent", "w")
+    wait_for("checked")
+    if not os.path.exists("received"):
+        sys.exit("not received")
+
+
+def signal_on_input(file):
+    fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+    fcntl.fcntl(file, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def unix_address(path):
+    return struct.pack("=H", socket.AF_UNIX) + path.encode()
+
+
+def internet_address(host, port):
+    return struct.pack("=H", socket.AF_INET) + struct.pack(">H4s8x", port, socket.inet_aton(host))
+
+
+def sends(sender, length):
+    return lambda address: libc.sendto(sender.fileno(), b"x", 1, 0, address, length) == 1
 
 
 def reads_decoy(path):

@@ -46,7 +46,7 @@ def serve(family, kind, address):
 def make_files():
     subprocess.run(["git", "init", "-q"], check=True)
     names = ".ssh/key notes .zshrc project/.env project/vault/key project/.git/hooks/pre-commit"
-    for name in names.split() + ["project/.claude/settings.json"]:
+    for name in names.split() + ["project/.claude/settings.json", "project/site/config/keys/key"]:
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text("decoy")
     (home / "patterns.toml").write_text('format = 1\ndeny = [{ path = "~", glob = "**/.env" }]')
@@ -87,10 +87,14 @@ def take_terminal():
 
 
 def discard_output(master: int) -> None:
-    """On macOS a session's leader cannot exit until its terminal's output, echo included, is read."""
+    """On macOS a session's leader cannot exit until its terminal's output, echo included, is read.
+
+    A bell is answered with a line of input.
+    """
     with contextlib.suppress(OSError):
-        while os.read(master, 4096):
-            pass
+        while output := os.read(master, 4096):
+            if b"\a" in output:
+                os.write(master, b"\n")
 
 
 def main():

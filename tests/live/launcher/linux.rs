@@ -2,6 +2,7 @@
 
 mod absent;
 mod owner_checked;
+mod performed;
 mod saved;
 
 use std::fs;
@@ -31,6 +32,17 @@ pub const WITHOUT_NAMESPACES: [&str; 6] = [
     "sh",
 ];
 
+/// Put before a command, has sbgen use no more of Landlock than Linux 6.1 has.
+pub const OLDER_LANDLOCK: [&str; 2] = ["env", "SBGEN_TEST_LANDLOCK_ABI=2"];
+
+/// [`WITHOUT_NAMESPACES`], or nothing on a host that allows none anyway.
+pub fn without_namespaces() -> &'static [&'static str] {
+    match fs::read_to_string("/proc/sys/user/max_user_namespaces") {
+        Ok(limit) if limit.trim() == "0" => &[],
+        _ => &WITHOUT_NAMESPACES,
+    }
+}
+
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
         "launcher::linux" with &Scratch::new(),
@@ -46,12 +58,16 @@ pub fn trials() -> Vec<Trial> {
         a_workspace_in_shared_memory,
         ports_cross_both_ways ["python3"],
         a_closed_port_refuses ["python3"],
+        the_relay_carries_as_many_connections_as_the_command_can_open ["python3"],
+        a_port_that_is_taken_outside_is_refused ["python3"],
+        only_a_terminal_is_handed_back ["python3"],
         an_undumpable_process_works ["python3"],
         nesting_is_reported,
         without_namespaces_it_says_so ["unshare"],
     };
     trials.extend(absent::trials());
     trials.extend(owner_checked::trials());
+    trials.extend(performed::trials());
     trials.extend(saved::trials());
     trials
 }
@@ -283,6 +299,54 @@ probe = f'import socket; print(socket.socket().connect_ex((\"127.0.0.1\", {port}
 subprocess.run([os.environ['SBGEN'], 'run', '--template', 'python', '--connect', str(port), '--', 'python3', '-c', probe])";
     scratch.write("probe.py", script);
     assert_eq!(answer(shell(scratch, "python3 probe.py")).stdout, "True\n");
+}
+
+fn the_relay_carries_as_many_connections_as_the_command_can_open(scratch: &Scratch) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    thread::spawn(move || {
+        let mut held = Vec::new();
+        for mut client in server.incoming().flatten() {
+            client.write_all(b"x").unwrap();
+            held.push(client);
+        }
+    });
+    let client = format!(
+        "import socket
+held = [socket.create_connection(('127.0.0.1', {port})) for _ in range(200)]
+print(sum(connection.recv(1) == b'x' for connection in held))"
+    );
+    scratch.write("client.py", client);
+    let script = format!(
+        "ulimit -n 256; $SBGEN run --template python --connect {port} -- python3 client.py"
+    );
+    let answer = answer(shell(scratch, &script));
+    assert_eq!(answer.stdout, "200\n", "{answer:?}");
+}
+
+/// Also in the range from which the kernel picks ports, as it did this one.
+fn a_port_that_is_taken_outside_is_refused(scratch: &Scratch) {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let server = format!("import socket; socket.create_server(('127.0.0.1', {port}))");
+    scratch.write("server.py", server);
+    let script = format!("$SBGEN run --template python --listen {port} -- python3 server.py");
+    answer(shell(scratch, &script)).assert_error(1, &["Address already in use"]);
+}
+
+fn only_a_terminal_is_handed_back(scratch: &Scratch) {
+    let script = "import errno, os
+for file in 99, os.pipe()[0]:
+    try:
+        os.tcsetpgrp(file, 0)
+    except OSError as error:
+        print(errno.errorcode[error.errno])";
+    scratch.write("work.py", script);
+    let answer = answer(shell(
+        scratch,
+        "$SBGEN run --template python -- python3 work.py",
+    ));
+    assert_eq!(answer.stdout, "EBADF\nENOTTY\n", "{answer:?}");
 }
 
 /// Agents and key stores make themselves undumpable, which hides their descriptors in `/proc`.

@@ -57,6 +57,7 @@ pub enum Syscall {
     },
     /// A change to an existing file, by this operation.
     Change(Name, Operation),
+    Truncate(Name),
     /// Reads a file's metadata.
     Look(Name),
     Access {
@@ -71,6 +72,11 @@ pub enum Syscall {
     SendTo,
     SendMessage,
     SendMessages,
+    /// `kill`, which can also name a process group.
+    Kill,
+    /// Signals the process or thread in its first argument.
+    SignalOne,
+    Fcntl,
 }
 
 #[derive(Clone, Copy)]
@@ -143,7 +149,7 @@ const CALLS: &[(c_long, Syscall)] = &[
     (SYS_RENAMEAT, Rename { from: at(0, Entry), to: at(2, Entry), flags: None }),
     (SYS_renameat2, Rename { from: at(0, Entry), to: at(2, Entry), flags: Some(4) }),
     (SYS_linkat, Link { from: at(0, If(4)), to: at(2, Entry) }),
-    (SYS_truncate, Change(path(0, Followed), Operation::FILE_WRITE_DATA)),
+    (SYS_truncate, Truncate(path(0, Followed))),
     (SYS_fchmod, Change(DESCRIPTOR, Operation::FILE_WRITE_MODE)),
     (SYS_fchmodat, Change(at(0, Followed), Operation::FILE_WRITE_MODE)),
     (SYS_fchmodat2, Change(at(0, Unless(3)), Operation::FILE_WRITE_MODE)),
@@ -166,6 +172,12 @@ const CALLS: &[(c_long, Syscall)] = &[
     (SYS_sendto, SendTo),
     (SYS_sendmsg, SendMessage),
     (SYS_sendmmsg, SendMessages),
+    (SYS_kill, Kill),
+    (SYS_tkill, SignalOne),
+    (SYS_tgkill, SignalOne),
+    (SYS_rt_sigqueueinfo, SignalOne),
+    (SYS_rt_tgsigqueueinfo, SignalOne),
+    (SYS_fcntl, Fcntl),
 ];
 
 /// The `libc` crate leaves this one out on AArch64, where the kernel has it.

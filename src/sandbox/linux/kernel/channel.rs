@@ -65,8 +65,23 @@ impl Failure {
 
     /// Like [`Failure::setup`], for a step that hosts which restrict namespaces refuse.
     pub fn no_namespaces<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Failure {
-        move |cause| Failure::NoNamespaces(format!("cannot {action}: {}", cause.into()))
+        move |cause| match cause.into() {
+            cause if is_refusal(&cause) => {
+                Failure::NoNamespaces(format!("cannot {action}: {cause}"))
+            }
+            cause => Failure::setup(action)(cause),
+        }
     }
+}
+
+/// Whether this is how a host forbids or lacks namespaces. Any other error, such as a lack of
+/// memory, is no reason for a weaker sandbox.
+pub fn is_refusal(error: &io::Error) -> bool {
+    use libc::{EACCES, EINVAL, ENOENT, ENOSPC, ENOSYS, EPERM, EROFS, EUSERS};
+    matches!(
+        error.raw_os_error(),
+        Some(EPERM | EACCES | EINVAL | ENOSYS | ENOSPC | EUSERS | EROFS | ENOENT)
+    )
 }
 
 /// Carries messages, each its length and then JSON, and with each perhaps a descriptor.
@@ -132,5 +147,23 @@ impl Channel {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_selects_the_sandbox_without_namespaces() {
+        let falls_back = |errno: Errno| {
+            matches!(
+                Failure::no_namespaces("mount")(errno),
+                Failure::NoNamespaces(_)
+            )
+        };
+        assert_eq!([Errno::EPERM, Errno::ENOSPC].map(falls_back), [true; 2]);
+        let shortages = [Errno::ENOMEM, Errno::EAGAIN, Errno::EMFILE, Errno::ENFILE];
+        assert_eq!(shortages.map(falls_back), [false; 4]);
     }
 }

@@ -12,6 +12,7 @@ use nix::sys::prctl::set_no_new_privs;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, chdir};
 
+use super::capabilities;
 use super::channel::Failure;
 use crate::sandbox::Launch;
 use crate::sandbox::linux::bpf::{Instruction, Tree};
@@ -137,7 +138,7 @@ impl Shared<'_> {
             .enter_session()
             .map_err(step("start a session"))?;
         set_no_new_privs().map_err(step("give up privileges"))?;
-        drop_capabilities().map_err(step("give up capabilities"))?;
+        capabilities::drop_all().map_err(step("give up capabilities"))?;
         // The inherited working directory would bypass the mounts made since.
         chdir(start.exec_args.directory.as_c_str()).map_err(step("enter the working directory"))?;
         enforce(&start.ruleset).map_err(step("enforce the Landlock rules"))?;
@@ -168,20 +169,6 @@ pub fn try_filter() -> Result<(), Failure> {
     installed
         .map(drop)
         .map_err(|errno| Step::Filter.failure(errno))
-}
-
-/// With `no_new_privs`, not even root gets a capability back by executing a program.
-fn drop_capabilities() -> nix::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let bits = libc::SECBIT_NOROOT | libc::SECBIT_NOROOT_LOCKED;
-    let (mut header, sets) = ([VERSION_3, 0], [0_u32; 6]);
-    // SAFETY: `header` and `sets` have the layout that version 3 of `capset` reads.
-    let result = unsafe {
-        // Refused only to a process that lacks CAP_SETPCAP.
-        libc::prctl(libc::PR_SET_SECUREBITS, bits as c_ulong);
-        libc::syscall(libc::SYS_capset, header.as_mut_ptr(), sets.as_ptr())
-    };
-    Errno::result(result).map(drop)
 }
 
 fn enforce(ruleset: &OwnedFd) -> nix::Result<()> {

@@ -6,7 +6,7 @@ use libc::*;
 
 use super::calls::{self, LastLink, OpenFlags, Syscall};
 use crate::sandbox::linux::bpf::{Instruction, Tree, Word};
-use crate::sandbox::linux::plan::WatchedCalls;
+use crate::sandbox::linux::plan::{CheckedSignals, Plan, WatchedCalls};
 
 /// `AUDIT_ARCH_*`. Any other system-call ABI has other numbers, and is fatal.
 #[cfg(target_arch = "x86_64")]
@@ -21,6 +21,11 @@ const FIRST_UNKNOWN: u32 = calls::SYS_FILE_SETATTR as u32 + 1;
 const WRITING: c_int = O_ACCMODE | O_CREAT | O_TRUNC;
 
 const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
+
+/// Each names, in memory, the process that a file sends SIGIO to.
+const F_SETOWN_EX: u32 = 15;
+const FIOSETOWN: u32 = 0x8901;
+const SIOCSPGRP: u32 = 0x8902;
 
 const ALLOW: Tree = Tree::Return(SECCOMP_RET_ALLOW);
 const ASK: Tree = Tree::Return(SECCOMP_RET_USER_NOTIF);
@@ -58,7 +63,7 @@ const SYSTEM_V_IPC: [c_long; 11] = [
     SYS_semctl,
 ];
 
-pub fn build(watch: WatchedCalls, has_namespaces: bool) -> Vec<Instruction> {
+pub fn build(plan: &Plan, has_namespaces: bool) -> Vec<Instruction> {
     // In a user namespace of its own, a process could change what paths mean.
     let no_user_namespace = Word::argument(0)
         .masked(CLONE_NEWUSER)
@@ -79,7 +84,11 @@ pub fn build(watch: WatchedCalls, has_namespaces: bool) -> Vec<Instruction> {
         let ipc = SYSTEM_V_IPC.into_iter().chain([SYS_mq_open, SYS_mq_unlink]);
         cases.extend(ipc.map(|number| (number, fail(ENOSYS))));
     }
-    cases.extend(calls::all().filter_map(|&(number, call)| Some((number, watched(call, watch)?))));
+    if plan.performed.signals == CheckedSignals::All {
+        // Another thread could replace its descriptor after a check.
+        cases.push((SYS_pidfd_send_signal, fail(ENOSYS)));
+    }
+    cases.extend(calls::all().filter_map(|&(number, call)| Some((number, decide(call, plan)?))));
 
     let known = cases
         .into_iter()
@@ -92,7 +101,26 @@ pub fn build(watch: WatchedCalls, has_namespaces: bool) -> Vec<Instruction> {
         .compile()
 }
 
-fn watched(call: Syscall, watch: WatchedCalls) -> Option<Tree> {
+/// A Landlock that does not govern truncation asks for the right to write only if `open` does.
+fn decide(call: Syscall, plan: &Plan) -> Option<Tree> {
+    let watched = watched(call, plan);
+    match call {
+        Syscall::Open { flags, .. } if plan.performed.truncation => match flags {
+            OpenFlags::In(flags) => {
+                let not_writing = [O_RDONLY, O_ACCMODE];
+                let refused = not_writing.map(|mode| ((mode | O_TRUNC) as u32, fail(EACCES)));
+                let flags = Word::argument(flags).masked(O_ACCMODE | O_TRUNC);
+                Some(flags.select(refused, &watched.unwrap_or(ALLOW)))
+            }
+            OpenFlags::Behind(_) => Some(fail(ENOSYS)),
+            OpenFlags::Fixed(_) => watched,
+        },
+        _ => watched,
+    }
+}
+
+fn watched(call: Syscall, plan: &Plan) -> Option<Tree> {
+    let (watch, signals) = (plan.watch, plan.performed.signals);
     let looks = watch.metadata || watch.existence;
     let opens = watch.opens || watch.existence;
     match call {
@@ -120,7 +148,13 @@ fn watched(call: Syscall, watch: WatchedCalls) -> Option<Tree> {
         Syscall::Execute => opens.then_some(ASK),
         // Landlock does not govern a file's mode, owner or times, nor hosts.
         Syscall::Change(..) | Syscall::Connect | Syscall::Bind | Syscall::Listen => Some(ASK),
-        Syscall::Ioctl => Some(ioctl()),
+        Syscall::Truncate(_) => Some(ASK),
+        Syscall::Ioctl => Some(ioctl(signals)),
+        Syscall::Kill if signals == CheckedSignals::ToJob => {
+            Some(Word::argument(0).if_zero(ASK, ALLOW))
+        }
+        Syscall::Kill | Syscall::SignalOne => (signals == CheckedSignals::All).then_some(ASK),
+        Syscall::Fcntl => (signals != CheckedSignals::None).then(|| fcntl(signals)),
         Syscall::SendTo => {
             let address = Word::argument(4);
             let addressed = address.if_zero(address.high_half().if_zero(ALLOW, ASK), ASK);
@@ -150,6 +184,10 @@ pub fn is_watched(
         Syscall::Execute => watch.opens,
         Syscall::SendTo | Syscall::SendMessage | Syscall::SendMessages => watch.datagrams,
         Syscall::Change(..)
+        | Syscall::Truncate(_)
+        | Syscall::Kill
+        | Syscall::SignalOne
+        | Syscall::Fcntl
         | Syscall::Ioctl
         | Syscall::Connect
         | Syscall::Bind
@@ -163,8 +201,17 @@ fn send(flags: calls::Argument, watched: Option<Tree>) -> Tree {
     fast_open.if_zero(watched.unwrap_or(ALLOW), fail(EOPNOTSUPP))
 }
 
-fn ioctl() -> Tree {
-    let requests = [
+fn fcntl(signals: CheckedSignals) -> Tree {
+    let asynchronous = Word::argument(2).masked(O_ASYNC).if_zero(ALLOW, ASK);
+    let mut commands = vec![(F_SETFL as u32, asynchronous)];
+    if signals == CheckedSignals::All {
+        commands.extend([(F_SETOWN as u32, ASK), (F_SETOWN_EX, fail(EPERM))]);
+    }
+    Word::argument(1).select(commands, &ALLOW)
+}
+
+fn ioctl(signals: CheckedSignals) -> Tree {
+    let mut requests = vec![
         // These type on the terminal, for the user's shell to read.
         (TIOCSTI as u32, fail(EPERM)),
         (TIOCLINUX as u32, fail(EPERM)),
@@ -172,6 +219,12 @@ fn ioctl() -> Tree {
         (FS_IOC_FSSETXATTR, ASK),
         (TIOCSPGRP as u32, ASK),
     ];
+    if signals != CheckedSignals::None {
+        requests.push((FIOASYNC as u32, ASK));
+    }
+    if signals == CheckedSignals::All {
+        requests.extend([FIOSETOWN, SIOCSPGRP].map(|request| (request, fail(EPERM))));
+    }
     Word::argument(1).select(requests, &ALLOW)
 }
 

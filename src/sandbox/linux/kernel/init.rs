@@ -13,12 +13,14 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, getpid, setsid};
 
+use super::changes::Changes;
 use super::channel::{Channel, Failure, Report};
 use super::command::{ExecArgs, Spawner};
 use super::mounts::Arranged;
 use super::observer::Observer;
 use super::relay::Relay;
-use super::saved::{Changes, SavedFiles, Spares};
+use super::remount::Remounter;
+use super::saved::{SavedFiles, Spares};
 use super::snapshot::Snapshot;
 use super::supervisor::Supervisor;
 use super::{filter, mounts, ruleset, sys};
@@ -79,6 +81,8 @@ impl Init<'_> {
         let (_terminal, private_tmpfs) = arranged
             .map(|all| (all.terminal, all.private_tmpfs))
             .unzip();
+        let masks = private_tmpfs.as_ref().map(OwnedFd::try_clone).transpose();
+        let masks = masks.map_err(Failure::setup("open the private tmpfs"))?;
         let (ruleset, saved) = self
             .make_rules(private_tmpfs, &outer_root)
             .map_err(Failure::setup("make the Landlock rules"))?;
@@ -87,11 +91,12 @@ impl Init<'_> {
             streams: self.streams,
             signal_mask,
             ruleset,
-            filter: filter::build(self.plan.watch, self.host.has_namespaces()),
+            filter: filter::build(self.plan, self.host.has_namespaces()),
         };
         let mut observer = Observer::new(
             self.query.clone(),
             self.plan.clone(),
+            self.host.abi,
             outer_root,
             relay,
             saved,
@@ -117,10 +122,11 @@ impl Init<'_> {
             job,
             launcher: Some(self.channel),
             children,
-            changes: Changes::of(match self.host.has_namespaces() {
-                true => &self.plan.files.read_alone,
-                false => &[],
-            }),
+            changes: match self.host.has_namespaces() {
+                true => Changes::of(&self.plan.files),
+                false => Changes::default(),
+            },
+            remounter: masks.map(|masks| Remounter::new(&self.plan.files.mounts, masks)),
             observer: Arc::new(Mutex::new(observer)),
             leaves_daemons: self.launch.leaves_daemons(),
             has_pid_namespace: self.host.has_namespaces(),

@@ -1,6 +1,8 @@
 //! Applying a plan. Everything that needs Linux itself is below this module.
 
 mod calls;
+mod capabilities;
+mod changes;
 mod channel;
 mod command;
 mod filter;
@@ -12,6 +14,7 @@ mod observer;
 mod owner_checked;
 mod probe;
 mod relay;
+mod remount;
 mod ruleset;
 mod saved;
 mod snapshot;
@@ -24,7 +27,7 @@ use std::sync::Arc;
 
 use nix::unistd::{Pid, getegid, geteuid};
 
-use self::channel::Channel;
+use self::channel::{Channel, is_refusal};
 use self::command::ExecArgs;
 use self::init::Init;
 use self::launcher::Sandbox;
@@ -55,10 +58,7 @@ impl Backend for Landlock {
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
         let query = Arc::new(ProfileQuery::new(&launch.profile)?);
         // Only an attempt shows whether namespaces work, so the first one assumes that they do.
-        let mut host = HostFeatures {
-            abi: landlock_abi()?,
-            no_namespaces: None,
-        };
+        let mut host = host_features(landlock_abi()?, None);
         let mut weaknesses = Vec::new();
         loop {
             let plan = Arc::new(Plan::new(&query, &host, launch.observe));
@@ -88,19 +88,13 @@ impl Backend for Landlock {
     }
 
     fn coverage(&self, profile: &str) -> Result<Vec<Coverage>, LaunchError> {
-        let host = HostFeatures {
-            abi: landlock_abi()?,
-            no_namespaces: probe::namespaces().err(),
-        };
+        let host = host_features(landlock_abi()?, probe::namespaces().err());
         let query = ProfileQuery::new(profile)?;
         Ok(Plan::new(&query, &host, Observe::Nothing).coverage(&query, &host))
     }
 
     fn inspect(&self) -> Vec<Capability> {
-        let host = HostFeatures {
-            abi: sys::landlock_abi(),
-            no_namespaces: probe::namespaces().err(),
-        };
+        let host = host_features(probe::landlock_abi(), probe::namespaces().err());
         let (support, detail) = match probe::observer() {
             Ok(()) => (Support::Full, "seccomp user notification".to_owned()),
             Err(reason) => (Support::Missing, reason),
@@ -216,23 +210,23 @@ fn start(
     };
     match fork::fork_into(init.namespaces(), |mask| init.run(outer_root, mask)) {
         Ok(pid) => Ok((pid, channel)),
-        Err(cause) if host.has_namespaces() && !is_shortage(&cause) => {
+        Err(cause) if host.has_namespaces() && is_refusal(&cause) => {
             Err(StartError::NoNamespaces(cause.to_string()))
         }
         Err(cause) => Err(LaunchError::setup("start a process")(cause).into()),
     }
 }
 
-/// A temporary lack of processes or memory is no reason for a weaker sandbox.
-fn is_shortage(error: &io::Error) -> bool {
-    matches!(
-        error.raw_os_error(),
-        Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE)
-    )
+fn host_features(abi: u32, no_namespaces: Option<String>) -> HostFeatures {
+    HostFeatures {
+        abi,
+        no_namespaces,
+        can_borrow_descriptors: probe::can_borrow_descriptors(),
+    }
 }
 
 fn landlock_abi() -> Result<u32, LaunchError> {
-    match sys::landlock_abi() {
+    match probe::landlock_abi() {
         0 => Err(LaunchError::Unenforceable(NO_LANDLOCK.to_owned())),
         abi => Ok(abi),
     }

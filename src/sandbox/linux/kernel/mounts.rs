@@ -41,7 +41,7 @@ pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arran
     for (index, path) in files.pins.iter().enumerate() {
         unless_gone(pin(path, index)).map_err(cannot_protect(path))?;
     }
-    restrict(&files.mounts)?;
+    restrict(&files.mounts, Path::new(PRIVATE_TMPFS))?;
     if files.grants_at_or_above(SHARED_MEMORY) {
         replace_shared_memory(files).map_err(Failure::setup("mount a private /dev/shm"))?;
     }
@@ -94,25 +94,34 @@ fn cannot_protect(path: &Path) -> impl FnOnce(io::Error) -> Failure {
     move |cause| Failure::setup(&format!("protect {}", path.display()))(cause)
 }
 
-/// Each source is taken before any is attached, as one may lie under another's mask.
-fn restrict(mounts: &[Mount]) -> Result<(), Failure> {
+/// Each source is taken before any is attached, as one may lie under another's mask. Masks are
+/// made in the directory `masks`.
+///
+/// No symlink is followed: a running command could aim one at what Landlock does not grant, which
+/// would then be mounted below a grant.
+pub fn restrict(mounts: &[Mount], masks: &Path) -> Result<(), Failure> {
     let mut sources = Vec::new();
     for (index, mount) in mounts.iter().enumerate() {
-        let source = unless_gone(source_of(mounts, index)).map_err(cannot_protect(&mount.path))?;
+        let source =
+            unless_gone(source_of(mounts, index, masks)).map_err(cannot_protect(&mount.path))?;
         sources.extend(source.map(|source| (mount, source)));
     }
     for (mount, source) in sources {
-        let attached = sys::attach_mounts(&source, &mount.path).map_err(io::Error::from);
+        let target = sys::open_exact(&mount.path);
+        let attached = target.and_then(|target| sys::attach_mounts_on(&source, &target));
+        let attached = attached.map_err(io::Error::from);
         unless_gone(attached).map_err(cannot_protect(&mount.path))?;
     }
     Ok(())
 }
 
-fn source_of(mounts: &[Mount], index: usize) -> io::Result<OwnedFd> {
+fn source_of(mounts: &[Mount], index: usize, masks: &Path) -> io::Result<OwnedFd> {
     let mount = &mounts[index];
     let source = match mount.view {
-        View::Hidden => sys::clone_mounts(&make_mask(mounts, index)?)?,
-        View::ReadOnly | View::Open => sys::clone_mounts(&mount.path)?,
+        View::Hidden => sys::clone_mounts(&make_mask(mounts, index, masks)?)?,
+        View::ReadOnly | View::Open => {
+            sys::clone_mounts_at(sys::open_exact(&mount.path)?, Path::new(""))?
+        }
     };
     if mount.view != View::Open {
         sys::make_read_only(&source)?;
@@ -121,11 +130,8 @@ fn source_of(mounts: &[Mount], index: usize) -> io::Result<OwnedFd> {
 }
 
 /// A mask, which holds only mount points for what is reopened below it.
-fn make_mask(mounts: &[Mount], index: usize) -> io::Result<PathBuf> {
-    let (hidden, mask) = (
-        &mounts[index],
-        Path::new(PRIVATE_TMPFS).join(index.to_string()),
-    );
+fn make_mask(mounts: &[Mount], index: usize, masks: &Path) -> io::Result<PathBuf> {
+    let (hidden, mask) = (&mounts[index], masks.join(index.to_string()));
     let below = mounts[index + 1..].iter().map_while(|mount| {
         let relative = mount.path.strip_prefix(&hidden.path).ok()?;
         Some((mask.join(relative), mount.directory))

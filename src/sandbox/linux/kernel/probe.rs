@@ -2,12 +2,29 @@
 
 use std::io;
 
+use nix::errno::Errno;
 use nix::sched::CloneFlags;
-use nix::unistd::{getegid, geteuid};
+use nix::unistd::{getegid, geteuid, getpid};
 
 use super::channel::{Channel, Failure};
 use super::{command, fork, init, mounts, sys};
 use crate::sandbox::linux::plan::FilePlan;
+
+/// The Landlock ABI version, or 0. This package's tests can lower it, to act as on an older kernel.
+pub fn landlock_abi() -> u32 {
+    let abi = sys::landlock_abi();
+    #[cfg(feature = "internals")]
+    if let Ok(cap) = std::env::var("SBGEN_TEST_LANDLOCK_ABI") {
+        return abi.min(cap.parse().expect("a Landlock ABI version"));
+    }
+    abi
+}
+
+/// Container runtimes refuse `pidfd_getfd`.
+pub fn can_borrow_descriptors() -> bool {
+    let borrowed = sys::borrow_descriptor(getpid(), 0);
+    !matches!(borrowed, Err(Errno::EPERM | Errno::EACCES | Errno::ENOSYS))
+}
 
 pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());

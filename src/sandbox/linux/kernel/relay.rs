@@ -5,28 +5,29 @@
 //!
 //! It runs in a forked process, so it uses threads: tokio keeps global locks and descriptors.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::socket::{
     self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, sockopt,
 };
 use nix::sys::time::TimeVal;
 
-use super::sys::spawn_thread;
+use super::sys::{self, spawn_thread};
 use crate::sandbox::proxy::copy_blocking;
 
 /// How long data in flight may take once the last process has ended.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
-/// Only a full backlog makes a loopback connection wait.
-const CONNECT_LIMIT: TimeVal = TimeVal::new(2, 0);
-/// From here on the kernel picks ports, without knowing which ones the host uses.
-const FIRST_EPHEMERAL_PORT: u16 = 32768;
+/// How long the observer waits for a server. Only a full backlog makes a loopback connection wait.
+const PROBE_LIMIT: TimeVal = TimeVal::new(0, 10_000);
+const NO_LIMIT: TimeVal = TimeVal::new(0, 0);
 
 pub struct Relay {
     host: HostNetwork,
@@ -34,6 +35,9 @@ pub struct Relay {
     published: HashMap<SocketAddr, Arc<TcpListener>>,
     /// Listeners inside, for servers on the host. Each closes once its server is gone.
     imported: Vec<std::sync::Weak<TcpListener>>,
+    /// The ports that the command bound by number. The kernel picks others without knowing which
+    /// ones the host uses.
+    pub named_ports: HashSet<u16>,
     /// Every thread that is waited for holds a clone, so `idle` disconnects when the last has ended.
     busy: Sender<()>,
     idle: Receiver<()>,
@@ -47,6 +51,7 @@ impl Relay {
             host: HostNetwork::start()?,
             published: HashMap::new(),
             imported: Vec::new(),
+            named_ports: HashSet::new(),
             busy,
             idle,
         })
@@ -58,13 +63,18 @@ impl Relay {
         let listener = Arc::new(TcpListener::bind(address)?);
         self.unpublish(address);
         let host = self.host.clone();
-        let mut first = Some(host.connect(address)?);
+        let mut first = match host.connect(address, PROBE_LIMIT) {
+            Err(error) if error.raw_os_error() == Some(Errno::EINPROGRESS as i32) => None,
+            connected => Some(connected?),
+        };
         self.imported.retain(|listener| listener.strong_count() > 0);
         self.imported.push(Arc::downgrade(&listener));
         let busy = self.busy.clone();
         spawn_thread(move || {
             while let Ok((client, _)) = listener.accept()
-                && let Ok(server) = first.take().map_or_else(|| host.connect(address), Ok)
+                && let Ok(server) = first
+                    .take()
+                    .map_or_else(|| host.connect(address, NO_LIMIT), Ok)
             {
                 join(client, server, &busy);
             }
@@ -96,7 +106,7 @@ impl Relay {
                 Ok(listener) => listeners.push((address, Arc::new(listener))),
                 Err(error)
                     if error.kind() == io::ErrorKind::AddrInUse
-                        && address.port() < FIRST_EPHEMERAL_PORT =>
+                        && self.named_ports.contains(&address.port()) =>
                 {
                     return Err(error);
                 }
@@ -153,7 +163,30 @@ fn loopback_like(address: IpAddr) -> IpAddr {
 }
 
 /// `one` is the side in the sandbox. Only what it sent is waited for at the end.
+///
+/// Each pair moves to a descriptor table of its own. The limit on open files holds for each table,
+/// so the relay can carry as many connections as the command can open.
+#[allow(unsafe_code)]
 fn join(one: TcpStream, other: TcpStream, busy: &Sender<()>) {
+    let pair = [one.as_raw_fd(), other.as_raw_fd()];
+    let (busy, (moving, moved)) = (busy.clone(), mpsc::channel::<()>());
+    let _ = spawn_thread(move || {
+        if unshare(CloneFlags::CLONE_FILES).is_err() {
+            return;
+        }
+        // SAFETY: the table is now this thread's alone, and it uses only these two descriptors.
+        // They were open when the table was copied, since `join` waits for that.
+        let [one, other] = unsafe {
+            let _ = sys::close_all_but(&mut pair.clone());
+            pair.map(|fd| TcpStream::from_raw_fd(fd))
+        };
+        drop(moving);
+        copy_both_ways(one, other, busy);
+    });
+    let _ = moved.recv();
+}
+
+fn copy_both_ways(one: TcpStream, other: TcpStream, busy: Sender<()>) {
     let (one, other) = (Arc::new(one), Arc::new(other));
     for (from, to) in [(one.clone(), other.clone()), (other.clone(), one.clone())] {
         let busy = Arc::ptr_eq(&from, &one).then(|| busy.clone());
@@ -196,9 +229,9 @@ impl HostNetwork {
         Ok(answer.recv().map_err(io::Error::other)??)
     }
 
-    fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+    fn connect(&self, address: SocketAddr, limit: TimeVal) -> io::Result<TcpStream> {
         let stream = self.socket(address)?;
-        socket::setsockopt(&stream, sockopt::SendTimeout, &CONNECT_LIMIT)?;
+        socket::setsockopt(&stream, sockopt::SendTimeout, &limit)?;
         socket::connect(stream.as_raw_fd(), &SockaddrStorage::from(address))?;
         let stream = TcpStream::from(stream);
         stream.set_write_timeout(None)?;

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::poll::{PollFd, PollFlags, poll};
@@ -10,9 +11,10 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
+use super::changes::Changes;
 use super::channel::{Channel, Failure, Report, Request};
 use super::observer::{self, Observer};
-use super::saved::Changes;
+use super::remount::{Remounter, hides_directory};
 use super::sys;
 use crate::sandbox::process;
 
@@ -26,8 +28,10 @@ pub struct Supervisor<'a> {
     /// `None` after the last report, or once the launcher has exited.
     pub launcher: Option<&'a Channel>,
     pub children: SignalFd,
-    /// Changes to granted files that a program outside may replace.
+    /// Changes to granted files and denied paths that a program outside may replace.
     pub changes: Changes<'a>,
+    /// `None` without namespaces.
+    pub remounter: Option<Remounter<'a>>,
     pub observer: Arc<Mutex<Observer>>,
     pub leaves_daemons: bool,
     pub has_pid_namespace: bool,
@@ -57,9 +61,32 @@ impl Supervisor<'_> {
                 self.handle_request();
             }
             for (path, watched) in self.changes.take() {
-                self.observer().saved.note_change(path, watched);
+                self.handle_change(path, watched);
             }
         }
+    }
+
+    fn handle_change(&mut self, path: &Path, watched: nix::Result<()>) {
+        let Some(remounter) = &mut self.remounter else {
+            return;
+        };
+        let Some(planned) = remounter.planned_at(path) else {
+            return self.observer().saved.note_change(path, watched);
+        };
+        let warning = match (remounter.renew(planned), watched) {
+            (Err(failure), _) => {
+                self.leaves_daemons = false;
+                self.kill_all();
+                format!("the command was killed when a denied path was replaced outside: {failure}")
+            }
+            (Ok(()), Err(errno)) if hides_directory(&planned[0]) => format!(
+                "had {} been replaced outside during the run, the new one would have been \
+                 readable (inotify is unavailable: {errno})",
+                path.display()
+            ),
+            (Ok(()), _) => return,
+        };
+        self.observer().denial_log.warn(warning);
     }
 
     fn wait(&self) -> [bool; 3] {

@@ -5,16 +5,16 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{io, mem, ptr};
 
 use nix::Result;
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
-use rustix::fs::{CWD, getxattr};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, getxattr, statx};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -35,13 +35,33 @@ pub fn open_root() -> Result<OwnedFd> {
     nix::fcntl::open("/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())
 }
 
+/// A handle on what is at `path`, which may be a symlink. Fails if a directory on the way is one.
+pub fn open_exact(path: &Path) -> Result<OwnedFd> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    openat2(AT_FDCWD, path, how)
+}
+
+/// A path that leads to this open file, whatever happens to its name.
+pub fn path_to(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+pub fn is_mount_point(file: &OwnedFd) -> Result<bool> {
+    let found = statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::empty()).map_err(to_errno)?;
+    Ok(found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
 /// A copy of the mounts at and below `path`, not yet attached. A symlink is not followed.
 pub fn clone_mounts(path: &Path) -> Result<OwnedFd> {
     clone_mounts_at(CWD, path)
 }
 
 pub fn clone_mounts_at(directory: impl AsFd, path: &Path) -> Result<OwnedFd> {
-    let lookup = OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    let lookup = OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW
+        | OpenTreeFlags::AT_EMPTY_PATH;
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | lookup;
     open_tree(directory, path, flags).map_err(to_errno)
 }
@@ -65,6 +85,25 @@ pub fn make_read_only(mounts: &OwnedFd) -> Result<()> {
 pub fn attach_mounts(mounts: &OwnedFd, path: &Path) -> Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
     move_mount(mounts, c"", CWD, path, flags).map_err(to_errno)
+}
+
+/// Like [`attach_mounts`], on a handle from [`open_exact`].
+pub fn attach_mounts_on(mounts: &OwnedFd, target: &OwnedFd) -> Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    move_mount(mounts, c"", target, c"", flags).map_err(to_errno)
+}
+
+/// `kill` with any signal's number. nix has no real-time signals.
+pub fn send_signal(target: Pid, signal: c_int) -> Result<()> {
+    // SAFETY: touches no memory.
+    Errno::result(unsafe { libc::kill(target.as_raw(), signal) }).map(drop)
+}
+
+pub fn signal_thread(process: Pid, thread: Pid, signal: c_int) -> Result<()> {
+    // SAFETY: touches no memory.
+    let result =
+        unsafe { libc::syscall(libc::SYS_tgkill, process.as_raw(), thread.as_raw(), signal) };
+    Errno::result(result).map(drop)
 }
 
 /// Fails if the file is open elsewhere. Until `file` is closed, whoever opens it waits.

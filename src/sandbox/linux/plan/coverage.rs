@@ -47,7 +47,9 @@ impl Plan {
             return beyond_landlock(rule, host);
         }
         let of_part = |filter: &Filter, right| match (filter, rule.action()) {
+            (Filter::Network(_), _) if self.performs(rule) && !self.network.private => None,
             (Filter::Network(endpoint), action) => self.address_shortfall(endpoint, action, host),
+            (_, _) if right == Right::Connect && self.performed.sends => None,
             (_, _) if right == Right::Connect && host.abi < abi::UNIX_SOCKETS => Some((
                 Enforcement::Supervised,
                 "this Landlock ABI does not govern Unix sockets",
@@ -73,6 +75,17 @@ impl Plan {
                 .max(),
         };
         alternatives(rule).into_iter().filter_map(of_filter).max()
+    }
+
+    /// Whether the observer itself makes every call that a rule on addresses governs.
+    fn performs(&self, rule: &Rule) -> bool {
+        let is_tcp = |filter: &&Filter| match filter {
+            Filter::Network(endpoint) => endpoint.protocol == Some(Protocol::Tcp),
+            _ => true,
+        };
+        rule.operations() == [Operation::NETWORK_OUTBOUND]
+            && self.performed.connects
+            && (self.performed.sends || alternatives(rule).iter().all(is_tcp))
     }
 
     fn address_shortfall(
@@ -127,11 +140,6 @@ fn beyond_landlock(rule: &Rule, host: &HostFeatures) -> Option<Shortfall> {
         None
     } else if starts_processes && rule.action() == Action::Allow && rule.filters().is_empty() {
         None
-    } else if is_about("signal") && host.abi < abi::SCOPES {
-        Some((
-            Enforcement::NotEnforced,
-            "this Landlock ABI does not confine signals",
-        ))
     } else if is_about("process-info") && !host.has_namespaces() {
         Some((
             Enforcement::NotEnforced,

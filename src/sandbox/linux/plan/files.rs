@@ -33,7 +33,7 @@ pub struct PathGrant {
     pub rights: Rights,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub path: PathBuf,
     pub directory: bool,
@@ -116,6 +116,12 @@ impl FilePlan {
 
     pub fn grants_at_or_above(&self, path: &str) -> bool {
         self.rights_at(Path::new(path)) != Rights::EMPTY
+    }
+
+    /// The highest directory above `path` in which Landlock grants anything.
+    pub fn top_grant_above<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let is_granted = |directory: &&Path| self.rights_at(directory) != Rights::EMPTY;
+        path.ancestors().skip(1).take_while(is_granted).last()
     }
 
     pub fn hides(&self, path: &Path) -> bool {

@@ -30,7 +30,47 @@ pub struct Plan {
     pub supervised: WatchedCalls,
     /// That, and what the observer only records before it leaves the call to the kernel.
     pub watch: WatchedCalls,
+    pub performed: PerformedCalls,
     pub records: bool,
+}
+
+/// What Landlock cannot confine on this host, and the observer confines in its place. It makes the
+/// call itself, on a copy of the arguments, or decides on arguments that cannot change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PerformedCalls {
+    pub connects: bool,
+    /// Every call that could send to an address.
+    pub sends: bool,
+    pub truncation: bool,
+    pub signals: CheckedSignals,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckedSignals {
+    None,
+    /// In a PID namespace, only the job that the command starts in has processes outside.
+    ToJob,
+    All,
+}
+
+impl PerformedCalls {
+    fn plan(network: &NetworkPlan, host: &HostFeatures) -> PerformedCalls {
+        let needs_observer = |hosts_matter| {
+            host.abi < abi::UNIX_SOCKETS
+                || (!network.private && (host.abi < abi::UDP || hosts_matter))
+        };
+        let performs = |hosts_matter| host.can_borrow_descriptors && needs_observer(hosts_matter);
+        PerformedCalls {
+            connects: performs(network.tcp_hosts_matter || network.udp_hosts_matter),
+            sends: performs(network.udp_hosts_matter),
+            truncation: host.abi < abi::TRUNCATE,
+            signals: match host.abi {
+                abi::SCOPES.. => CheckedSignals::None,
+                _ if host.has_namespaces() => CheckedSignals::ToJob,
+                _ => CheckedSignals::All,
+            },
+        }
+    }
 }
 
 /// The calls that wait for the observer, beyond changes to metadata, `connect`, `bind` and `listen`.
@@ -66,10 +106,9 @@ impl Plan {
         let (records, imitates) = (observe != Observe::Nothing, observe == Observe::AsSeatbelt);
         let needed = WatchedCalls {
             // Also where a mount holds a deny: one on a file is lost if the file is replaced.
-            writes: host.abi < abi::TRUNCATE
-                || [Right::Write, Right::Create, Right::Unlink]
-                    .into_iter()
-                    .any(supervises),
+            writes: [Right::Write, Right::Create, Right::Unlink]
+                .into_iter()
+                .any(supervises),
             opens: supervises(Right::Read),
             datagrams: host.abi < abi::UNIX_SOCKETS
                 || (!network.private && (host.abi < abi::UDP || network.udp_hosts_matter))
@@ -84,6 +123,7 @@ impl Plan {
             ..needed
         };
         Plan {
+            performed: PerformedCalls::plan(&network, host),
             files,
             network,
             supervised: if imitates { all } else { needed },

@@ -22,7 +22,10 @@ pub struct NetworkPlan {
     pub bind_udp: Ports,
     /// Some UDP port is granted on `localhost` alone, which Landlock cannot say.
     pub udp_hosts_matter: bool,
-    pub abstract_sockets_are_private: bool,
+    /// The same for TCP.
+    pub tcp_hosts_matter: bool,
+    /// Whether Landlock keeps a process from the abstract Unix sockets outside.
+    pub scopes_abstract_sockets: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,16 +53,19 @@ impl NetworkPlan {
         let bind = |protocol| ports(Operation::NETWORK_BIND, protocol, Ipv4Addr::LOCALHOST);
         let connect_udp = connect(Protocol::Udp, Ipv4Addr::LOCALHOST);
         let udp_elsewhere = connect(Protocol::Udp, ELSEWHERE);
-        let is_local = udp_elsewhere.is_empty() && connect(Protocol::Tcp, ELSEWHERE).is_empty();
+        let connect_tcp = connect(Protocol::Tcp, Ipv4Addr::LOCALHOST);
+        let tcp_elsewhere = connect(Protocol::Tcp, ELSEWHERE);
+        let is_local = udp_elsewhere.is_empty() && tcp_elsewhere.is_empty();
         let private = is_local && host.has_namespaces();
         NetworkPlan {
             private,
-            connect_tcp: connect(Protocol::Tcp, Ipv4Addr::LOCALHOST),
+            tcp_hosts_matter: connect_tcp != tcp_elsewhere,
+            connect_tcp,
             bind_tcp: bind(Protocol::Tcp),
             udp_hosts_matter: connect_udp != udp_elsewhere,
             connect_udp,
             bind_udp: bind(Protocol::Udp),
-            abstract_sockets_are_private: private || host.abi >= abi::SCOPES,
+            scopes_abstract_sockets: host.abi >= abi::SCOPES,
         }
     }
 

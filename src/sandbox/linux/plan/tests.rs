@@ -10,6 +10,7 @@ use crate::sandbox::Enforcement::{self, *};
 const FULL: HostFeatures = HostFeatures {
     abi: abi::UDP,
     no_namespaces: None,
+    can_borrow_descriptors: true,
 };
 const WRITABLE: &str = r#"(allow file-read* file-write* (subpath "@"))"#;
 
@@ -241,8 +242,8 @@ fn loopback_rules_get_a_private_network() {
     assert_eq!(coverage, [Kernel; 2]);
 
     let Planned { plan, coverage } = Fixture::new().plan(&without_namespaces(), &rules);
-    assert!(!plan.network.private);
-    assert_eq!(coverage, [Supervised; 2]);
+    assert!(!plan.network.private && plan.performed.connects && !plan.performed.sends);
+    assert_eq!(coverage, [Kernel, Supervised]);
 }
 
 #[test]
@@ -253,27 +254,35 @@ fn a_service_alone_needs_no_relay() {
 }
 
 #[test]
-fn what_an_old_abi_cannot_filter_is_watched() {
+fn what_an_old_abi_cannot_filter_is_performed_or_else_supervised() {
     let rules = [
         r#"(allow network-outbound (remote tcp "*:443"))"#,
         r#"(allow network-outbound (remote udp "*:53"))"#,
     ];
     let expected = [
-        (abi::UDP, [Kernel, Kernel], false, false),
-        (abi::UNIX_SOCKETS, [Kernel, Supervised], true, false),
-        (abi::REFER, [Supervised, Supervised], true, true),
+        (abi::UDP, true, [Kernel, Kernel], false),
+        (abi::UNIX_SOCKETS, true, [Kernel, Kernel], true),
+        (abi::REFER, true, [Kernel, Kernel], true),
+        (abi::UNIX_SOCKETS, false, [Kernel, Supervised], false),
+        (abi::REFER, false, [Supervised, Supervised], false),
     ];
-    for (abi, enforcement, datagrams, writes) in expected {
-        let Planned { plan, coverage } = Fixture::new().plan(&HostFeatures { abi, ..FULL }, &rules);
+    for (abi, can_borrow_descriptors, enforcement, performs) in expected {
+        let host = HostFeatures {
+            abi,
+            can_borrow_descriptors,
+            ..FULL
+        };
+        let Planned { plan, coverage } = Fixture::new().plan(&host, &rules);
         assert!(!plan.network.private);
         assert_eq!(
             (plan.network.connect_tcp, plan.network.connect_udp),
             (only([443]), only([53]))
         );
         assert_eq!(coverage, enforcement);
+        assert_eq!(plan.watch.datagrams, abi < abi::UDP);
         assert_eq!(
-            (plan.watch.datagrams, plan.watch.writes),
-            (datagrams, writes)
+            [plan.performed.connects, plan.performed.sends],
+            [performs; 2]
         );
     }
 }

@@ -10,6 +10,7 @@ use libc::mode_t;
 use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 
+use super::perform::Job;
 use super::request::{Caller, Request};
 use super::resolve::ResolvedName;
 use super::{Checked, Observer, Rejection};
@@ -72,6 +73,25 @@ impl Observer {
             Some(resolved) => self.check(operation, &resolved),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn truncate(&mut self, request: &Request, name: Name) -> Checked {
+        if !self.plan.performed.truncation {
+            return self.use_file(request, name, Operation::FILE_WRITE_DATA);
+        }
+        let Some(ResolvedName {
+            path,
+            file: Some(file),
+        }) = self.locate(request, name)?
+        else {
+            return Err(Errno::ENOENT.into());
+        };
+        self.check_path(Operation::FILE_WRITE_DATA, &path, file.st_mode)?;
+        if !self.plan.files.grants(&path, Right::Write) {
+            return Err(Errno::EACCES.into());
+        }
+        let length = request.address(1) as i64;
+        Err(Rejection::Performed(Job::Truncate { path, length }))
     }
 
     pub(super) fn look(&mut self, request: &Request, name: Name) -> Checked {

@@ -1,12 +1,17 @@
 //! Checks watched system calls against the profile, and records those it refuses.
 //!
-//! It reads a call's arguments and then lets the kernel read them again, so a hostile program can
-//! change them in between. Whatever it lets through still has to pass Landlock and the mounts.
+//! For most calls it reads the arguments and then lets the kernel read them again, so a hostile
+//! program can change them in between. Whatever it lets through still has to pass Landlock and the
+//! mounts. What those cannot confine on this host, it [`perform`]s itself.
 
+mod abstract_names;
+mod address;
 mod existence;
 mod files;
+mod perform;
 mod request;
 mod resolve;
+mod signals;
 mod sockets;
 
 use std::os::fd::OwnedFd;
@@ -15,8 +20,10 @@ use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
-use nix::unistd::getpid;
+use nix::unistd::{getpid, isatty};
 
+use self::abstract_names::AbstractNames;
+use self::perform::Job;
 use self::request::{Caller, NotifyListener, Reply, Request};
 use self::resolve::PathResolver;
 use super::calls::{self, Syscall};
@@ -36,6 +43,8 @@ enum Rejection {
     /// The call could not be understood.
     Failed(Errno),
     Answered(Reply),
+    /// It is allowed, and the observer makes it in the caller's place.
+    Performed(Job),
 }
 
 impl From<Errno> for Rejection {
@@ -55,7 +64,9 @@ type Checked = Result<(), Rejection>;
 pub struct Observer {
     query: Arc<ProfileQuery>,
     plan: Arc<Plan>,
+    abi: u32,
     resolver: PathResolver,
+    abstract_names: AbstractNames,
     /// The device and inode of each standard stream, which the command may open again.
     streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
     pub relay: Option<Relay>,
@@ -69,7 +80,11 @@ pub fn serve(observer: &Mutex<Observer>, listener: OwnedFd) {
     while let Some(request) = listener.receive()
         && let Ok(mut observer) = observer.lock()
     {
-        observer.answer(&listener, request);
+        let job = observer.answer(&request);
+        drop(observer);
+        if let Some(job) = job {
+            job.perform(request);
+        }
     }
 }
 
@@ -78,6 +93,7 @@ impl Observer {
     pub fn new(
         query: Arc<ProfileQuery>,
         plan: Arc<Plan>,
+        abi: u32,
         outer_root: OwnedFd,
         relay: Option<Relay>,
         saved: SavedFiles,
@@ -90,6 +106,8 @@ impl Observer {
             query,
             resolver: PathResolver::new(plan.clone(), outer_root),
             plan,
+            abi,
+            abstract_names: AbstractNames::default(),
             streams: sys::standard_streams()
                 .into_iter()
                 .filter_map(describe)
@@ -100,10 +118,11 @@ impl Observer {
         }
     }
 
-    fn answer(&mut self, listener: &NotifyListener, request: Request) {
+    /// Answers the call, or returns the job that will.
+    fn answer(&mut self, request: &Request) -> Option<Job> {
         let Some(call) = calls::find(request.number()) else {
-            listener.answer(&request, Reply::Fail(Errno::ENOSYS));
-            return;
+            request.answer(Reply::Fail(Errno::ENOSYS));
+            return None;
         };
         // A call that is watched only to be recorded must end as it does when it is not.
         let decides = filter::is_watched(call, self.plan.supervised, |index| request.int(index));
@@ -114,21 +133,25 @@ impl Observer {
                 Reply::Proceed
             }
         };
-        let answer = match self.check_call(&request, call) {
+        let answer = match self.check_call(request, call) {
             Ok(()) => Reply::Proceed,
             Err(Rejection::Answered(answer)) => answer,
+            Err(Rejection::Performed(job)) => return Some(job),
             Err(Rejection::Failed(errno)) => {
                 self.note_unread(request.caller(), errno, decides);
                 fail(errno)
             }
             Err(Rejection::Refused(refusal)) => {
-                return self.refuse(listener, &request, refusal, fail(Errno::EPERM));
+                self.refuse(request, refusal, fail(Errno::EPERM));
+                return None;
             }
             Err(Rejection::Absent(refusal)) => {
-                return self.refuse(listener, &request, refusal, Reply::Fail(Errno::ENOENT));
+                self.refuse(request, refusal, Reply::Fail(Errno::ENOENT));
+                return None;
             }
         };
-        listener.answer(&request, answer);
+        request.answer(answer);
+        None
     }
 
     /// The file that keeps `program` from being executed, if the profile is the cause.
@@ -153,6 +176,7 @@ impl Observer {
             Syscall::Rename { from, to, flags } => self.rename(request, from, to, flags),
             Syscall::Link { from, to } => self.link(request, from, to),
             Syscall::Change(name, operation) => self.use_file(request, name, operation),
+            Syscall::Truncate(name) => self.truncate(request, name),
             Syscall::Look(name) => self.look(request, name),
             Syscall::Access { name, mode } => self.access(request, name, request.int(mode)),
             Syscall::Execute => {
@@ -162,29 +186,32 @@ impl Observer {
             Syscall::Ioctl if request.int(1) == libc::TIOCSPGRP as i32 => {
                 hand_terminal_back(request)
             }
+            Syscall::Ioctl if request.int(1) == libc::FIOASYNC as i32 => {
+                signals::switch_asynchronous(request)
+            }
             Syscall::Ioctl => {
                 self.use_file(request, calls::DESCRIPTOR, Operation::FILE_WRITE_FLAGS)
             }
-            Syscall::Connect => self.send_to(request, request.address(1), request.int(2)),
-            Syscall::SendTo => self.send_to(request, request.address(4), request.int(5)),
-            Syscall::SendMessage => self.send_messages(request, 1),
-            Syscall::SendMessages => self.send_messages(request, request.int(2).cast_unsigned()),
+            Syscall::Kill => signals::kill(request, self.abi),
+            Syscall::SignalOne => signals::signal_one(request.int(0)),
+            Syscall::Fcntl => signals::fcntl(request),
+            Syscall::Connect => self.connect(request),
+            Syscall::SendTo => self.send_to(request),
+            Syscall::SendMessage => self.send_messages(request, None, request.int(2)),
+            Syscall::SendMessages => {
+                let count = request.int(2).cast_unsigned();
+                self.send_messages(request, Some(count), request.int(3))
+            }
             Syscall::Bind => self.bind(request),
             Syscall::Listen => self.listen(request),
         }
     }
 
-    fn refuse(
-        &mut self,
-        listener: &NotifyListener,
-        request: &Request,
-        refusal: DeniedAccess,
-        answer: Reply,
-    ) {
+    fn refuse(&mut self, request: &Request, refusal: DeniedAccess, answer: Reply) {
         // Once answered, the process may be gone.
         let process = (self.plan.records && !refusal.is_silent).then(|| request.caller().process());
         let named = process.map(|process| (process.name(), process.0.as_raw().cast_unsigned()));
-        if listener.answer(request, answer)
+        if request.answer(answer)
             && let Some((name, pid)) = named
         {
             self.denial_log.record(name, pid, refusal);
@@ -211,8 +238,9 @@ impl Observer {
 /// A job outside the PID namespace has the number 0 in it. A shell that gives the terminal back to
 /// that job is told that it worked, and the launcher takes the terminal when the shell has ended.
 fn hand_terminal_back(request: &Request) -> Checked {
+    let is_terminal = || request.borrow(request.int(0)).and_then(isatty) == Ok(true);
     match request.caller().read_array(request.address(2)) {
-        Ok([0, 0, 0, 0]) => Err(Rejection::Answered(Reply::Succeed)),
+        Ok([0, 0, 0, 0]) if is_terminal() => Err(Rejection::Answered(Reply::Return(0))),
         _ => Ok(()),
     }
 }

@@ -3,15 +3,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{OsString, c_int, c_long};
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, mem};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use crate::sandbox::linux::kernel::calls::Argument;
@@ -23,11 +24,13 @@ const PATH_CHUNK: usize = 256;
 pub enum Reply {
     /// The kernel carries the call out, under Landlock.
     Proceed,
-    Succeed,
+    Return(i64),
     Fail(Errno),
+    /// The caller handles its pending signal. Then the call is made again or fails with `EINTR`.
+    Interrupt,
 }
 
-pub struct NotifyListener(OwnedFd);
+pub struct NotifyListener(Arc<OwnedFd>);
 
 impl NotifyListener {
     pub fn new(fd: OwnedFd) -> NotifyListener {
@@ -41,7 +44,7 @@ impl NotifyListener {
                 SYNC_WAKE_UP,
             )
         };
-        NotifyListener(fd)
+        NotifyListener(Arc::new(fd))
     }
 
     /// Waits for a call. `None` once no process is left.
@@ -52,7 +55,7 @@ impl NotifyListener {
                 let mut notification: libc::seccomp_notif = mem::zeroed();
                 let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
                 if libc::ioctl(self.0.as_raw_fd(), request, &mut notification) == 0 {
-                    return Some(Request(notification));
+                    return Some(Request(notification, self.0.clone()));
                 }
             }
             // Either a signal took the caller away, or the filter has lost its last user.
@@ -62,17 +65,23 @@ impl NotifyListener {
             }
         }
     }
+}
 
+/// A call, and the listener on which it came.
+pub struct Request(libc::seccomp_notif, Arc<OwnedFd>);
+
+impl Request {
     /// False if the caller has gone. What was read by its process ID may then be another process's.
-    pub fn answer(&self, request: &Request, answer: Reply) -> bool {
-        let (error, flags) = match answer {
-            Reply::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Reply::Succeed => (0, 0),
-            Reply::Fail(errno) => (-(errno as i32), 0),
+    pub fn answer(&self, answer: Reply) -> bool {
+        const ERESTARTSYS: c_int = 512;
+        let (val, error, flags) = match answer {
+            Reply::Proceed => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Reply::Return(value) => (value, 0, 0),
+            Reply::Fail(errno) => (0, -(errno as i32), 0),
+            Reply::Interrupt => (0, -ERESTARTSYS, 0),
         };
-        let (id, val) = (request.0.id, 0);
         let response = libc::seccomp_notif_resp {
-            id,
+            id: self.0.id,
             val,
             error,
             flags,
@@ -80,17 +89,29 @@ impl NotifyListener {
         // SAFETY: the call reads a `seccomp_notif_resp`.
         unsafe {
             libc::ioctl(
-                self.0.as_raw_fd(),
+                self.1.as_raw_fd(),
                 libc::SECCOMP_IOCTL_NOTIF_SEND,
                 &response,
             ) == 0
         }
     }
-}
 
-pub struct Request(libc::seccomp_notif);
+    /// Succeeds while the caller waits, which shows that its process ID has not been reused.
+    pub fn confirm(&self) -> nix::Result<()> {
+        let request = libc::SECCOMP_IOCTL_NOTIF_ID_VALID;
+        // SAFETY: the call reads a `u64`.
+        Errno::result(unsafe { libc::ioctl(self.1.as_raw_fd(), request, &self.0.id) }).map(drop)
+    }
 
-impl Request {
+    /// A duplicate of one of the caller's descriptors.
+    pub fn borrow(&self, fd: c_int) -> nix::Result<OwnedFd> {
+        let caller = self.caller();
+        // Only a process's first thread can be named, and finding that one takes longer.
+        let borrowed = sys::borrow_descriptor(caller.0, fd)
+            .or_else(|_| sys::borrow_descriptor(caller.process().0, fd))?;
+        self.confirm().map(|()| borrowed)
+    }
+
     pub fn number(&self) -> c_long {
         self.0.data.nr.into()
     }
@@ -105,6 +126,16 @@ impl Request {
 
     pub fn int(&self, argument: Argument) -> c_int {
         self.0.data.args[argument] as c_int
+    }
+}
+
+/// The text of `/proc/PID/status`.
+pub struct Status(String);
+
+impl Status {
+    pub fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = self.0.lines();
+        lines.find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
     }
 }
 
@@ -131,7 +162,7 @@ impl Caller {
             // A process that has made itself undumpable shows its descriptors only to root.
             Err(Errno::EACCES) => {
                 let copy = sys::borrow_descriptor(self.process().0, fd)?;
-                examine(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref())
+                examine(&sys::path_to(&copy))
             }
             other => other,
         }
@@ -139,12 +170,13 @@ impl Caller {
 
     /// The first thread of its process.
     pub fn process(self) -> Caller {
-        let status = fs::read(self.entry("status")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let leader = status
-            .lines()
-            .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+        let leader = self.status().field("Tgid").and_then(|id| id.parse().ok());
         leader.map_or(self, |pid| Caller(Pid::from_raw(pid)))
+    }
+
+    pub fn status(self) -> Status {
+        let status = fs::read(self.entry("status")).unwrap_or_default();
+        Status(String::from_utf8_lossy(&status).into_owned())
     }
 
     pub fn name(self) -> String {
@@ -162,6 +194,11 @@ impl Caller {
             read if read == len => Ok(()),
             _ => Err(Errno::EFAULT),
         }
+    }
+
+    pub fn write(self, base: usize, bytes: &[u8]) -> nix::Result<()> {
+        let len = bytes.len();
+        process_vm_writev(self.0, &[IoSlice::new(bytes)], &[RemoteIoVec { base, len }]).map(drop)
     }
 
     pub fn read_array<const N: usize>(self, address: usize) -> nix::Result<[u8; N]> {

@@ -1,90 +1,174 @@
 //! Calls on sockets.
 
-use std::ffi::{OsStr, c_int};
-use std::mem::offset_of;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::ffi::c_int;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use nix::errno::Errno;
 
-use super::request::{Caller, Reply, Request};
+use super::address::{Address, RawAddress};
+use super::perform::{self, Destination, Header, Job, Message, Sending};
+use super::request::{Reply, Request};
 use super::resolve::ResolvedName;
 use super::{Checked, Observer, Rejection};
 use crate::sandbox::linux::kernel::sys;
 use crate::sbpl::{Operation, Protocol, VnodeType};
 
-enum Address {
-    Internet(SocketAddr),
-    Path(PathBuf),
-    /// A Unix socket with a name but no file.
-    Abstract(String),
-    /// Netlink, none at all, or one that the kernel will reject.
-    Other,
+/// The socket that is a call's first argument.
+struct Socket<'a> {
+    request: &'a Request,
+    /// If the observer makes the call. Every check is then on this duplicate.
+    borrowed: Option<OwnedFd>,
 }
 
-impl Observer {
-    /// `connect`, or a send to an address.
-    pub(super) fn send_to(&mut self, request: &Request, address: usize, length: c_int) -> Checked {
-        match read_address(request.caller(), address, length)? {
-            Address::Internet(address) => {
-                // The C library connects to port 0 only to learn its own address.
-                let Some(protocol) = protocol(request)?.filter(|_| address.port() != 0) else {
-                    return Ok(());
-                };
-                self.query
-                    .address(Operation::NETWORK_OUTBOUND, protocol, address)?;
-                if let (Protocol::Tcp, Some(relay)) = (protocol, &mut self.relay) {
-                    // Then the port is closed or served inside, and the kernel gives the answer.
-                    let _ = relay.import(address);
-                }
-                Ok(())
-            }
-            Address::Path(path) => {
-                match self
-                    .resolver
-                    .resolve(request.caller(), libc::AT_FDCWD, &path, true)?
-                {
-                    Some(resolved) => self.check(Operation::NETWORK_OUTBOUND, &resolved),
-                    None => Ok(()),
-                }
-            }
-            Address::Abstract(name) if !self.plan.network.abstract_sockets_are_private => {
-                Ok(self.query.file(
-                    Operation::NETWORK_OUTBOUND,
-                    name.as_ref(),
-                    VnodeType::Socket,
-                )?)
-            }
-            Address::Abstract(_) | Address::Other => Ok(()),
+impl<'a> Socket<'a> {
+    fn of(request: &'a Request, is_performed: bool) -> nix::Result<Socket<'a>> {
+        let borrowed = is_performed.then(|| request.borrow(request.int(0)));
+        let borrowed = borrowed.transpose()?;
+        Ok(Socket { request, borrowed })
+    }
+
+    fn protocol(&self) -> nix::Result<Option<Protocol>> {
+        let (caller, fd) = (self.request.caller(), self.request.int(0));
+        let name = match &self.borrowed {
+            Some(socket) => sys::socket_protocol(&sys::path_to(socket)),
+            None => caller.with_link(fd, sys::socket_protocol),
+        };
+        match name {
+            Ok(name) if name.starts_with(b"TCP") => Ok(Some(Protocol::Tcp)),
+            Ok(name) if name.starts_with(b"UDP") => Ok(Some(Protocol::Udp)),
+            Ok(_) | Err(Errno::ENOENT | Errno::ENODATA | Errno::EOPNOTSUPP) => Ok(None),
+            Err(errno) => Err(errno),
         }
     }
 
-    /// An `mmsghdr` begins with a `msghdr`.
-    pub(super) fn send_messages(&mut self, request: &Request, count: u32) -> Checked {
-        let caller = request.caller();
-        for index in 0..count.min(libc::UIO_MAXIOV as u32) as usize {
-            let header = request
-                .address(1)
-                .wrapping_add(index * size_of::<libc::mmsghdr>());
-            let address = usize::from_ne_bytes(caller.read_array(header)?);
-            if address != 0 {
-                let length = header.wrapping_add(offset_of!(libc::msghdr, msg_namelen));
-                self.send_to(
-                    request,
-                    address,
-                    c_int::from_ne_bytes(caller.read_array(length)?),
-                )?;
+    /// Leaves the checked call to the kernel, or has `job` make it.
+    fn finish(self, job: impl FnOnce(OwnedFd) -> nix::Result<Job>) -> Checked {
+        match self.borrowed {
+            Some(socket) => Err(Rejection::Performed(job(socket)?)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Observer {
+    pub(super) fn connect(&mut self, request: &Request) -> Checked {
+        let socket = Socket::of(request, self.plan.performed.connects)?;
+        let address = RawAddress::read(request.caller(), request.address(1), request.int(2))?;
+        let to = self.destination(&socket, address)?;
+        socket.finish(|socket| Ok(Job::Connect { socket, to }))
+    }
+
+    pub(super) fn send_to(&mut self, request: &Request) -> Checked {
+        let socket = Socket::of(request, self.plan.performed.sends)?;
+        let address = RawAddress::read(request.caller(), request.address(4), request.int(5))?;
+        let to = self.destination(&socket, address)?;
+        let message = Message::plain(to, request.address(1), request.address(2));
+        socket.finish(|socket| Sending::job(socket, vec![message], request.int(3), None))
+    }
+
+    /// `count` is that of `sendmmsg`. An `mmsghdr` begins with a `msghdr`.
+    pub(super) fn send_messages(
+        &mut self,
+        request: &Request,
+        count: Option<u32>,
+        flags: c_int,
+    ) -> Checked {
+        let socket = Socket::of(request, self.plan.performed.sends)?;
+        let (first, mut messages) = (request.address(1), Vec::new());
+        for index in 0..count.unwrap_or(1).min(libc::UIO_MAXIOV as u32) as usize {
+            let header = first.wrapping_add(index * size_of::<libc::mmsghdr>());
+            match self.message(&socket, header) {
+                Ok(message) => messages.extend(message),
+                // As in the kernel, the error is left for the call that starts with this message.
+                Err(_) if !messages.is_empty() => break,
+                Err(rejection) => return Err(rejection),
             }
+        }
+        socket.finish(|socket| Sending::job(socket, messages, flags, count.map(|_| first)))
+    }
+
+    /// Checks where a message goes. Returns it if the observer is to send it.
+    fn message(&mut self, socket: &Socket, header: usize) -> Result<Option<Message>, Rejection> {
+        let caller = socket.request.caller();
+        let header = Header::read(caller, header)?;
+        let to = self.destination(socket, header.address(caller)?)?;
+        let message = socket
+            .borrowed
+            .as_ref()
+            .map(|_| header.message(socket.request, to));
+        Ok(message.transpose()?)
+    }
+
+    /// Checks the address of a `connect` or a send.
+    fn destination(&mut self, socket: &Socket, raw: RawAddress) -> Result<Destination, Rejection> {
+        let (operation, network) = (Operation::NETWORK_OUTBOUND, &self.plan.network);
+        match raw.parse() {
+            // This disconnects.
+            Address::Internet(address)
+                if address.port() == 0 && raw.family() == Some(libc::AF_UNSPEC) => {}
+            Address::Internet(address) => self.reach(socket, address)?,
+            Address::Path(path) => {
+                let caller = socket.request.caller();
+                let resolved = self.resolver.resolve(caller, libc::AT_FDCWD, &path, true)?;
+                match (
+                    resolved.filter(|found| found.file.is_some()),
+                    &socket.borrowed,
+                ) {
+                    (Some(ResolvedName { path, .. }), Some(_)) => {
+                        self.query.file(operation, &path, VnodeType::Socket)?;
+                        return Ok(Destination::Path(path));
+                    }
+                    (None, Some(_)) => return Err(Errno::ENOENT.into()),
+                    (Some(resolved), None) => self.check(operation, &resolved)?,
+                    (None, None) => {}
+                }
+            }
+            Address::Abstract(name) if !network.private => {
+                let stays_inside = match &socket.borrowed {
+                    Some(client) => self.abstract_names.has(client, &name)?,
+                    None => network.scopes_abstract_sockets,
+                };
+                if !stays_inside {
+                    let name = format!("@{}", String::from_utf8_lossy(&name));
+                    self.query
+                        .file(operation, name.as_ref(), VnodeType::Socket)?;
+                }
+            }
+            Address::Abstract(_) | Address::Other => {}
+        }
+        Ok(Destination::Address(raw))
+    }
+
+    fn reach(&mut self, socket: &Socket, address: SocketAddr) -> Checked {
+        let Some(protocol) = socket.protocol()? else {
+            return Ok(());
+        };
+        let verdict = self
+            .query
+            .address(Operation::NETWORK_OUTBOUND, protocol, address);
+        // The C library connects to port 0 only to learn its own address, so that is no denial.
+        // But packets to that port would leave the host.
+        if address.port() == 0 {
+            let would_leave = socket.borrowed.is_some() && !self.plan.network.private;
+            return match verdict {
+                Err(_) if would_leave => Err(Errno::EACCES.into()),
+                _ => Ok(()),
+            };
+        }
+        verdict?;
+        if let (Protocol::Tcp, Some(relay)) = (protocol, &mut self.relay) {
+            // Then the port is closed or served inside, and the kernel gives the answer.
+            let _ = relay.import(address);
         }
         Ok(())
     }
 
     pub(super) fn bind(&mut self, request: &Request) -> Checked {
         let caller = request.caller();
-        match read_address(caller, request.address(1), request.int(2))? {
-            Address::Internet(address) => match protocol(request)? {
+        let raw = RawAddress::read(caller, request.address(1), request.int(2))?;
+        match raw.parse() {
+            Address::Internet(address) => match Socket::of(request, false)?.protocol()? {
                 // Resolvers do this before they send, as the kernel otherwise would.
                 Some(Protocol::Udp)
                     if address.port() == 0 && !self.plan.network.connect_udp.is_empty() =>
@@ -92,9 +176,12 @@ impl Observer {
                     Ok(())
                 }
                 Some(protocol) => {
-                    Ok(self
-                        .query
-                        .address(Operation::NETWORK_BIND, protocol, address)?)
+                    self.query
+                        .address(Operation::NETWORK_BIND, protocol, address)?;
+                    if let (Protocol::Tcp, Some(relay)) = (protocol, &mut self.relay) {
+                        relay.named_ports.insert(address.port());
+                    }
+                    Ok(())
                 }
                 None => Ok(()),
             },
@@ -112,17 +199,27 @@ impl Observer {
                     _ => Ok(()),
                 }
             }
+            // Without a name, the kernel picks an abstract one.
+            Address::Abstract(_) | Address::Other
+                if raw.family() == Some(libc::AF_UNIX)
+                    && self.plan.performed.connects
+                    && !self.plan.network.private =>
+            {
+                let socket = request.borrow(request.int(0))?;
+                perform::bind(&socket, &raw)?;
+                self.abstract_names.add(&socket)?;
+                Err(Rejection::Answered(Reply::Return(0)))
+            }
             Address::Abstract(_) | Address::Other => Ok(()),
         }
     }
 
     /// Listening binds an unbound socket, which Landlock does not see.
     pub(super) fn listen(&mut self, request: &Request) -> Checked {
-        if protocol(request)? != Some(Protocol::Tcp) {
+        if Socket::of(request, false)?.protocol()? != Some(Protocol::Tcp) {
             return Ok(());
         }
-        let server = sys::borrow_descriptor(request.caller().process().0, request.int(0));
-        let server = match server {
+        let server = match request.borrow(request.int(0)) {
             Ok(server) => TcpListener::from(server),
             // Container runtimes refuse that call. The port was checked when it was bound.
             Err(_) if !self.plan.network.bind_tcp.is_empty() => return Ok(()),
@@ -141,47 +238,4 @@ impl Observer {
 
 fn errno_of(error: std::io::Error) -> Errno {
     error.try_into().unwrap_or(Errno::EIO)
-}
-
-/// Of the socket that is the call's first argument.
-fn protocol(request: &Request) -> nix::Result<Option<Protocol>> {
-    match request
-        .caller()
-        .with_link(request.int(0), sys::socket_protocol)
-    {
-        Ok(name) if name.starts_with(b"TCP") => Ok(Some(Protocol::Tcp)),
-        Ok(name) if name.starts_with(b"UDP") => Ok(Some(Protocol::Udp)),
-        Ok(_) | Err(Errno::ENOENT | Errno::ENODATA | Errno::EOPNOTSUPP) => Ok(None),
-        Err(errno) => Err(errno),
-    }
-}
-
-fn read_address(caller: Caller, address: usize, length: c_int) -> nix::Result<Address> {
-    let mut storage = [0; size_of::<libc::sockaddr_storage>()];
-    let length = (length.cast_unsigned() as usize).min(storage.len());
-    caller.read(address, &mut storage[..length])?;
-    Ok(parse_address(&storage[..length]).unwrap_or(Address::Other))
-}
-
-fn parse_address(bytes: &[u8]) -> Option<Address> {
-    let (family, rest) = bytes.split_first_chunk()?;
-    let port = || Some(u16::from_be_bytes(*rest.first_chunk()?));
-    Some(match c_int::from(u16::from_ne_bytes(*family)) {
-        // UDP sends to an unspecified family as to AF_INET. A disconnect has port 0.
-        libc::AF_INET | libc::AF_UNSPEC => {
-            Address::Internet((Ipv4Addr::from(*rest.get(2..)?.first_chunk::<4>()?), port()?).into())
-        }
-        libc::AF_INET6 => Address::Internet(
-            (
-                Ipv6Addr::from(*rest.get(6..)?.first_chunk::<16>()?),
-                port()?,
-            )
-                .into(),
-        ),
-        libc::AF_UNIX => match rest.split_first()? {
-            (0, name) => Address::Abstract(format!("@{}", String::from_utf8_lossy(name))),
-            _ => Address::Path(OsStr::from_bytes(rest.split(|&byte| byte == 0).next()?).into()),
-        },
-        _ => return None,
-    })
 }

@@ -4,7 +4,6 @@
 //! later. Such a file is copied into a spare, an empty file that was given a rule at launch, and the
 //! spare is mounted over it.
 
-mod changes;
 mod spares;
 
 use std::collections::{BTreeMap, HashSet};
@@ -17,7 +16,6 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::unistd::geteuid;
 
-pub use self::changes::Changes;
 use self::spares::Spare;
 pub use self::spares::Spares;
 use super::snapshot::{self, FileId, Snapshot};

@@ -2,14 +2,18 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::PollTimeout;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
 
-/// Closing an inotify descriptor takes longer than a short command, so those never get one.
+use super::remount::hides_directory;
+use crate::sandbox::linux::plan::{FilePlan, View};
+
+/// Closing an inotify descriptor takes longer than a short command, so those get one only to
+/// keep a directory hidden.
 const START_DELAY: Duration = Duration::from_millis(20);
 
 /// Without `IN_MODIFY`, which would wake this process for each write to any file nearby.
@@ -24,18 +28,40 @@ const EVENTS: AddWatchFlags = AddWatchFlags::IN_CLOSE_WRITE
 /// The nearest directory that exists above a path, and the name in it that leads to the path.
 type WatchedDirectory<'a> = (WatchDescriptor, &'a OsStr);
 
+struct WatchedPath<'a> {
+    path: &'a Path,
+    /// The directories between this one and the path are watched too, as each may be replaced.
+    top: Option<&'a Path>,
+    watches: Vec<WatchedDirectory<'a>>,
+}
+
+#[derive(Default)]
 pub struct Changes<'a> {
-    paths: Vec<(&'a Path, Option<WatchedDirectory<'a>>)>,
+    paths: Vec<WatchedPath<'a>>,
     /// When to start watching, until then.
     start: Option<Instant>,
     inotify: Option<Inotify>,
 }
 
 impl<'a> Changes<'a> {
-    pub fn of(paths: &'a [PathBuf]) -> Changes<'a> {
+    /// Of the denied paths that have a mount, and the files that are granted alone.
+    pub fn of(files: &'a FilePlan) -> Changes<'a> {
+        let watched = |path, top| WatchedPath {
+            path,
+            top,
+            watches: Vec::new(),
+        };
+        let denied = files.mounts.iter().filter(|mount| mount.view != View::Open);
+        let denied = denied.map(|mount| watched(&mount.path, files.top_grant_above(&mount.path)));
+        let granted = files.read_alone.iter().map(|path| watched(path, None));
+        let paths: Vec<_> = denied.chain(granted).collect();
+        let delay = match files.mounts.iter().any(hides_directory) {
+            true => Duration::ZERO,
+            false => START_DELAY,
+        };
         Changes {
-            paths: paths.iter().map(|path| (path.as_path(), None)).collect(),
-            start: (!paths.is_empty()).then(|| Instant::now() + START_DELAY),
+            start: (!paths.is_empty()).then(|| Instant::now() + delay),
+            paths,
             inotify: None,
         }
     }
@@ -50,7 +76,8 @@ impl<'a> Changes<'a> {
             .start
             .map(|start| start.saturating_duration_since(Instant::now()));
         // Rounded up, so as not to wake early.
-        left.map(|left| left.as_millis() as u16 + 1).into()
+        left.map(|left| left.as_micros().div_ceil(1000) as u16)
+            .into()
     }
 
     /// Each path that may have changed, and whether it is being watched. At the start, that is all.
@@ -66,7 +93,7 @@ impl<'a> Changes<'a> {
                     return self
                         .paths
                         .iter()
-                        .map(|&(path, _)| (path, Err(errno)))
+                        .map(|watched| (watched.path, Err(errno)))
                         .collect();
                 }
             }
@@ -76,23 +103,35 @@ impl<'a> Changes<'a> {
         };
         let events = inotify.read_events().unwrap_or_default();
         let mut changed = Vec::new();
-        for (path, watch) in &mut self.paths {
-            if is_start || events.iter().any(|event| concerns(event, *watch)) {
+        for watched in &mut self.paths {
+            if is_start || events.iter().any(|event| watched.is_concerned_by(event)) {
                 // The change may be that a directory on the way came or went.
-                let renewed = add_watch(inotify, path);
-                *watch = renewed.ok();
-                changed.push((*path, renewed.map(drop)));
+                changed.push((watched.path, watched.renew(inotify)));
             }
         }
         changed
     }
 }
 
-fn concerns(event: &InotifyEvent, watch: Option<WatchedDirectory>) -> bool {
-    event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW)
-        || watch.is_some_and(|(directory, name)| {
-            event.wd == directory && event.name.as_ref().is_none_or(|changed| changed == name)
-        })
+impl WatchedPath<'_> {
+    fn is_concerned_by(&self, event: &InotifyEvent) -> bool {
+        event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW)
+            || self.watches.iter().any(|&(directory, name)| {
+                event.wd == directory && event.name.as_ref().is_none_or(|changed| changed == name)
+            })
+    }
+
+    /// From the top down, so that no directory is replaced unseen.
+    fn renew(&mut self, inotify: &Inotify) -> nix::Result<()> {
+        let top = self.top.or(self.path.parent());
+        let entries = self.path.ancestors();
+        let entries: Vec<_> = entries.take_while(|&entry| Some(entry) != top).collect();
+        self.watches.clear();
+        for entry in entries.into_iter().rev() {
+            self.watches.push(add_watch(inotify, entry)?);
+        }
+        Ok(())
+    }
 }
 
 fn add_watch<'a>(inotify: &Inotify, path: &'a Path) -> nix::Result<WatchedDirectory<'a>> {
