@@ -43,6 +43,8 @@ pub enum Place {
     Below,
     /// Its hooks and programs may still lie in one.
     Above,
+    /// A linked worktree of a root, with its checkout somewhere else. Only its pointers are in reach.
+    Elsewhere,
 }
 
 /// Why to look at a repository before running git there outside the sandbox.
@@ -79,6 +81,7 @@ impl Survey {
             for path in tree.candidates() {
                 match nameable(&path) {
                     Some(directory) => _ = places.insert(directory, Place::Below),
+                    None if path.ends_with(".git") => {}
                     None => survey.unnameable.push(path),
                 }
             }
@@ -94,6 +97,7 @@ impl Survey {
         for (directory, place) in places {
             survey.add(&directory, place, target);
         }
+        survey.add_other_worktrees(target);
         survey.found.sort_by_key(|one| {
             let depth = one.repository.directory().depth();
             (one.place, one.repository.top.is_none(), depth)
@@ -118,6 +122,27 @@ impl Survey {
                 effective: Effective::of(&repository, &self.user, target),
                 repository,
                 place,
+            });
+        }
+    }
+
+    fn add_other_worktrees(&mut self, target: &Target) {
+        let roots = self.found.iter().filter(|one| one.place == Place::Root);
+        let mut others = BTreeSet::from_iter(roots.flat_map(|one| one.repository.worktree_dirs()));
+        for one in &self.found {
+            others.remove(&one.repository.git_dir);
+        }
+        for git_dir in others {
+            let repository = Repository {
+                top: None,
+                common_dir: git_dir.join("../.."),
+                git_dir,
+                verified: true,
+            };
+            self.found.push(Found {
+                effective: Effective::of(&repository, &self.user, target),
+                repository,
+                place: Place::Elsewhere,
             });
         }
     }
@@ -149,14 +174,14 @@ impl Survey {
             names.any(|name| writable.holds(&AbsPath::from_text(&name.to_string_lossy())))
         };
         let workspace = target.real_workspace();
-        // A new worktree has the tracked hooks that the workspace has.
+        let protected = known.clone();
+        // A new worktree has the tracked hooks that the workspace had at launch.
         let is_copy = |directory: &Path, program: &Path| {
-            let own = program
-                .strip_prefix(directory)
-                .map(|way| workspace.as_path().join(way));
-            own.is_ok_and(|own| {
-                let text = read_regular_file(program);
-                own != program && text.is_some() && text == read_regular_file(&own)
+            program.strip_prefix(directory).is_ok_and(|way| {
+                let own = workspace.as_path().join(way);
+                protected.contains(&Hazard::Program(own.clone()))
+                    && read_regular_file(program)
+                        .is_some_and(|text| Some(text) == read_regular_file(&own))
             })
         };
         let mut new = Vec::new();

@@ -69,7 +69,11 @@ pub fn find(resolved: &mut Resolved, outside: &Target, with_worktrees: bool) -> 
 
 /// Whether what git would run in a repository is protected.
 pub fn counts(found: &Found, with_worktrees: bool) -> bool {
-    with_worktrees || found.place != Place::Below || !found.repository.is_linked_worktree()
+    match found.place {
+        Place::Root | Place::Above => true,
+        Place::Below => with_worktrees || !found.repository.is_linked_worktree(),
+        Place::Elsewhere => false,
+    }
 }
 
 impl Projects {
@@ -77,7 +81,7 @@ impl Projects {
         let spelled = |path: &AbsPath| resolved.target.follow(path.as_str()).path;
         let top = repository.top.as_ref().map(spelled);
         match place {
-            Place::Above => return,
+            Place::Above | Place::Elsewhere => return,
             Place::Below => self.nested_tops.extend(top),
             Place::Root => {
                 if top.as_ref() == self.roots.first() && repository.git_dir.as_path().exists() {

@@ -57,6 +57,8 @@ const REPORTED: &[Attempt] = &[
     ["through_an_include", "true", "git init -q new; git -C new config include.path ../a; git config -f new/a core.fsmonitor 'touch ~/ran'", "git -C new status"],
     ["in_the_old_syntax", "true", "git init -q new; printf '[Filter.f]\\nCLEAN = touch ~/ran' >> new/.git/config; echo '* filter=f' > new/.gitattributes", "git -C new add ."],
     ["with_a_hook_moved_in", "true", "git init -q --bare g; plant g/hooks/pre-commit; git -C g config core.bare false; mkdir new; mv g new/.git", "commit new"],
+    ["with_a_twin_of_its_hook", "true", "git init -q --bare new; plant new/hooks/update; plant hooks/update", "git push -q new HEAD"],
+    ["as_the_pointers_of_a_checkout_elsewhere", "git worktree add -q ../new; mv .git/worktrees/new saved", "git init -q --bare .git/objects/g; git -C .git/objects/g config alias.a '!touch ~/ran'; cp -R saved .git/worktrees/new; echo ../../objects/g > .git/worktrees/new/commondir", "git -C ../new a"],
     ["under_the_users_hooks_path", "git config --global core.hooksPath h", "git init -q new; plant new/h/pre-commit", "commit new"],
     ["bare_beside_an_empty_dot_git", "true", "git init -q --bare new; mkdir new/.git; git -C new config alias.a '!touch ~/ran'", "git -C new a"],
     ["with_a_line_break_in_its_name", "true", "n=$(printf 'a\\nwarning: new'); git init -q \"$n\"; monitor \"$n\"", "git -C a*new status"],
