@@ -290,8 +290,7 @@ impl Document {
         ];
         let mut sections = [&self.macos, &self.linux].into_iter().flatten();
         let needs_2 = self.repository
-            || !self.worktrees.is_empty()
-            || !self.home.is_empty()
+            || !(self.worktrees.is_empty() && self.home.is_empty())
             || !(self.settings.is_empty() && self.conditional.is_empty())
             || !(self.credentials.is_empty() && self.protected.is_empty())
             || !(self.watched.is_empty() && self.env.redact.is_empty())

@@ -131,7 +131,7 @@ impl Repository {
         if paths.is_empty() {
             return paths;
         }
-        let config = Config::read(&self.common_dir.join("config"));
+        let config = Config::read(self.common_dir.join("config"));
         let hash_length = if config
             .values("extensions.objectformat")
             .any(|name| name == "sha256")
@@ -165,7 +165,7 @@ fn owner_of_worktree(git_dir: &AbsPath, dot_git: &AbsPath) -> Option<AbsPath> {
 }
 
 fn is_submodule_of(git_dir: &AbsPath, top: &AbsPath) -> bool {
-    let config = Config::read(&git_dir.join("config"));
+    let config = Config::read(git_dir.join("config"));
     let worktree = config.values("core.worktree").last();
     is_git_dir(git_dir)
         && worktree
