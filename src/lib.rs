@@ -32,6 +32,8 @@
 
 mod api;
 #[cfg(feature = "cli")]
+mod auto;
+#[cfg(feature = "cli")]
 mod claude;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -13,6 +13,7 @@ use crate::policy::{AbsPath, Target};
 
 /// `baselines/catalogue.toml` closes the same path.
 const ROOT: &str = "${SBGEN_STATE_DIR:-${XDG_STATE_HOME:-~/.local/state}/sbgen}";
+const CACHES: &str = "${SBGEN_CACHE_DIR:-${XDG_CACHE_HOME:-~/.cache}/sbgen}";
 /// The version of each JSON file in it.
 const FORMAT: u32 = 1;
 
@@ -38,6 +39,12 @@ impl State {
         let workspace = (root.join("workspaces")).join(&directory_name(&target.real_workspace()));
         State { root, workspace }
     }
+}
+
+/// The directory of the workspace's private caches. It lies beside those of all other workspaces.
+pub fn caches(target: &Target) -> AbsPath {
+    let root = target.place(CACHES).expect("each variable has a default");
+    AbsPath::from_text(&root).join(&directory_name(&target.real_workspace()))
 }
 
 /// A name that stands for `path` alone, and that a person can recognise.

@@ -127,8 +127,10 @@ impl Args {
             self.profile_flags.is_empty(),
             "-D and -I are for an SBPL file; name one with --profile"
         );
-        let machine = self.policy.target(self.os.unwrap_or(Os::HOST))?;
-        let enforced = session::preview(&self.policy.policy()?, &machine, self.command.first())?;
+        let (policy, machine) = self
+            .policy
+            .load(self.os.unwrap_or(Os::HOST), &self.command)?;
+        let enforced = session::preview(&policy, &machine, self.command.first())?;
         enforced.policy().warnings.iter().for_each(output::warning);
         if let Some(path) = target.as_path() {
             let path = self.resolve(path, &machine)?;

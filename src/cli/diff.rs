@@ -14,7 +14,8 @@ use crate::enforced::Enforced;
 use crate::os::Os;
 use crate::policy::{self, Policy};
 use crate::sbpl::{self, Loader, Profile};
-use report::{Comparison, DiffReport};
+use report::Comparison;
+pub use report::DiffReport;
 
 /// Compare what two profiles or policies allow, with an example of each change
 ///
@@ -74,8 +75,7 @@ impl Args {
         let target = self.policy_flags.target(os)?;
         let old = Enforced::new(&policy(&self.old, &self.new)?, &target)?;
         let new = Enforced::new(&policy(&self.new, &self.new)?, &target)?;
-        report.add(os, launch::changes(old.policy(), new.policy()));
-        report.add_profiles(os, sbpl::diff(old.profile(), new.profile()));
+        report.add_policies(&old, &new);
         Ok(())
     }
 }
@@ -84,6 +84,6 @@ impl Args {
 fn policy(file: &Path, stored_in: &Path) -> Result<Policy> {
     let mut policy = Policy::default();
     policy.add_file(file)?;
-    policy.files[0].path = policy::absolute(stored_in)?;
+    policy.files.last_mut().expect("it was just added").path = policy::absolute(stored_in)?;
     Ok(policy)
 }

@@ -39,7 +39,7 @@ impl Args {
                 .workspace
                 .get_or_insert(stand_in.path().to_owned());
         }
-        let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
+        let (policy, target) = self.policy.load(Os::HOST, &[])?;
         let backend = sandbox::host_backend();
         let host = Machine::current(backend.name());
 

@@ -82,7 +82,7 @@ impl Args {
         if Os::HOST != Os::Macos && flags.home.is_none() {
             flags.home = likely_home(&denials);
         }
-        let advisor = advisor(&flags, Os::Macos)?;
+        let advisor = advisor(&flags, Os::Macos, &[])?;
         let learned = learn::from_log(&advisor, denials);
         deliver(
             &learned,
@@ -93,7 +93,7 @@ impl Args {
     }
 
     fn experiment(&self, destination: &Destination) -> Result<ExitCode> {
-        let mut advisor = advisor(&self.policy, Os::HOST)?;
+        let mut advisor = advisor(&self.policy, Os::HOST, &self.command)?;
         let command = code_span(&shell_command(&self.command));
         output::note(format_args!(
             "{command} will run several times, for real and without input. \
@@ -201,8 +201,9 @@ fn describe(run: &Run) {
     output::note(format_args!("the last run: {exit}{}", list(last)));
 }
 
-fn advisor(flags: &PolicyFlags, os: Os) -> Result<Advisor> {
-    let advisor = Advisor::new(&flags.policy()?, &flags.target(os)?)?;
+fn advisor(flags: &PolicyFlags, os: Os, command: &[OsString]) -> Result<Advisor> {
+    let (policy, target) = flags.load(os, command)?;
+    let advisor = Advisor::new(&policy, &target)?;
     advisor.warnings().iter().for_each(output::warning);
     Ok(advisor)
 }

@@ -16,6 +16,7 @@ use crate::measure::docs::Section;
 use crate::measure::drift::{self, Change};
 use crate::measure::tables;
 use crate::measure::{self, Harness, MeasureReport, Progress, Suite, grants};
+use crate::os::Os;
 use crate::policy::Policy;
 use crate::sandbox::{self, process};
 use crate::text::{self, Block};
@@ -43,7 +44,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["minimize", "update_docs", "workspace", "home"])]
     mine: bool,
     /// Take entries of the baseline and the templates away to find which are needed (takes minutes)
-    #[arg(long)]
+    #[arg(long, conflicts_with = "auto")]
     minimize: bool,
     /// Show what changed since this report of `--format json`
     #[arg(long, value_name = "FILE")]
@@ -115,10 +116,17 @@ impl Args {
             return Ok(None);
         }
         ensure!(
-            self.mine,
+            self.is_own(),
             "policy flags are for measuring your own setup; add --mine, or choose probes with --tool"
         );
-        Ok(Some(self.policy.policy()?))
+        Ok(Some(match self.policy.auto {
+            true => self.policy.load(Os::HOST, &[])?.0,
+            false => self.policy.given()?,
+        }))
+    }
+
+    fn is_own(&self) -> bool {
+        self.mine || self.policy.auto
     }
 
     fn print(&self, report: &MeasureReport, changes: Option<&[Change]>) -> Result<()> {
@@ -164,7 +172,7 @@ impl Args {
             std::env::vars_os().collect(),
             &progress,
         );
-        Ok(match self.mine {
+        Ok(match self.is_own() {
             true => measure::measure_own(&harness, policy, probe_fix::find)?,
             false => measure::measure(&harness, self.minimize)?,
         })

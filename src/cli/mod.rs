@@ -8,6 +8,7 @@ mod destination;
 mod diff;
 mod doctor;
 mod import;
+mod init;
 mod learn;
 mod lint;
 mod man;
@@ -19,13 +20,14 @@ mod profile_flags;
 mod render;
 mod run;
 mod templates;
+mod trust;
 mod why;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::sandbox::{process, session};
 
@@ -33,6 +35,17 @@ use crate::sandbox::{process, session};
 const USAGE_ERROR: u8 = 2;
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
+
+const GROUPS: [(&str, &[&str]); 5] = [
+    ("Run", &["run", "init", "trust", "templates"]),
+    (
+        "When something fails",
+        &["why", "doctor", "denials", "learn"],
+    ),
+    ("Profiles", &["render", "check", "diff", "lint", "import"]),
+    ("Evidence", &["measure"]),
+    ("Shell", &["completions", "man"]),
+];
 
 /// Deny-default sandbox profiles for coding agents and toolchains
 #[derive(Debug, Parser)]
@@ -44,6 +57,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Verb {
+    Init(init::Args),
+    Trust(trust::Args),
     Render(render::Args),
     Templates(templates::Args),
     Measure(measure::Args),
@@ -64,7 +79,17 @@ enum Verb {
 
 /// Runs the command line and returns its exit status.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    // A launch should not pay for writing the help.
+    let parsed = match std::env::args_os()
+        .nth(1)
+        .is_none_or(|first| ["help", "-h", "--help"].iter().any(|help| first == *help))
+    {
+        true => overview()
+            .try_get_matches()
+            .and_then(|matches| Cli::from_arg_matches(&matches)),
+        false => Cli::try_parse(),
+    };
+    let cli = match parsed {
         Ok(cli) => cli,
         Err(error) => return usage(&error),
     };
@@ -72,6 +97,8 @@ pub fn main() -> ExitCode {
         session::DEFAULT_HELPER.get_or_init(|| program);
     }
     let result = match cli.verb {
+        Verb::Init(args) => args.run(),
+        Verb::Trust(args) => args.run(),
         Verb::Render(args) => args.run(),
         Verb::Templates(args) => args.run(),
         Verb::Measure(args) => args.run(),
@@ -96,6 +123,31 @@ pub fn main() -> ExitCode {
             USAGE_ERROR
         })
     })
+}
+
+/// The command line, with its verbs listed by group in its help.
+fn overview() -> clap::Command {
+    let command = Cli::command();
+    let heading = command.get_styles().get_header();
+    let mut verbs = String::new();
+    for (title, names) in GROUPS {
+        verbs += &format!("{heading}{title}:{heading:#}\n");
+        for verb in names
+            .iter()
+            .filter_map(|name| command.find_subcommand(name))
+        {
+            verbs += &format!(
+                "  {:13}{}\n",
+                verb.get_name(),
+                verb.get_about().unwrap_or_default()
+            );
+        }
+        verbs.push('\n');
+    }
+    let options = format!("{heading}Options:{heading:#}\n{{options}}");
+    command.help_template(format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{verbs}{options}"
+    ))
 }
 
 /// Prints help, the version or a usage error.

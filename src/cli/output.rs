@@ -60,6 +60,18 @@ pub fn page(blocks: &[Block], format: Format) -> String {
     Vec::from_iter(blocks.iter().map(piece)).join("\n")
 }
 
+/// Asks at the terminal. Anything but a yes is a no.
+pub fn confirm(question: &str) -> Result<bool> {
+    anyhow::ensure!(
+        io::IsTerminal::is_terminal(&io::stdin()),
+        "there is no terminal to ask at; if you agree, pass --yes"
+    );
+    write!(io::stderr(), "{} [y/N] ", printable(question))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 pub fn error(message: impl Display) {
     let message = text::shortened(&message.to_string());
     tell("error", AnsiColor::Red.on_default().bold(), message);

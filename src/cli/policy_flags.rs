@@ -1,25 +1,35 @@
 //! The flags that describe a policy, the same on every verb that takes one.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::output;
+use crate::auto::project::ProjectPolicy;
+use crate::auto::{self, Auto};
 use crate::os::Os;
 use crate::policy::host::{Forward, HostPattern};
-use crate::policy::{Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Target};
+use crate::policy::{
+    AbsPath, Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Target, is_path,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
-    /// Grant what a tool needs; `sbgen templates` lists them
-    #[arg(long = "template", value_name = "NAME")]
+    /// Work in the whole repository, with templates for the command and the project, your policy,
+    /// the project's sbgen.toml, and private caches
+    #[arg(short, long)]
+    pub auto: bool,
+    /// Grant what a tool needs, as in `-t git,node`; `sbgen templates` lists them
+    #[arg(short, long = "template", value_name = "NAME", value_delimiter = ',')]
     pub templates: Vec<String>,
-    /// Add a policy file. None is ever loaded unasked
+    /// Add a policy file. Without --auto, none is loaded unasked
     #[arg(long = "policy", value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// The directory to read and write [default: the current one]
+    /// The directory to read and write [default: the current one, or with --auto its repository]
     #[arg(long, value_name = "DIR")]
     pub workspace: Option<PathBuf>,
     /// Allow reading a file or directory
@@ -40,11 +50,11 @@ pub struct PolicyFlags {
     /// Override the hosts that templates and policy files list
     #[arg(long, value_name = "MODE")]
     network: Option<NetworkMode>,
-    /// Allow serving on a loopback port, or on `any`
-    #[arg(long, value_name = "PORT")]
+    /// Allow serving on loopback ports: 3000, 3000-3010,8080 or `any`
+    #[arg(long, value_name = "PORT", value_delimiter = ',')]
     listen: Vec<Port>,
-    /// Allow connecting to a loopback port, or to `any`
-    #[arg(long, value_name = "PORT")]
+    /// Allow connecting to loopback ports, written in the same way
+    #[arg(long, value_name = "PORT", value_delimiter = ',')]
     connect: Vec<Port>,
     /// Allow a Unix socket, or a directory of them
     #[arg(long = "socket", value_name = "PATH")]
@@ -55,9 +65,9 @@ pub struct PolicyFlags {
     /// What the directories above a grant give away [default: metadata]
     #[arg(long, value_name = "MODE")]
     ancestors: Option<Ancestors>,
-    /// Make a protected group writable: git-hooks, git-config, git-worktrees, shell, autostart,
+    /// Make one protected path writable, or a group: git-hooks, git-config, git-worktrees, shell, autostart,
     /// agents, editors, build-config or policy
-    #[arg(long, value_name = "GROUP")]
+    #[arg(long, value_name = "GROUP|PATH")]
     unprotect: Vec<String>,
     /// Pass a variable that looks like a credential, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
@@ -79,7 +89,41 @@ pub fn os_parser() -> impl TypedValueParser<Value = Os> {
 }
 
 impl PolicyFlags {
-    pub fn policy(&self) -> Result<Policy> {
+    /// The whole policy for a run of `command`, and its target. Warns of a part that is not in force.
+    pub fn load(&self, os: Os, command: &[OsString]) -> Result<(Policy, Target)> {
+        let (policy, target, auto) = self.load_quietly(os, command)?;
+        let project = auto.and_then(|auto| auto.project);
+        project
+            .iter()
+            .filter_map(ProjectPolicy::warning)
+            .for_each(output::warning);
+        Ok((policy, target))
+    }
+
+    pub fn load_quietly(
+        &self,
+        os: Os,
+        command: &[OsString],
+    ) -> Result<(Policy, Target, Option<Auto>)> {
+        let (given, target) = (self.given()?, self.target(os)?);
+        if !self.auto {
+            return Ok((given, target, None));
+        }
+        let auto = Auto::find(&target, command)?;
+        Ok((auto.add_to(given), target, Some(auto)))
+    }
+
+    /// As if only `--auto` and perhaps `--workspace` were given.
+    pub fn auto(workspace: Option<PathBuf>) -> PolicyFlags {
+        PolicyFlags {
+            auto: true,
+            workspace,
+            ..PolicyFlags::default()
+        }
+    }
+
+    /// What the flags themselves say.
+    pub fn given(&self) -> Result<Policy> {
         let mut policy = Policy::from_templates(&self.templates);
         for file in &self.files {
             policy.add_file(file)?;
@@ -88,7 +132,12 @@ impl PolicyFlags {
         flags.read = Entry::of_arguments(&self.read)?;
         flags.write = Entry::of_arguments(&self.write)?;
         flags.deny = Entry::of_arguments(&self.deny)?;
-        flags.unprotect.clone_from(&self.unprotect);
+        for name in &self.unprotect {
+            flags.unprotect.push(match is_path(name) {
+                true => Entry::of_arguments(&[name.into()])?.remove(0).path,
+                false => name.clone(),
+            });
+        }
         flags.ancestors = self.ancestors;
         flags.network = NetworkSection {
             mode: self.network,
@@ -129,7 +178,20 @@ impl PolicyFlags {
             Some(given) => given
                 .strip_prefix("~")
                 .map_or_else(|_| given.clone(), |rest| home.join(rest)),
-            None => implicit_workspace([Some(&home), own_home.as_ref()].into_iter().flatten())?,
+            None => {
+                let here =
+                    implicit_workspace([Some(&home), own_home.as_ref()].into_iter().flatten())?;
+                let top = || {
+                    let home = AbsPath::real(own_home.as_ref().unwrap_or(&home))
+                        .unwrap_or(AbsPath::root());
+                    Some(
+                        auto::repository_top(&AbsPath::real(&here)?, &home)?
+                            .as_path()
+                            .to_owned(),
+                    )
+                };
+                self.auto.then(top).flatten().unwrap_or(here)
+            }
         };
         Ok(Target::new(os, home, workspace)?)
     }

@@ -32,7 +32,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let destination =
             Destination::new(self.output.as_deref(), &self.policy.files, &self.policy)?;
-        let (policy, target) = (self.policy.policy()?, self.policy.target(self.os)?);
+        let (policy, target) = self.policy.load(self.os, &[])?;
         let enforced = Enforced::standalone(&policy, &target, self.proxy_port)?;
         enforced.policy().warnings.iter().for_each(output::warning);
         let network = &enforced.policy().network;

@@ -1,6 +1,7 @@
 //! `sbgen run`
 
-use std::collections::BTreeMap;
+mod describe;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::OnceLock;
@@ -9,13 +10,12 @@ use anyhow::Result;
 
 use super::policy_flags::PolicyFlags;
 use super::{once, output};
+use crate::auto::Auto;
 use crate::denial;
 use crate::os::Os;
-use crate::policy::{Access, Origin, Resolved};
 use crate::sandbox::session::{Job, Run, Session, SessionError};
-use crate::sandbox::{self, Backend, Evidence, Exit, LaunchError, Observe};
+use crate::sandbox::{self, Evidence, Exit, LaunchError, Observe};
 use crate::state::State;
-use crate::text::Table;
 
 /// sbgen itself failed. As with env(1), the three highest ordinary statuses are the launcher's.
 pub const FAILED: u8 = 125;
@@ -32,7 +32,7 @@ static STATE: OnceLock<State> = OnceLock::new();
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Exit status: the command's; 125 if sbgen failed, 126 if the command cannot run, 127 if it was not found.\n\n\
-    Example:\n  sbgen run --template claude-code -- claude"
+    Example:\n  sbgen run --auto claude"
 )]
 pub struct Args {
     /// Print a summary of what was denied, even if the command succeeds
@@ -41,9 +41,9 @@ pub struct Args {
     /// Refuse to run where this host would enforce the policy more weakly than usual
     #[arg(long)]
     strict: bool,
-    /// Say how each rule is enforced and which variables were dropped
-    #[arg(long)]
-    verbose: bool,
+    /// Say what is granted and how it is enforced, and repeat earlier warnings. Twice: each rule
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -81,26 +81,53 @@ impl Args {
             strict: self.strict,
             ..Job::new(&self.command)
         };
-        let (policy, target) = (self.policy.policy()?, self.policy.target(Os::HOST)?);
+        let (policy, target, auto) = self.policy.load_quietly(Os::HOST, &self.command)?;
         let state = STATE.get_or_init(|| State::of(&target));
+        let is_new = |directory, key: &str| self.verbose > 0 || once::is_new(directory, key);
         let session = Session::prepare(&policy, &target, job)?;
-        let policy_warnings = &session.enforced().policy().warnings;
-        policy_warnings
+        let resolved = session.enforced().policy();
+        let refused = auto.iter().flat_map(Auto::warnings);
+        for warning in resolved
+            .warnings
             .iter()
             .chain(&session.warnings)
-            .for_each(output::warning);
-        for note in installs_in_home(session.enforced().policy()) {
-            if self.verbose || once::is_new(&state.root, &note) {
-                output::note(note);
+            .cloned()
+            .chain(refused)
+        {
+            if auto.is_none() || is_new(&state.workspace, &warning) {
+                output::warning(warning);
             }
         }
-        if self.verbose {
-            describe(&session, backend.as_ref())?;
+        let project = auto.as_ref().and_then(|auto| auto.project.as_ref());
+        let mut untrusted =
+            project.and_then(|project| Some((project.warning()?, project.digest())));
+        if let Some((warning, _)) =
+            untrusted.take_if(|(_, digest)| is_new(&state.workspace, digest))
+        {
+            output::warning(warning);
+        }
+        let notes = describe::installs_in_home(resolved).into_iter();
+        notes
+            .filter(|note| is_new(&state.root, note))
+            .for_each(output::note);
+        if self.verbose > 0 {
+            describe::launch(&session, backend.as_ref(), self.verbose > 1)?;
         }
         let run = session
             .launch(backend.as_ref())
             .map_err(SessionError::from)?;
         self.report(&run);
+        if matches!(run.outcome.exit, Exit::Code(1..)) {
+            untrusted
+                .into_iter()
+                .for_each(|(warning, _)| output::warning(warning));
+            let hint =
+                (auto.is_none()).then(|| describe::missing_template(&policy, &run, &self.command));
+            hint.flatten()
+                .into_iter()
+                .filter(|hint| is_new(&state.workspace, hint))
+                .for_each(output::note);
+        }
         Ok(run.outcome.exit)
     }
 
@@ -126,49 +153,6 @@ fn announce_weakness(weakness: &str) {
             "{weakness}. This is said once; `sbgen doctor` repeats it"
         ));
     }
-}
-
-/// What each program's install opens in the home directory, a sentence each.
-fn installs_in_home(policy: &Resolved) -> Vec<String> {
-    let (home, mut installs) = (policy.target.real_home(), BTreeMap::<_, Vec<_>>::new());
-    for grant in policy
-        .grants
-        .iter()
-        .filter(|grant| grant.access == Access::Read)
-    {
-        if let (Origin::Install(program), Some(path)) =
-            (&grant.origin, grant.region.path.spelled_from(&home, "~"))
-        {
-            installs.entry(program).or_default().push(path);
-        }
-    }
-    let sentence = |(program, paths): (_, Vec<_>)| {
-        format!("readable as the install of {program}: {}", paths.join(", "))
-    };
-    installs.into_iter().map(sentence).collect()
-}
-
-fn describe(session: &Session, backend: &dyn Backend) -> Result<()> {
-    let mut table = Table::new(["enforced", "rule", "note"]);
-    for rule in backend.coverage(session.enforced().text())? {
-        table.row([
-            rule.enforcement.to_string(),
-            rule.rule,
-            rule.note.unwrap_or_default(),
-        ]);
-    }
-    output::note(format_args!(
-        "the {} back end:\n{}",
-        backend.name(),
-        table.to_text(Some(120))
-    ));
-    if !session.dropped_env.is_empty() {
-        output::note(format_args!(
-            "dropped from the environment (--env NAME passes one): {}",
-            session.dropped_env.join(", ")
-        ));
-    }
-    Ok(())
 }
 
 fn summarise(evidence: &Evidence) {

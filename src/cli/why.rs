@@ -86,10 +86,11 @@ impl Args {
 
     fn measure(&self) -> Result<WhyReport> {
         let backend = sandbox::host_backend();
+        let (policy, target) = self.policy.load(Os::HOST, &self.command)?;
         let why_command = WhyCommand {
             backend: backend.as_ref(),
-            policy: self.policy.policy()?,
-            target: self.policy.target(Os::HOST)?,
+            policy,
+            target,
             command: self.command.clone(),
             cwd: std::env::current_dir().ok(),
             time_limit: self.timeout,

@@ -172,8 +172,8 @@ impl fmt::Display for Need {
 
 fn port_word(port: Port) -> String {
     match port {
-        Port::Number(number) => number.to_string(),
         Port::Any => "any".to_owned(),
+        numbers => numbers.to_string(),
     }
 }
 

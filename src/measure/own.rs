@@ -16,7 +16,6 @@ use crate::policy::{AbsPath, Access, Policy, Target};
 use crate::sandbox::session::{Run, SessionError};
 use crate::sandbox::{Exit, Observe};
 use crate::sbpl::Operation;
-use crate::text::without_credentials;
 
 /// A probe in the user's own home, ready to be run again under other policies.
 pub struct OwnCase<'a> {
@@ -38,9 +37,13 @@ impl<'a> OwnCase<'a> {
         probe: &Probe,
         policy: Option<&Policy>,
     ) -> Result<OwnCase<'a>, SessionError> {
-        let policy = policy
+        let mut policy = policy
             .cloned()
             .map_or_else(|| harness::policy_of(slice::from_ref(probe)), Ok)?;
+        // Under --auto the tool's own command chooses its template, and its caches are private.
+        if policy.auto {
+            policy.flags.extends.extend_from_slice(&probe.templates);
+        }
         let setup = Setup::usual(Home::Own, Some(&policy));
         let (env, enforced) = harness.resolve(&probe.asking(""), setup)?;
         let ask = |script: &String| {
@@ -55,6 +58,7 @@ impl<'a> OwnCase<'a> {
         let answers = probe
             .caches
             .values()
+            .filter(|_| !policy.auto)
             .map(ask)
             .collect::<Result<Vec<_>, _>>()?;
         let paths = answers
@@ -71,7 +75,7 @@ impl<'a> OwnCase<'a> {
             .transpose()?
             .unwrap_or_default();
         let mut unlisted_registries =
-            Vec::from_iter(urls.split_whitespace().filter_map(endpoint_of));
+            Vec::from_iter(urls.split_whitespace().filter_map(Endpoint::of_url));
         unlisted_registries.retain(|endpoint| {
             !enforced.policy().network.open && enforced.listing(endpoint) != Listing::Allowed
         });
@@ -82,7 +86,7 @@ impl<'a> OwnCase<'a> {
             .caches
             .keys()
             .map(String::as_str)
-            .chain(["SBGEN_STATE_DIR"])
+            .chain(["SBGEN_STATE_DIR", "SBGEN_CACHE_DIR"])
         {
             redirected
                 .env
@@ -182,15 +186,4 @@ impl<'a> OwnCase<'a> {
                 .cloned(),
         )
     }
-}
-
-fn endpoint_of(url: &str) -> Option<Endpoint> {
-    let url: hyper::Uri = without_credentials(url).parse().ok()?;
-    let port = match url.scheme_str()? {
-        "http" | "sparse+http" => 80,
-        _ => 443,
-    };
-    format!("{}:{}", url.host()?, url.port_u16().unwrap_or(port))
-        .parse()
-        .ok()
 }

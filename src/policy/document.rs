@@ -11,7 +11,7 @@ use super::catalogue::{CATALOGUE, CredentialStore, ProtectedPaths, WatchedKey};
 use super::conditional::Conditional;
 use super::host::{Forward, HostPattern};
 use super::settings::Settings;
-use super::{Access, Entry, PolicyError, Port, SystemRule};
+use super::{AbsPath, Access, Entry, Glob, PolicyError, Port, SystemRule};
 use crate::os::Os;
 use crate::text::{Source, TomlFormat};
 
@@ -60,7 +60,7 @@ pub const FORMAT: TomlFormat = TomlFormat {
 pub struct Document {
     pub format: Option<u32>,
     pub description: Option<String>,
-    /// Templates that apply too.
+    /// Templates, and other policy files, that apply too.
     pub extends: Vec<String>,
     /// Commands whose installs are readable, found through `PATH`.
     pub programs: Vec<String>,
@@ -88,6 +88,14 @@ pub struct Document {
     /// By the name of their group.
     pub protected: BTreeMap<String, ProtectedPaths>,
     pub watched: Vec<WatchedKey>,
+    /// When `--auto` chooses this template.
+    pub detect: Option<Detect>,
+    /// What applies only under `--auto`.
+    pub auto: Option<Box<Document>>,
+    /// Variables that each name a cache, and the name of the private one that takes its place.
+    pub caches: BTreeMap<String, String>,
+    /// For each command's name, arguments that go before the user's.
+    pub arguments: BTreeMap<String, Vec<String>>,
     pub macos: Option<Box<Document>>,
     pub linux: Option<Box<Document>>,
 
@@ -97,6 +105,28 @@ pub struct Document {
     pub borrow: IgnoredAny,
     pub inherit: IgnoredAny,
     pub walk: IgnoredAny,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Detect {
+    /// Names of the command to run.
+    pub commands: Vec<String>,
+    /// Names of files in the project. They count if the first of `programs` is installed.
+    pub files: Vec<Glob>,
+    /// Every project gets it.
+    pub always: bool,
+    /// One of these variables must have a value.
+    pub if_variable: Vec<String>,
+    /// None of these may have one.
+    pub unless_variable: Vec<String>,
+    /// A command that asks the user's registry for a package. `init` proposes the hosts that it tries.
+    pub fetch: Option<String>,
+}
+
+/// Whether an item of `extends` or `unprotect` is a path, and not a template's or a group's name.
+pub fn is_path(name: &str) -> bool {
+    name.contains(['/', '.'])
 }
 
 /// What the directories above a grant give away.
@@ -168,8 +198,7 @@ impl Document {
                 problem: problem.to_owned(),
             })
         };
-        let sections = [&document.macos, &document.linux].into_iter().flatten();
-        for section in sections.clone() {
+        for section in [&document.macos, &document.linux].into_iter().flatten() {
             if section.macos.is_some()
                 || section.linux.is_some()
                 || section.format.is_some()
@@ -180,7 +209,7 @@ impl Document {
                 );
             }
         }
-        for section in sections.map(Box::as_ref).chain([&document]) {
+        for section in document.all_sections() {
             let network = &section.network;
             if network.mode.is_some() && !(network.domains.is_empty() && network.forward.is_empty())
             {
@@ -191,6 +220,7 @@ impl Document {
             let unknown_template = section
                 .extends
                 .iter()
+                .filter(|name| !is_path(name) || !std::ptr::eq(section, &document))
                 .chain(
                     section
                         .conditional
@@ -202,6 +232,7 @@ impl Document {
                 section
                     .unprotect
                     .iter()
+                    .filter(|name| !is_path(name))
                     .chain(section.protected.keys())
                     .chain(section.home.iter().flat_map(|home| &home.group))
                     .find_map(|name| Some((name, CATALOGUE.group(name).err()?)))
@@ -251,6 +282,24 @@ impl Document {
                     "{path:?} in `worktrees` must be a plain path below the workspace, such as \"trees\""
                 ));
             }
+            let grants = [&section.read, &section.write, &section.metadata];
+            if let Some(entry) = grants
+                .into_iter()
+                .flatten()
+                .find(|entry| !entry.except.is_empty())
+            {
+                return invalid(&format!(
+                    "`except` on {:?} works only in a deny; remove it",
+                    entry.path
+                ));
+            }
+            if section
+                .caches
+                .values()
+                .any(|name| name.is_empty() || is_path(name))
+            {
+                return invalid("in `caches`, each value is a plain name, with no dot or slash");
+            }
             if let Some(problem) = (section.settings.iter().find_map(Settings::problem))
                 .or(section.home.iter().find_map(HomeSection::problem))
             {
@@ -289,14 +338,58 @@ impl Document {
             &self.deny_write,
         ];
         let mut sections = [&self.macos, &self.linux].into_iter().flatten();
-        let needs_2 = self.repository
-            || !(self.worktrees.is_empty() && self.home.is_empty())
-            || !(self.settings.is_empty() && self.conditional.is_empty())
-            || !(self.credentials.is_empty() && self.protected.is_empty())
-            || !(self.watched.is_empty() && self.env.redact.is_empty())
+        let mut names = self.extends.iter().chain(&self.unprotect);
+        let mut ports = self.network.listen.iter().chain(&self.network.connect);
+        let has_only_keys_of_1 = [
+            self.detect.is_none() && self.auto.is_none() && !self.repository,
+            self.caches.is_empty() && self.arguments.is_empty() && self.home.is_empty(),
+            self.settings.is_empty() && self.conditional.is_empty() && self.worktrees.is_empty(),
+            self.credentials.is_empty() && self.protected.is_empty() && self.watched.is_empty(),
+            self.env.redact.is_empty(),
+        ];
+        let needs_2 = has_only_keys_of_1.contains(&false)
+            || names.any(|name| is_path(name))
+            || ports.any(|port| matches!(port, Port::Range(..)))
             || lists.into_iter().flatten().any(Entry::needs_format_2)
             || sections.any(|section| section.oldest_format() == 2);
         if needs_2 { 2 } else { 1 }
+    }
+
+    /// This section and all those in it.
+    pub fn all_sections(&self) -> Vec<&Document> {
+        let inner = [&self.auto, &self.macos, &self.linux].into_iter().flatten();
+        Vec::from_iter(
+            [self]
+                .into_iter()
+                .chain(inner.flat_map(|one| one.all_sections())),
+        )
+    }
+
+    /// What it denies, and nothing that could open anything. Relative paths start at `base`.
+    pub fn only_denies(&self, base: &AbsPath) -> Document {
+        let placed = |entry: &Entry| match entry.parents || entry.path.starts_with(['/', '~', '$'])
+        {
+            true => entry.clone(),
+            false => Entry {
+                path: base.join(&entry.path).to_string(),
+                ..entry.clone()
+            },
+        };
+        let inner =
+            |section: &Option<Box<Document>>| Some(Box::new(section.as_ref()?.only_denies(base)));
+        Document {
+            deny: self.deny.iter().map(placed).collect(),
+            deny_write: self.deny_write.iter().map(placed).collect(),
+            network: NetworkSection {
+                mode: self.network.mode.filter(|mode| *mode == NetworkMode::None),
+                deny_domains: self.network.deny_domains.clone(),
+                ..NetworkSection::default()
+            },
+            auto: inner(&self.auto),
+            macos: inner(&self.macos),
+            linux: inner(&self.linux),
+            ..Document::default()
+        }
     }
 
     /// The part for every OS, then the part for `os`.

@@ -17,6 +17,9 @@ pub struct Entry {
     pub path: String,
     /// A pattern below `path`.
     pub glob: Option<String>,
+    /// Patterns below `path` that a deny leaves alone.
+    #[serde(default)]
+    pub except: Vec<String>,
     #[serde(default, rename = "match")]
     pub scope: Scope,
     #[serde(alias = "reason")]
@@ -160,10 +163,12 @@ impl Entry {
             || self.parents
             || self.follow_links
             || self.only_new
+            || !self.except.is_empty()
     }
 
     /// What would make this entry name something other than what its writer meant.
     fn problem(&self) -> Option<&'static str> {
+        let globs = || self.glob.iter().chain(&self.except);
         let bad_glob = |glob: &String| glob.split('/').any(|name| matches!(name, "" | "." | ".."));
         if self.path.is_empty() {
             Some("a path cannot be empty; write \".\" for the workspace")
@@ -183,13 +188,11 @@ impl Entry {
             Some(
                 "`*` in a path is no wildcard; write { path = \"DIRECTORY\", glob = \"PATTERN\" }, or match = \"literal\" for a name with a star",
             )
-        } else if self
-            .glob
-            .as_ref()
-            .is_some_and(|glob| glob.contains(['?', '[', '{']) || glob.matches("**").count() > 4)
+        } else if globs()
+            .any(|glob| glob.contains(['?', '[', '{']) || glob.matches("**").count() > 4)
         {
             Some("a glob knows only `*` and, up to four times, `**/`")
-        } else if self.glob.as_ref().is_some_and(bad_glob) {
+        } else if globs().any(bad_glob) {
             Some("a glob is relative to `path`, with no `.`, `..`, or slash at either end")
         } else {
             None

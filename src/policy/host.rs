@@ -74,6 +74,20 @@ pub enum HostError {
     Forward,
 }
 
+impl Endpoint {
+    /// The server of a registry's URL.
+    pub fn of_url(url: &str) -> Option<Endpoint> {
+        let url: hyper::Uri = crate::text::without_credentials(url).parse().ok()?;
+        let port = match url.scheme_str()? {
+            "http" | "sparse+http" => 80,
+            _ => 443,
+        };
+        format!("{}:{}", url.host()?, url.port_u16().unwrap_or(port))
+            .parse()
+            .ok()
+    }
+}
+
 impl HostPattern {
     pub fn matches(&self, endpoint: &Endpoint) -> bool {
         self.port.is_none_or(|port| port == endpoint.port) && self.matches_host(&endpoint.host)

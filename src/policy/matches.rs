@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use super::{AbsPath, Access, Deny, Glob, Grant, Origin, PathSet, Region, Resolved};
+use super::{
+    AbsPath, Access, Deny, Exception, Glob, Grant, Origin, PathSet, Region, Resolved, Scope, Target,
+};
 use crate::os::Os;
 
 /// Each costs a rule and, on Linux, perhaps a mount.
@@ -61,11 +63,38 @@ pub fn deny_present_matches(resolved: &mut Resolved) {
             roots,
             "moving a directory can uncover the rest",
         );
-        resolved.denies.extend(found.map(|region| Deny {
-            region,
-            ..deny.clone()
-        }));
+        let is_spared = |found: &Region| match &deny.exception {
+            Some(Exception::Regions(spared)) => spared.iter().any(|one| one.holds(&found.path)),
+            _ => false,
+        };
+        resolved
+            .denies
+            .extend(found.filter(|found| !is_spared(found)).map(|region| {
+                Deny {
+                    exception: deny
+                        .exception
+                        .clone()
+                        .filter(|_| region.path.as_path().is_dir()),
+                    region,
+                    ..deny.clone()
+                }
+            }));
     }
+}
+
+/// What the patterns `except` spare of a deny. Linux masks a denied directory whole, and can show
+/// again only what is named.
+pub fn exceptions(denied: &Region, except: &[String], target: &Target) -> Vec<Region> {
+    let mut spared = Vec::from_iter(
+        except
+            .iter()
+            .map(|glob| Region::glob(denied.path.clone(), glob, Scope::Subpath)),
+    );
+    if target.os == Os::Linux && target.is_host() && denied.glob.is_none() {
+        let present = spared.iter().flat_map(existing).take(MAX_MATCHES);
+        spared.extend(Vec::from_iter(present.map(Region::subpath)));
+    }
+    spared
 }
 
 /// The matches below `roots`. Past a limit it stops, and warns that then `consequence`.

@@ -54,6 +54,9 @@ fn append(whole: &mut Document, later: Document) {
     whole.repository |= later.repository;
     whole.worktrees.extend(later.worktrees);
     whole.settings.extend(later.settings);
+    whole.detect = later.detect.or(whole.detect.take());
+    whole.caches.extend(later.caches);
+    whole.arguments.extend(later.arguments);
     whole.home.extend(later.home);
     whole.conditional.extend(later.conditional);
     whole.credentials.extend(later.credentials);
@@ -62,6 +65,7 @@ fn append(whole: &mut Document, later: Document) {
         whole.protected.entry(group).or_default().extend(paths);
     }
     for (section, later_section) in [
+        (&mut whole.auto, later.auto),
         (&mut whole.macos, later.macos),
         (&mut whole.linux, later.linux),
     ] {
@@ -114,7 +118,11 @@ mod tests {
                 format: None,
                 ..document.clone()
             };
-            let files = vec![PolicyFile { path, document }];
+            let files = vec![PolicyFile {
+                path,
+                document,
+                ..PolicyFile::default()
+            }];
             let policy = Policy {
                 files,
                 ..Policy::default()

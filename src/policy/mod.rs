@@ -9,6 +9,7 @@ mod deny_spelling;
 mod document;
 mod entry;
 mod error;
+mod file;
 pub mod git;
 mod given;
 mod glob;
@@ -27,6 +28,7 @@ mod resolved;
 pub mod settings;
 mod system;
 mod target;
+mod unprotect;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -35,9 +37,10 @@ use std::path::Path;
 pub use additions::{Additions, Hosts};
 pub use agent_home::{AgentHome, JsonFile};
 pub use deny_spelling::likely_mistake;
-pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection};
+pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection, is_path};
 pub use entry::{Entry, Evidence};
 pub use error::PolicyError;
+pub use file::PolicyFile;
 pub use glob::{Glob, regex_escaped};
 pub use matches::children;
 pub use network::{Network, Port};
@@ -48,8 +51,6 @@ pub use resolved::{Access, Deny, EnvValue, Exception, FileKind, Grant, Origin, R
 pub use system::{Condition, Filter, SystemRule};
 pub use target::{Environment, ResolvedPath, Target, absolute, default_path};
 
-use crate::text::{Source, read_file};
-
 /// Templates, policy files and single settings, not yet tied to a machine.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -59,14 +60,8 @@ pub struct Policy {
     /// `--env NAME=VALUE`, whose values are never expanded.
     pub exact_env: BTreeMap<String, String>,
     pub overrides: Vec<Override>,
-}
-
-/// A user's policy and where it is stored.
-#[derive(Clone, Debug)]
-pub struct PolicyFile {
-    /// Absolute. The file is protected from the sandbox that it describes.
-    pub path: String,
-    pub document: Document,
+    /// Whether the `[auto]` sections apply.
+    pub auto: bool,
 }
 
 impl Policy {
@@ -85,15 +80,9 @@ impl Policy {
         files.chain([&self.flags])
     }
 
+    /// Adds a policy file, after the files that it extends.
     pub fn add_file(&mut self, path: &Path) -> Result<(), PolicyError> {
-        let source = Source {
-            name: &path.display().to_string(),
-            text: &read_file(path)?,
-        };
-        self.files.push(PolicyFile {
-            path: absolute(path)?,
-            document: Document::parse(source)?,
-        });
+        self.files.extend(PolicyFile::load(path)?);
         Ok(())
     }
 }

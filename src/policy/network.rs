@@ -9,11 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::host::{Forward, HostPattern};
 use super::{NetworkMode, NetworkSection, PolicyError, ResolvedPath};
 
+/// Each port of a range costs a rule, and on Linux a relay.
+const MAX_RANGE: u16 = 256;
+
 /// A loopback TCP port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "toml::Value", into = "toml::Value")]
 pub enum Port {
     Number(u16),
+    /// Both ends included. A resolved policy has their numbers instead.
+    Range(u16, u16),
     Any,
 }
 
@@ -45,8 +50,8 @@ impl Network {
             domains: section.domains.into_iter().collect(),
             deny_domains: section.deny_domains.into_iter().collect(),
             forward: section.forward.into_iter().collect(),
-            listen: section.listen.into_iter().collect(),
-            connect: section.connect.into_iter().collect(),
+            listen: each_port(section.listen),
+            connect: each_port(section.connect),
             sockets,
         }
     }
@@ -62,10 +67,28 @@ impl Network {
     }
 }
 
+fn each_port(ports: Vec<Port>) -> BTreeSet<Port> {
+    let each = |port| match port {
+        Port::Range(first, last) => Vec::from_iter((first..=last).map(Port::Number)),
+        one => vec![one],
+    };
+    ports.into_iter().flat_map(each).collect()
+}
+
 impl FromStr for Port {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Port, String> {
+        if let Some((first, last)) = text.split_once('-').filter(|(first, _)| !first.is_empty()) {
+            return match (first.parse::<u16>(), last.parse::<u16>()) {
+                (Ok(first @ 1..), Ok(last)) if first <= last && last - first < MAX_RANGE => {
+                    Ok(Port::Range(first, last))
+                }
+                _ => Err(format!(
+                    "{text} is not a range of ports; give FIRST-LAST with at most {MAX_RANGE} ports, or \"any\""
+                )),
+            };
+        }
         match (text, text.parse()) {
             ("any" | "*", _) => Ok(Port::Any),
             (_, Ok(number @ 1..)) => Ok(Port::Number(number)),
@@ -81,6 +104,7 @@ impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Port::Number(number) => number.fmt(f),
+            Port::Range(first, last) => write!(f, "{first}-{last}"),
             Port::Any => f.write_str("*"),
         }
     }
@@ -100,6 +124,7 @@ impl From<Port> for toml::Value {
     fn from(port: Port) -> toml::Value {
         match port {
             Port::Number(number) => i64::from(number).into(),
+            Port::Range(..) => port.to_string().into(),
             Port::Any => "any".into(),
         }
     }

@@ -10,11 +10,12 @@ use super::git::Repository;
 use super::given::Given;
 use super::protect::Guards;
 use super::{
-    AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, FileKind, FirstCopy, Grant,
-    Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved, ResolvedPath,
-    Scope, Target, agent_home, default_path, deny_spelling, matches, protect,
+    AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, Exception, FileKind, FirstCopy,
+    Grant, Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved,
+    ResolvedPath, Scope, Target, agent_home, default_path, deny_spelling, is_path, matches, protect, unprotect,
 };
 use crate::os::Os;
+use crate::state;
 use crate::text::shell_word;
 
 impl Policy {
@@ -37,6 +38,7 @@ impl Policy {
         resolver.apply(&self.flags, &Origin::Flag)?;
         resolver.hide_other_settings();
         resolver.distrust_writable_links()?;
+        refuse_writing_state(&resolver.resolved, target)?;
 
         let mut resolved = resolver.resolved;
         resolved.network = Network::new(resolver.network, resolved.network.sockets);
@@ -56,6 +58,9 @@ impl Policy {
         agent_home::protect(&mut resolved, |group| {
             resolver.guards.unprotected.contains(group)
         });
+        for path in &resolver.unprotected_paths {
+            unprotect::lift(&mut resolved, path);
+        }
         if let Some(origin) = resolver.repository_user {
             provide_repository(&mut resolved, &origin);
         }
@@ -77,6 +82,9 @@ pub(super) struct Resolver<'a> {
     policy: &'a Policy,
     programs: BTreeSet<String>,
     pub guards: Guards,
+    unprotected_paths: Vec<AbsPath>,
+    /// The variables that name private caches, which no settings override.
+    cache_variables: HashSet<String>,
     network: NetworkSection,
     conditionals: Vec<Conditional>,
     /// The first part of the policy that needs the workspace's repository.
@@ -103,6 +111,8 @@ impl<'a> Resolver<'a> {
             settings_files: HashSet::new(),
             policy,
             programs: BTreeSet::new(),
+            unprotected_paths: Vec::new(),
+            cache_variables: HashSet::new(),
             network: NetworkSection::default(),
             conditionals: Vec::new(),
             repository_user: None,
@@ -152,6 +162,9 @@ impl<'a> Resolver<'a> {
 
     /// Gives a variable the value that a tool's settings have for it, unless the user has set it.
     pub fn define(&mut self, variable: &str, value: &str) {
+        if self.cache_variables.contains(variable) {
+            return;
+        }
         let Resolved {
             target,
             settings_env,
@@ -163,12 +176,46 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// A variable that the user gives with `--env` stays as it is.
+    fn use_private_cache(&mut self, variable: &str, name: &str) {
+        if self
+            .given()
+            .passed
+            .iter()
+            .any(|passed| passed.eq_ignore_ascii_case(variable))
+        {
+            return;
+        }
+        let Resolved {
+            target,
+            settings_env,
+            set_env,
+            ..
+        } = &mut self.resolved;
+        let path = state::caches(target).join(name).to_string();
+        target.env.insert(variable.into(), path.as_str().into());
+        settings_env.insert(variable.to_owned(), path.clone());
+        set_env.insert(variable.to_owned(), EnvValue::Exact(path));
+        self.cache_variables.insert(variable.to_owned());
+    }
+
+    /// The sections of `document` that apply.
+    fn sections<'d>(&self, document: &'d Document) -> Vec<&'d Document> {
+        let auto = document.auto.as_deref().filter(|_| self.policy.auto);
+        let parts = [document].into_iter().chain(auto);
+        parts
+            .flat_map(|part| part.sections(self.resolved.target.os))
+            .collect()
+    }
+
     /// Applies the templates that `document` extends, each once.
     fn extend(&mut self, document: &Document) -> Result<(), PolicyError> {
-        for name in document
-            .sections(self.resolved.target.os)
-            .flat_map(|section| &section.extends)
-        {
+        let sections = self.sections(document);
+        // Before any entry that the variables move.
+        for (variable, name) in sections.iter().flat_map(|section| &section.caches) {
+            self.use_private_cache(variable, name);
+        }
+        for name in sections.iter().flat_map(|section| &section.extends) {
             let template = Template::named(name)?;
             if !self.resolved.templates.contains(&template.name) {
                 let document = template.document();
@@ -181,8 +228,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn apply(&mut self, document: &Document, origin: &Origin) -> Result<(), PolicyError> {
-        let os = self.resolved.target.os;
-        let sections = || document.sections(os);
+        let sections = self.sections(document);
+        let sections = || sections.iter().copied();
         // These come first: they can say where the paths below are.
         for settings in sections().flat_map(|section| &section.settings) {
             self.provide_settings(settings, origin)?;
@@ -211,6 +258,10 @@ impl<'a> Resolver<'a> {
             for entry in entries {
                 self.deny(entry, hides, origin)?;
             }
+        }
+        for written in section.unprotect.iter().filter(|name| is_path(name)) {
+            let path = self.stored_path(written, &self.place(written)?);
+            self.unprotected_paths.push(path);
         }
         let mut paths = Vec::new();
         for socket in &section.network.sockets {
@@ -258,13 +309,17 @@ impl<'a> Resolver<'a> {
             .filter_map(|one| Some(&one.copy.as_ref()?.variable));
         let names = section.env.pass.iter().chain(section.env.set.keys());
         let homes = section.home.iter().flat_map(|home| &home.variables);
-        let mut names = names.chain(conditional).chain(copies).chain(homes);
+        let mut names = names
+            .chain(conditional)
+            .chain(copies)
+            .chain(homes)
+            .chain(section.caches.keys());
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(['=', '\0', '*'])) {
             return Err(invalid(format!(
                 "{name:?} is not the name of an environment variable"
             )));
         }
-        for name in &section.unprotect {
+        for name in section.unprotect.iter().filter(|name| !is_path(name)) {
             self.guards.unprotected.insert(&CATALOGUE.group(name)?.name);
         }
         // What templates guard is guarded always, and so is in the built-in lists.
@@ -280,6 +335,13 @@ impl<'a> Resolver<'a> {
         resolved
             .redact_env
             .extend(section.env.redact.iter().cloned());
+        for (command, arguments) in section.arguments.clone() {
+            resolved
+                .arguments
+                .entry(command)
+                .or_default()
+                .extend(arguments);
+        }
         self.programs.extend(section.programs.iter().cloned());
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
         self.network.merge(section.network.clone());
@@ -305,11 +367,14 @@ impl<'a> Resolver<'a> {
             warnings.extend(deny_spelling::check(entry, &written)?);
             for path in deny_spelling::paths(written, target) {
                 let (region, links) = entry.region(target, &path, true);
+                let spared = matches::exceptions(&region, &entry.except, target);
                 denies.extend(
                     deny_spelling::regions(region)
                         .into_iter()
                         .map(|region| Deny {
                             hides,
+                            exception: (!spared.is_empty())
+                                .then(|| Exception::Regions(spared.clone())),
                             links: links.clone(),
                             ..Deny::new(region, origin.clone(), why)
                         }),
@@ -516,6 +581,24 @@ fn provide_repository(resolved: &mut Resolved, origin: &Origin) {
     }
 }
 
+/// A grant can open any other credential store by naming it. This one records what is trusted.
+fn refuse_writing_state(resolved: &Resolved, target: &Target) -> Result<(), PolicyError> {
+    let root = state::State::of(target).root;
+    let mut written = resolved
+        .grants
+        .iter()
+        .filter(|grant| grant.access == Access::Write);
+    match written.find(|grant| root.contains(&grant.region.path)) {
+        None => Ok(()),
+        Some(grant) => Err(PolicyError::BadPath {
+            path: grant.named.to_string(),
+            problem: format!(
+                "{root} is sbgen's own state, which no sandbox may write; grant another place, or move the state with SBGEN_STATE_DIR"
+            ),
+        }),
+    }
+}
+
 fn crosses_writable_link(written: &str, destination: &AbsPath) -> PolicyError {
     PolicyError::BadPath {
         path: written.to_owned(),
@@ -528,10 +611,9 @@ fn crosses_writable_link(written: &str, destination: &AbsPath) -> PolicyError {
 /// Tells the user of settings that will not do what they say.
 fn warn_of_idle_settings(resolved: &mut Resolved) {
     let os = resolved.target.os;
-    let denied = resolved
-        .denies
-        .iter()
-        .filter(|deny| deny.hides && deny.origin.is_user() && deny.region.is_tree());
+    let denied = resolved.denies.iter().filter(|deny| {
+        deny.hides && deny.origin.is_user() && deny.region.is_tree() && deny.exception.is_none()
+    });
     let denied = PathSet::new(os, denied.map(|deny| &deny.region));
     for grant in &resolved.grants {
         if (grant.origin.is_user() || grant.origin == Origin::Workspace)

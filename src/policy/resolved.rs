@@ -41,6 +41,8 @@ pub struct Resolved {
     /// With both paths absolute.
     pub copies: Vec<FirstCopy>,
     pub homes: Vec<AgentHome>,
+    /// For each command's name, arguments that go before the user's.
+    pub arguments: BTreeMap<String, Vec<String>>,
     /// The repositories that the sandbox can write to.
     pub repositories: Vec<super::git::Repository>,
     /// What git would run in them at launch.
@@ -222,6 +224,7 @@ impl Resolved {
             watched: Vec::new(),
             copies: Vec::new(),
             homes: Vec::new(),
+            arguments: BTreeMap::new(),
             repositories: Vec::new(),
             survey: super::git::Survey::default(),
             warnings: Vec::new(),

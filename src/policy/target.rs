@@ -92,13 +92,13 @@ impl Target {
     }
 
     /// Where a shell in the workspace would find `program`, before symlinks are followed.
-    pub(super) fn find_program(&self, program: &str) -> Option<String> {
+    pub fn find_program(&self, program: &str) -> Option<String> {
         let search_path = self.search_path().collect::<Vec<_>>().join(":");
         let found = which::which_in(program, Some(search_path), &self.workspace).ok()?;
         found.into_os_string().into_string().ok()
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+    pub fn variable(&self, name: &str) -> Option<&str> {
         if name == "HOME" {
             return Some(self.home.as_str());
         }

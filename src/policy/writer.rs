@@ -43,6 +43,10 @@ impl Document {
             ("credentials", value(&self.credentials)),
             ("watched", value(&self.watched)),
             ("protected", value(&self.protected)),
+            ("detect", value(&self.detect)),
+            ("caches", value(&self.caches)),
+            ("arguments", value(&self.arguments)),
+            ("auto", section(&self.auto)),
             ("macos", section(&self.macos)),
             ("linux", section(&self.linux)),
         ];

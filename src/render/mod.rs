@@ -11,6 +11,7 @@ use tera::{Context, Tera};
 use crate::os::Os;
 use crate::policy::{Deny, Grant, Origin, PolicyError, Resolved};
 use section::Section;
+pub use summary::lines as summary;
 
 const LAYOUT: &str = include_str!("../../profiles/profile.sb.tera");
 

@@ -4,7 +4,9 @@ use sbgen::internals::policy::catalogue::CATALOGUE;
 
 use crate::support::Scratch;
 
-const VERBS: [&str; 14] = [
+const VERBS: [&str; 16] = [
+    "init",
+    "trust",
     "render",
     "templates",
     "measure",
@@ -25,7 +27,9 @@ const VERBS: [&str; 14] = [
 fn each_verb_has_an_example_and_a_section_in_the_manual() {
     let scratch = Scratch::new();
     let manual = scratch.sbgen(&["man"]).stdout;
+    let overview = scratch.sbgen(&["--help"]).stdout;
     for verb in VERBS {
+        assert!(overview.contains(&format!("\n  {verb} ")), "{overview}");
         let help = scratch.sbgen(&[verb, "--help"]).stdout;
         let (_, examples) = help.split_once("Example").unwrap_or_default();
         assert!(examples.contains(&format!("sbgen {verb}")), "{help}");

@@ -2,6 +2,7 @@
 
 mod agent_home;
 mod agreement;
+mod auto;
 mod docs;
 mod escapes;
 mod harness;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         kernel_model::trials(),
         launcher::trials(),
         agreement::trials(),
+        auto::trials(),
         agent_home::trials(),
         installs::trials(),
         escapes::trials(),

@@ -13,7 +13,7 @@ struct Setting {
     entries: BTreeSet<String>,
 }
 
-fn settings(policy: &Resolved) -> [Setting; 7] {
+fn settings(policy: &Resolved) -> [Setting; 9] {
     fn setting(
         name: &'static str,
         states: [&'static str; 2],
@@ -44,6 +44,15 @@ fn settings(policy: &Resolved) -> [Setting; 7] {
             format!("{from}, writing back {written}")
         })
     });
+    let settings = policy.settings_copies.iter().flat_map(|copy| {
+        copy.from
+            .iter()
+            .map(|from| format!("{from} as {}", copy.to.variable))
+    });
+    let arguments = policy
+        .arguments
+        .iter()
+        .map(|(command, arguments)| format!("{command} {}", arguments.join(" ")));
     let network = &policy.network;
     [
         setting("domain", ["unlisted", "allow"], &network.domains),
@@ -53,6 +62,8 @@ fn settings(policy: &Resolved) -> [Setting; 7] {
         setting("set-env", ["unlisted", "set"], variables),
         setting("copy", ["unlisted", "copied"], copies),
         setting("home", ["unlisted", "copied"], homes),
+        setting("settings", ["unlisted", "copied"], settings),
+        setting("arguments", ["unlisted", "set"], arguments),
     ]
 }
 

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
+use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::sbpl::{Diff, Grounds, VerdictChange};
+use crate::sbpl::{self, Diff, Grounds, VerdictChange};
 use crate::text::{Block, Table};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -46,6 +47,12 @@ pub struct DiffReport {
 }
 
 impl DiffReport {
+    pub fn add_policies(&mut self, old: &Enforced, new: &Enforced) {
+        let os = new.target().os;
+        self.add(os, super::launch::changes(old.policy(), new.policy()));
+        self.add_profiles(os, sbpl::diff(old.profile(), new.profile()));
+    }
+
     pub fn add_profiles(&mut self, os: Os, diff: Diff) {
         self.add(os, diff.changes.iter().map(Row::of).collect());
         self.doubts.extend(diff.doubts);

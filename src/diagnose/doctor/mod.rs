@@ -2,6 +2,7 @@
 
 mod claude_code;
 mod leftovers;
+mod storage;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -31,6 +32,7 @@ pub fn examine(
     checks.push(enforcement(backend, &enforced));
     checks.extend(check::of_policy(resolved));
     checks.push(tools(target));
+    checks.push(storage::check(target));
 
     let (files, unreadable) = claude_code::read_settings(target, dirs);
     checks.extend(unreadable);
@@ -90,7 +92,7 @@ fn canary(backend: &dyn Backend, policy: &Policy, target: &Target) -> Vec<Check>
 }
 
 /// A count of the rules by how they are enforced, and each reason for less than the kernel.
-fn enforcement(backend: &dyn Backend, enforced: &Enforced) -> Check {
+pub fn enforcement(backend: &dyn Backend, enforced: &Enforced) -> Check {
     let rules = match backend.coverage(enforced.text()) {
         Ok(rules) => rules,
         Err(error) => return Check::new("rules", CheckStatus::Problem, error.to_string()),

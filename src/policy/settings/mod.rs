@@ -78,11 +78,14 @@ pub struct CopyTo {
     /// Copy a file without secrets too: a login can add one at any time.
     #[serde(default)]
     pub always: bool,
+    /// A directory that outlasts the run. If its variable has a value, a copy is always made there.
+    pub directory: Option<String>,
 }
 
 /// A copy for a launch to make. The links' destinations are absolute.
 #[derive(Clone, Debug)]
 pub struct SettingsCopy {
+    pub from: Vec<AbsPath>,
     pub to: CopyTo,
     pub text: String,
 }
@@ -247,7 +250,7 @@ struct Handover<'a> {
     settings: &'a Settings,
     origin: &'a Origin,
     /// Of the files that a copy would be made from.
-    texts: Vec<String>,
+    texts: Vec<(AbsPath, String)>,
     needs_copy: bool,
 }
 
@@ -255,6 +258,10 @@ impl Handover<'_> {
     fn add_file(&mut self, resolver: &mut Resolver, entry: &Entry, path: &str) {
         let file = resolver.resolved.target.follow(path).path;
         let is_credential = || matches!(resolver.classify(&file), Some(Sensitive::Credential(_)));
+        if entry.parents && !self.needs_copy {
+            // The tool finds it here by itself, and would add up the lists in a copy.
+            self.texts.retain(|(copied, _)| *copied != file);
+        }
         if resolver.settings_files.contains(&file) || entry.parents && is_credential() {
             return;
         }
@@ -281,7 +288,7 @@ impl Handover<'_> {
             self.use_values(resolver, path, &found.values);
             // A run that can replace the file with a symlink must not have another file copied in.
             if resolver.can_choose_grants(path) {
-                self.texts.push(text);
+                self.texts.push((file.clone(), text));
             }
         }
         match found.secret_keys.pop() {
@@ -368,19 +375,30 @@ impl Handover<'_> {
     }
 
     fn finish(self, resolver: &mut Resolver) -> Result<(), PolicyError> {
-        let Some(mut to) = self.settings.copy.clone().filter(|_| self.needs_copy) else {
+        let Some(mut to) = self.settings.copy.clone() else {
             return Ok(());
         };
+        to.directory = to
+            .directory
+            .and_then(|written| resolver.place(&written).ok());
+        if let Some(directory) = &to.directory {
+            resolver.stored_path(directory, directory);
+            let entry = Entry::new(directory).because("your settings, without their secrets");
+            resolver.grant_path(&entry, directory, Access::Read, self.origin);
+        } else if !self.needs_copy {
+            return Ok(());
+        }
         for destination in to.links.values_mut() {
             *destination = resolver.place(destination)?;
         }
-        let texts = Vec::from_iter(self.texts.iter().map(String::as_str));
+        let texts = Vec::from_iter(self.texts.iter().map(|(_, text)| text.as_str()));
         let redacted = self.settings.redact(&texts, &resolver.given().passed);
         let text = redacted.expect("each file was read alone").text;
-        resolver
-            .resolved
-            .settings_copies
-            .push(SettingsCopy { to, text });
+        resolver.resolved.settings_copies.push(SettingsCopy {
+            from: self.texts.into_iter().map(|(file, _)| file).collect(),
+            to,
+            text,
+        });
         Ok(())
     }
 }

@@ -74,6 +74,10 @@ pub fn build(
                 problem: format!("{unset} has no value in the sandbox; pass it, or give a default as in ${{{unset}:-text}}"),
             })?,
         };
+        // npm takes its variables in either case.
+        if resolved.settings_env.contains_key(name) {
+            env.retain(|other, _| !other.eq_ignore_ascii_case(name));
+        }
         env.insert(name.into(), value.into());
     }
     dropped.retain(|name| !resolved.set_env.contains_key(name));

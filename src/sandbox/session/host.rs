@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::policy::{AbsPath, Environment, FileKind, FirstCopy, Resolved};
+use crate::policy::{AbsPath, Access, Environment, FileKind, FirstCopy, Resolved};
 pub use crate::sandbox::PRIVATE_PREFIX;
 use crate::sandbox::{LaunchError, TempTree};
-use crate::state::make_directory;
+use crate::state::{State, make_directory};
 
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
 const LONGEST_TEMP_ROOT: usize = 40;
@@ -50,6 +50,11 @@ pub fn create_granted_paths(resolved: &Resolved) -> Vec<String> {
                 grant.region.path, grant.origin
             ));
         }
+    }
+    // Linux can mask only what exists.
+    let state = State::of(&resolved.target).root;
+    if !state.as_path().exists() && resolved.granted(Access::Write).holds(&state) {
+        let _ = make_directory(&state);
     }
     for copy @ FirstCopy { from, to, why } in &resolved.copies {
         match copy_once(copy) {

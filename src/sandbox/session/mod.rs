@@ -149,11 +149,20 @@ impl Session {
         let watch = Watch::start(resolved);
         warnings.extend(missing_grants(resolved).chain(watch.warnings(resolved)));
         let (proxy, services) = setup.proxy.unzip();
+        let name = setup
+            .program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let arguments = resolved.arguments.get(name.as_ref()).into_iter().flatten();
         let launch = Launch {
             profile: enforced.text().to_owned(),
             tag: setup.tag,
             program: setup.program,
-            args: job.command.into_iter().skip(1).collect(),
+            args: arguments
+                .map(OsString::from)
+                .chain(job.command.into_iter().skip(1))
+                .collect(),
             env: setup.env,
             cwd: setup.cwd.as_path().to_owned(),
             private_dir: setup.private_dir.path.as_path().to_owned(),

@@ -7,6 +7,7 @@ use super::host::{PRIVATE_PREFIX, PrivateDir};
 use crate::policy::settings::SettingsCopy;
 use crate::policy::{AbsPath, Environment, Resolved};
 use crate::sandbox::LaunchError;
+use crate::state;
 
 /// Writes the copies and points the tools at them. They are to be read-only, so that a change made
 /// inside fails, where otherwise it would be lost at exit.
@@ -20,7 +21,10 @@ pub fn write_all(
     let directory = PrivateDir::new(PRIVATE_PREFIX)?;
     for (index, copy) in resolved.settings_copies.iter().enumerate() {
         let variable = &copy.to.variable;
-        let place = directory.path.join(&format!("settings-{index}"));
+        let place = match &copy.to.directory {
+            Some(lasting) => AbsPath::from_text(lasting),
+            None => directory.path.join(&format!("settings-{index}")),
+        };
         write(copy, &place).map_err(LaunchError::setup(&format!(
             "copy the settings for {variable}"
         )))?;
@@ -36,13 +40,21 @@ fn write(copy: &SettingsCopy, place: &AbsPath) -> io::Result<()> {
         let path = place.join(name);
         fs::create_dir_all(path.join("..")).map(|()| path)
     };
-    fs::write(
-        below(copy.to.file.as_deref().unwrap_or_default())?,
-        &copy.text,
+    state::replace(
+        &below(copy.to.file.as_deref().unwrap_or_default())?,
+        copy.text.as_bytes(),
     )?;
     // The links come last, and none is followed, so nothing is written outside `place`.
     let paths = copy.to.links.keys().map(|name| below(name));
     let paths = paths.collect::<io::Result<Vec<_>>>()?;
-    let mut links = copy.to.links.values().zip(paths);
-    links.try_for_each(|(destination, path)| symlink(destination, path))
+    for (destination, path) in copy.to.links.values().zip(paths) {
+        let destination = AbsPath::from_text(destination);
+        if destination != path
+            && !fs::read_link(&path).is_ok_and(|old| old == destination.as_path())
+        {
+            let _ = fs::remove_file(&path);
+            symlink(destination, path)?;
+        }
+    }
+    Ok(())
 }
