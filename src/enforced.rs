@@ -4,7 +4,7 @@
 
 use std::sync::OnceLock;
 
-use crate::policy::host::{Endpoint, Host, Listing, fixed_addresses};
+use crate::policy::host::{Endpoint, Listing};
 use crate::policy::{Additions, Hosts, Policy, PolicyError, Resolved, Target};
 use crate::render::render;
 use crate::sbpl::{Loader, Profile};
@@ -80,27 +80,10 @@ impl Enforced {
         (self.profile).get_or_init(|| self.load().expect("built-in rules are valid"))
     }
 
-    /// What the proxy says to `endpoint`. A profile knows only ports. A name that leads to a local
-    /// address needs that address listed too, which only for `localhost` is known without a lookup.
+    /// What the proxy says to `endpoint`. A profile knows only ports.
     pub fn listing(&self, endpoint: &Endpoint) -> Listing<'_> {
         let network = &self.policy.network;
-        let of =
-            |endpoint: &Endpoint| Listing::of(endpoint, &network.domains, &network.deny_domains);
-        let addresses = match &endpoint.host {
-            Host::Name(name) => fixed_addresses(name).unwrap_or_default(),
-            Host::Address(_) => Vec::new(),
-        };
-        let by_address = addresses.into_iter().map(|address| {
-            of(&Endpoint {
-                host: address.into(),
-                port: endpoint.port,
-            })
-        });
-        match of(endpoint) {
-            Listing::Allowed => (by_address.min_by_key(|listing| *listing != Listing::Allowed))
-                .unwrap_or(Listing::Allowed),
-            refused => refused,
-        }
+        Listing::without_lookup(endpoint, &network.domains, &network.deny_domains)
     }
 
     fn load(&self) -> Result<Profile, PolicyError> {

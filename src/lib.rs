@@ -45,10 +45,14 @@ mod enforced;
 mod executable;
 mod finding;
 #[cfg(feature = "cli")]
+mod git_wrapper;
+#[cfg(feature = "cli")]
 mod learn;
 #[cfg(feature = "cli")]
 mod measure;
 mod os;
+#[cfg(feature = "cli")]
+mod parent;
 mod policy;
 mod prefix_map;
 mod render;

@@ -10,6 +10,8 @@ use std::path::Path;
 
 use self::detect::{Choice, Reason};
 use self::project::ProjectPolicy;
+use crate::parent::inbox::Inbox;
+use crate::policy::host::HostPattern;
 use crate::policy::{AbsPath, Policy, PolicyError, PolicyFile, Target};
 
 /// `baselines/catalogue.toml` protects its directory.
@@ -22,6 +24,8 @@ pub struct Auto {
     pub project: Option<ProjectPolicy>,
     /// The denies of the projects that enclose this one.
     enclosing: Vec<PolicyFile>,
+    /// By `sbgen allow --save`.
+    pub saved_hosts: Vec<HostPattern>,
 }
 
 impl Auto {
@@ -39,7 +43,13 @@ impl Auto {
             let found = ProjectPolicy::at(&above, &host)?;
             enclosing.extend(found.iter().flat_map(ProjectPolicy::denies));
         }
+        let inbox = Inbox::of(&host);
+        let unreadable = |error: std::io::Error| PolicyError::Invalid {
+            file: inbox.saved_file().to_string(),
+            problem: error.to_string(),
+        };
         Ok(Auto {
+            saved_hosts: inbox.saved_hosts().map_err(unreadable)?,
             choices: detect::choose(&host, command),
             project: ProjectPolicy::at(&host.workspace, &host)?,
             user,
@@ -74,6 +84,13 @@ impl Auto {
         policy
             .files
             .splice(..0, files.chain(self.enclosing.iter().cloned()));
+        if policy.merged().network.mode.is_none() {
+            policy
+                .flags
+                .network
+                .domains
+                .extend_from_slice(&self.saved_hosts);
+        }
         policy.auto = true;
         policy
     }

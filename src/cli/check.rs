@@ -11,13 +11,13 @@ use serde::Serialize;
 use super::output::{self, Format};
 use super::policy_flags::{PolicyFlags, os_parser};
 use super::profile_flags::{ProfileFlags, has_extension};
-use crate::enforced::Enforced;
 use crate::os::{Os, PRIVATE_LINKS};
-use crate::policy::host::Listing;
+use crate::parent::protocol::{Client, PROFILE, Reply, Request};
+use crate::policy::host::{Endpoint, Listing};
 use crate::policy::{self, AbsPath};
 use crate::sandbox::session;
-use crate::sbpl::{Attribute, Operation, ParseError, Profile, Target, Verdict, VnodeType};
-use crate::text::{Block, Table, printable};
+use crate::sbpl::{Attribute, Loader, Operation, ParseError, Profile, Target, Verdict, VnodeType};
+use crate::text::{Block, Table, printable, read_file};
 
 /// Say whether a policy or an SBPL profile allows one access, and which rule decides
 ///
@@ -122,23 +122,55 @@ impl Args {
         Ok(self.answer(&profile, &target))
     }
 
-    fn ask_policy(&self, mut target: Target) -> Result<Answer> {
+    fn ask_policy(&self, target: Target) -> Result<Answer> {
         ensure!(
             self.profile_flags.is_empty(),
             "-D and -I are for an SBPL file; name one with --profile"
         );
+        if let Some(channel) = self.policy.running().filter(|_| self.os.is_none()) {
+            return self.ask_running(&channel, target);
+        }
         let (policy, machine) = self
             .policy
             .load(self.os.unwrap_or(Os::HOST), &self.command)?;
         let enforced = session::preview(&policy, &machine, self.command.first())?;
         enforced.policy().warnings.iter().for_each(output::warning);
-        if let Some(path) = target.as_path() {
-            let path = self.resolve(path, &machine)?;
-            let found = machine.is_host().then(|| type_on_host(&path));
-            let kind = found.flatten().unwrap_or(VnodeType::RegularFile);
-            target = typed(target, Some(kind)).with_path(path);
-        }
-        Ok(self.through_proxy(&enforced, self.answer(enforced.profile(), &target)))
+        let direct = self.answer(enforced.profile(), &self.placed(target, &machine)?);
+        let network = &enforced.policy().network;
+        Ok(
+            match network.is_proxied() || (policy.auto && !network.open) {
+                true => self.through_proxy(|endpoint| enforced.listing(endpoint), direct),
+                false => direct,
+            },
+        )
+    }
+
+    /// For the sandbox that this process is in.
+    fn ask_running(&self, channel: &AbsPath, target: Target) -> Result<Answer> {
+        let machine = policy::Target::new(Os::HOST, std::env::home_dir().unwrap_or_default(), ".")?;
+        let text = read_file(channel.join(PROFILE).as_path())?;
+        let profile = Loader::new()
+            .path_matching(Os::HOST)
+            .load("the running profile", &text)?;
+        let direct = self.answer(&profile, &self.placed(target, &machine)?);
+        let Reply::Hosts { allow, deny } = Client::send(channel, &Request::Hosts, &[])?.reply()?
+        else {
+            anyhow::bail!("the answer makes no sense");
+        };
+        Ok(self.through_proxy(
+            |endpoint| Listing::without_lookup(endpoint, &allow, &deny),
+            direct,
+        ))
+    }
+
+    fn placed<'a>(&self, target: Target<'a>, machine: &policy::Target) -> Result<Target<'a>> {
+        let Some(path) = target.as_path() else {
+            return Ok(target);
+        };
+        let path = self.resolve(path, machine)?;
+        let found = machine.is_host().then(|| type_on_host(&path));
+        let kind = found.flatten().unwrap_or(VnodeType::RegularFile);
+        Ok(typed(target, Some(kind)).with_path(path))
     }
 
     /// The path that the kernel would check.
@@ -155,17 +187,20 @@ impl Args {
     }
 
     /// What the profile refuses to connect to directly, the proxy may still reach.
-    fn through_proxy(&self, enforced: &Enforced, direct: Answer) -> Answer {
-        let has_proxy = enforced.policy().network.is_proxied();
+    fn through_proxy<'a>(
+        &self,
+        listing: impl Fn(&Endpoint) -> Listing<'a>,
+        direct: Answer,
+    ) -> Answer {
         let endpoint = (self
             .target
             .strip_prefix("tcp:")
             .and_then(|text| text.parse().ok()))
-        .filter(|_| has_proxy && self.operation == Operation::NETWORK_OUTBOUND);
+        .filter(|_| self.operation == Operation::NETWORK_OUTBOUND);
         let Some(endpoint) = endpoint else {
             return direct;
         };
-        let (verdict, reason) = match enforced.listing(&endpoint) {
+        let (verdict, reason) = match listing(&endpoint) {
             Listing::Allowed => (Verdict::Allow, "the host is listed".to_owned()),
             Listing::Denied(pattern) => (Verdict::Deny, format!("{pattern} is a denied domain")),
             Listing::NotListed => (
@@ -191,7 +226,21 @@ impl Args {
     }
 
     fn answer(&self, profile: &Profile, target: &Target) -> Answer {
-        let decision = profile.decide(self.operation, target);
+        let mut decision = profile.decide(self.operation, target);
+        let is_serving =
+            [Operation::NETWORK_BIND, Operation::NETWORK_INBOUND].contains(&self.operation);
+        if is_serving
+            && target.as_path().is_none()
+            && decision.verdict == Verdict::Deny
+            && self.profile.is_none()
+        {
+            let own = profile.decide(self.operation, &Target::path(policy::OWN_LOOPBACK));
+            decision = if own.verdict == Verdict::Allow {
+                own
+            } else {
+                decision
+            };
+        }
         let (rule, is_unknown) = (decision.rule, decision.verdict == Verdict::Unknown);
         let reason = rule.iter().flat_map(|rule| rule.reason());
         Answer {

@@ -1,5 +1,7 @@
 //! `sbgen denials`
 
+mod running;
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
+use self::running::Running;
 use super::output;
 use crate::denial::{self, Denial, Group, Groups, Log};
 use crate::os::Os;
@@ -30,7 +33,8 @@ pub struct Args {
     /// A saved log; without one, or with `-`, standard input
     file: Option<PathBuf>,
 
-    /// Show this Mac's denials as they happen, until Ctrl-C (needs an admin account)
+    /// Show denials as they happen, until Ctrl-C: on a Mac all (needs an admin account), on Linux
+    /// those of this workspace's commands that run with --log-denials, and the hosts of those with --auto
     #[arg(long, conflicts_with = "file")]
     follow: bool,
 
@@ -63,6 +67,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let stream;
         let input = match self.file.as_deref() {
+            _ if self.follow && Os::HOST == Os::Linux => Input::Running(Running::start()?),
             _ if self.follow => {
                 stream = follow()?;
                 Input::new(&stream, "the unified log")
@@ -105,28 +110,21 @@ pub(super) fn read_groups(file: &Path) -> Result<(Vec<Group>, Vec<String>)> {
 }
 
 fn follow() -> Result<LogStream> {
-    ensure!(
-        Os::HOST == Os::Macos,
-        "--follow reads macOS's unified log; here, use `sbgen run --log-denials -- COMMAND`"
-    );
     process::catch_interrupts().context("cannot catch Ctrl-C")?;
     output::note("following the unified log until Ctrl-C");
     let stream = Seatbelt::system().follow();
     stream.context("cannot start `log stream`")
 }
 
-/// A log, and what to call it in messages.
-struct Input<'a> {
-    log: Log<Box<dyn Read + 'a>>,
-    name: String,
+enum Input<'a> {
+    /// With what to call it in messages.
+    Log(Box<Log<Box<dyn Read + 'a>>>, String),
+    Running(Running),
 }
 
 impl<'a> Input<'a> {
     fn new(source: impl Read + 'a, name: impl ToString) -> Input<'a> {
-        Input {
-            log: Log::new(Box::new(source)),
-            name: name.to_string(),
-        }
+        Input::Log(Box::new(Log::new(Box::new(source))), name.to_string())
     }
 
     fn open(path: &Path) -> Result<Input<'a>> {
@@ -138,8 +136,13 @@ impl<'a> Input<'a> {
     }
 
     fn next(&mut self) -> Result<Option<Denial>> {
-        let denial = self.log.next().transpose();
-        denial.with_context(|| format!("cannot read {}", self.name))
+        match self {
+            Input::Log(log, name) => log
+                .next()
+                .transpose()
+                .with_context(|| format!("cannot read {name}")),
+            Input::Running(running) => Ok(running.next()),
+        }
     }
 
     /// Returns the warnings.
@@ -176,13 +179,15 @@ impl<'a> Input<'a> {
     }
 
     fn warnings(self) -> Result<Vec<String>> {
-        let stats = self.log.stats();
+        let Input::Log(log, name) = self else {
+            return Ok(Vec::new());
+        };
+        let stats = log.stats();
         let gaps = String::from_iter(stats.gaps().iter().map(|gap| format!(" ({gap})")));
         ensure!(
             !stats.nothing_recognised(),
-            "nothing in {} is a denial or a line of the unified log{gaps}; \
-             save the log as UTF-8 text with `/usr/bin/log show --style ndjson`",
-            self.name
+            "nothing in {name} is a denial or a line of the unified log{gaps}; \
+             save the log as UTF-8 text with `/usr/bin/log show --style ndjson`"
         );
         Ok(stats.warnings())
     }

@@ -82,7 +82,7 @@ pub fn real_path(given: &Path, flags: &PolicyFlags) -> Result<PathBuf> {
     }
     // Flags that describe another machine may not resolve here. The other tests remain.
     let writable = LazyCell::new(|| {
-        let (policy, target) = (flags.policy().ok()?, flags.target(Os::HOST).ok()?);
+        let (policy, target, _) = flags.load_quietly(Os::HOST, &[]).ok()?;
         let enforced = Enforced::standalone(&policy, &target, None).ok()?;
         Some(enforced.policy().granted(Access::Write))
     });

@@ -49,6 +49,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        super::refuse_inside("init")?;
         let target = PolicyFlags::auto(self.workspace).target(Os::HOST)?;
         let path = target.workspace.join(FILE_NAME);
         ensure!(

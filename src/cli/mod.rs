@@ -1,5 +1,7 @@
 //! The command line: one file a verb. Nothing outside this module prints or exits.
 
+mod allow;
+mod ask;
 mod check;
 mod completions;
 mod connect;
@@ -7,6 +9,8 @@ mod denials;
 mod destination;
 mod diff;
 mod doctor;
+mod git;
+mod history;
 mod import;
 mod init;
 mod learn;
@@ -36,8 +40,9 @@ const USAGE_ERROR: u8 = 2;
 /// What a shell reports for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
-const GROUPS: [(&str, &[&str]); 5] = [
+const GROUPS: [(&str, &[&str]); 6] = [
     ("Run", &["run", "init", "trust", "templates"]),
+    ("While it runs", &["allow", "ask", "history"]),
     (
         "When something fails",
         &["why", "doctor", "denials", "learn"],
@@ -57,6 +62,11 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Verb {
+    Allow(allow::Args),
+    Ask(ask::Args),
+    History(history::Args),
+    #[command(hide = true)]
+    Git(git::Args),
     Init(init::Args),
     Trust(trust::Args),
     Render(render::Args),
@@ -97,6 +107,10 @@ pub fn main() -> ExitCode {
         session::DEFAULT_HELPER.get_or_init(|| program);
     }
     let result = match cli.verb {
+        Verb::Allow(args) => args.run(),
+        Verb::Ask(args) => args.run(),
+        Verb::History(args) => args.run(),
+        Verb::Git(args) => args.run(),
         Verb::Init(args) => args.run(),
         Verb::Trust(args) => args.run(),
         Verb::Render(args) => args.run(),
@@ -159,12 +173,23 @@ fn usage(error: &clap::Error) -> ExitCode {
         None => _ = error.print(),
     }
     // Under `run`, 2 could be the command's own status.
-    let is_run = std::env::args_os().nth(1).is_some_and(|verb| verb == "run");
+    let is_run = std::env::args_os()
+        .nth(1)
+        .is_some_and(|verb| verb == "run" || verb == "ask");
     ExitCode::from(match error.use_stderr() {
         false => 0,
         true if is_run => run::FAILED,
         true => USAGE_ERROR,
     })
+}
+
+/// For a clear message only. What stops a sandbox is that it cannot reach sbgen's state.
+fn refuse_inside(verb: &str) -> Result<()> {
+    ensure!(
+        crate::parent::protocol::channel().is_none(),
+        "`sbgen {verb}` is for the user, in a terminal outside the sandbox; from inside, use `sbgen ask`"
+    );
+    Ok(())
 }
 
 /// Parses a `--timeout`: seconds, or a time such as `5m`.

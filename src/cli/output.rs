@@ -66,10 +66,21 @@ pub fn confirm(question: &str) -> Result<bool> {
         io::IsTerminal::is_terminal(&io::stdin()),
         "there is no terminal to ask at; if you agree, pass --yes"
     );
-    write!(io::stderr(), "{} [y/N] ", printable(question))?;
+    Ok(matches!(
+        prompt(&format!("{question} [y/N]")).as_deref(),
+        Some("y" | "yes")
+    ))
+}
+
+/// The line that is typed, in lower case. `None` if the terminal has no more input.
+pub fn prompt(question: &str) -> Option<String> {
+    write!(io::stderr(), "{} ", printable(question)).ok()?;
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    io::stdin()
+        .read_line(&mut answer)
+        .ok()
+        .filter(|length| *length > 0)?;
+    Some(answer.trim().to_lowercase())
 }
 
 pub fn error(message: impl Display) {

@@ -11,6 +11,7 @@ use super::output;
 use crate::auto::project::ProjectPolicy;
 use crate::auto::{self, Auto};
 use crate::os::Os;
+use crate::parent::protocol::{self, Grants};
 use crate::policy::host::{Forward, HostPattern};
 use crate::policy::{
     AbsPath, Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Target, is_path,
@@ -111,6 +112,42 @@ impl PolicyFlags {
         }
         let auto = Auto::find(&target, command)?;
         Ok((auto.add_to(given), target, Some(auto)))
+    }
+
+    /// The flags as a request from inside a sandbox.
+    pub fn grants(&self) -> Result<Grants> {
+        let flags = self.given()?.flags;
+        let can_be_asked = self.files.is_empty()
+            && self.deny.is_empty()
+            && self.deny_domains.is_empty()
+            && self.forward.is_empty()
+            && (self.workspace.is_none()
+                && self.home.is_none()
+                && self.network.is_none()
+                && self.ancestors.is_none())
+            && !self.env.iter().any(|setting| setting.contains('='));
+        anyhow::ensure!(
+            can_be_asked,
+            "`ask` takes --template, --read, --write, --domain, --listen, --connect, --socket, --unprotect and --env NAME; set a variable with `env NAME=VALUE COMMAND`"
+        );
+        let paths = |entries: Vec<Entry>| entries.into_iter().map(|entry| entry.path).collect();
+        Ok(Grants {
+            templates: flags.extends,
+            read: paths(flags.read),
+            write: paths(flags.write),
+            unprotect: flags.unprotect,
+            variables: flags.env.pass,
+            domains: flags.network.domains,
+            listen: flags.network.listen,
+            connect: flags.network.connect,
+            sockets: flags.network.sockets,
+        })
+    }
+
+    /// The channel to the parent, if this is inside a sandbox and the flags name no other policy.
+    pub fn running(&self) -> Option<AbsPath> {
+        protocol::channel()
+            .filter(|_| [PolicyFlags::default(), PolicyFlags::auto(None)].contains(self))
     }
 
     /// As if only `--auto` and perhaps `--workspace` were given.

@@ -13,14 +13,21 @@ use super::{once, output};
 use crate::auto::Auto;
 use crate::denial;
 use crate::os::Os;
+use crate::parent::Parent;
+use crate::sandbox::proxy::Failure;
 use crate::sandbox::session::{Job, Run, Session, SessionError};
 use crate::sandbox::{self, Evidence, Exit, LaunchError, Observe};
 use crate::state::State;
+use crate::text::shell_word;
 
 /// sbgen itself failed. As with env(1), the three highest ordinary statuses are the launcher's.
 pub const FAILED: u8 = 125;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
+
+const SHARED_LOOPBACK: &str = "a Mac has one loopback for all its programs, so it stays closed. If the command \
+    talks to itself, add --listen PORT. `--listen any --connect any` serves a test that picks its own ports, \
+    and opens every other local service to it too";
 
 /// How many refused hosts or changed paths are named before the rest are counted.
 const MAX_WARNINGS: usize = 10;
@@ -71,7 +78,7 @@ impl Args {
     fn launch(&self) -> Result<Exit> {
         let mut backend = sandbox::host_backend();
         backend.announce_with(announce_weakness);
-        let job = Job {
+        let mut job = Job {
             cwd: std::env::current_dir().ok(),
             observe: if self.log_denials {
                 Observe::Denials
@@ -84,6 +91,14 @@ impl Args {
         let (policy, target, auto) = self.policy.load_quietly(Os::HOST, &self.command)?;
         let state = STATE.get_or_init(|| State::of(&target));
         let is_new = |directory, key: &str| self.verbose > 0 || once::is_new(directory, key);
+        let parent = match auto.is_some() {
+            true => Some(Parent::new(&policy, &target, &mut job)?),
+            // Here it serves only `denials --follow` and the history, which a run can do without.
+            false => self
+                .log_denials
+                .then(|| Parent::new(&policy, &target, &mut job).ok())
+                .flatten(),
+        };
         let session = Session::prepare(&policy, &target, job)?;
         let resolved = session.enforced().policy();
         let refused = auto.iter().flat_map(Auto::warnings);
@@ -113,11 +128,22 @@ impl Args {
         if self.verbose > 0 {
             describe::launch(&session, backend.as_ref(), self.verbose > 1)?;
         }
-        let run = session
-            .launch(backend.as_ref())
-            .map_err(SessionError::from)?;
+        let enforced = session.enforced().clone();
+        let launch = || session.launch(backend.as_ref()).map_err(SessionError::from);
+        let mut run = match &parent {
+            Some(parent) => parent.during(&enforced, super::why::printed, launch)??,
+            None => launch()?,
+        };
+        let notes = parent.map(|parent| parent.finish(&mut run));
+        notes.into_iter().flatten().for_each(output::note);
         self.report(&run);
         if matches!(run.outcome.exit, Exit::Code(1..)) {
+            let shares_loopback = auto.is_some()
+                && Os::HOST == Os::Macos
+                && run.enforced.policy().network.connect.is_empty();
+            if shares_loopback && is_new(&state.workspace, SHARED_LOOPBACK) {
+                output::note(SHARED_LOOPBACK);
+            }
             untrusted
                 .into_iter()
                 .for_each(|(warning, _)| output::warning(warning));
@@ -137,6 +163,17 @@ impl Args {
         // curl and git hide the body of a refusal, which is where the way out is named.
         if self.log_denials || run.outcome.exit != Exit::Code(0) {
             warn_limited(&run.failures);
+            if let Some(host) = run
+                .failures
+                .iter()
+                .find_map(Failure::allowable)
+                .filter(|_| self.policy.auto)
+            {
+                output::note(format_args!(
+                    "to keep a host for this project: sbgen allow --save {}",
+                    shell_word(&host.to_string())
+                ));
+            }
         }
         if self.log_denials {
             summarise(&run.outcome.evidence);
@@ -178,7 +215,7 @@ fn warn_limited(items: &[impl std::fmt::Display]) {
 }
 
 /// Ends as the command did, so that a calling shell sees the signal and stops its loop.
-fn exit_by_signal(signal: i32) -> u8 {
+pub fn exit_by_signal(signal: i32) -> u8 {
     use nix::sys::resource::{Resource, setrlimit};
 
     // The command has left its core dump already, if it was to leave one.

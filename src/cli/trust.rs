@@ -37,6 +37,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        super::refuse_inside("trust")?;
         let target = PolicyFlags::auto(self.workspace).target(Os::HOST)?;
         let workspace = &target.workspace;
         if self.revoke {

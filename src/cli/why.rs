@@ -14,6 +14,8 @@ use super::output::{self, Format};
 use super::policy_flags::PolicyFlags;
 use crate::diagnose::{WhyCommand, WhyReport};
 use crate::os::Os;
+use crate::parent::protocol::{Client, Printed, Reply, Request};
+use crate::policy::{self, AbsPath};
 use crate::sandbox;
 use crate::text::Block;
 
@@ -57,6 +59,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        if let Some(channel) = self.policy.running().filter(|_| self.error.is_none()) {
+            return self.ask_parent(&channel);
+        }
         let report = match &self.error {
             Some(error) => self.explain(error)?,
             None => self.measure()?,
@@ -64,6 +69,35 @@ impl Args {
         output::report(self.format, &report, || match self.format {
             Format::Markdown => vec![Block::Formatted(markdown::text(&report))],
             _ => terminal::blocks(&report),
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    /// Sandboxes do not nest, so the parent runs the command, under the policy that is in force.
+    fn ask_parent(&self, channel: &AbsPath) -> Result<ExitCode> {
+        ensure!(
+            !self.verify,
+            "--verify tries wider grants, so it does not work inside a sandbox; use `sbgen ask`"
+        );
+        let command = self
+            .command
+            .iter()
+            .map(|word| word.to_str().map(str::to_owned))
+            .collect::<Option<_>>();
+        let request = Request::Why {
+            command: command.context("inside a sandbox, the command must be UTF-8 text")?,
+            cwd: policy::absolute(".".as_ref())?,
+            seconds: self.timeout.as_secs(),
+        };
+        let Reply::Why(printed) = Client::send(channel, &request, &[])?.reply()? else {
+            anyhow::bail!("the answer makes no sense");
+        };
+        output::report(self.format, &printed.json, || {
+            vec![Block::Formatted(if self.format == Format::Markdown {
+                printed.markdown
+            } else {
+                printed.table
+            })]
         })?;
         Ok(ExitCode::SUCCESS)
     }
@@ -98,6 +132,14 @@ impl Args {
         };
         sandbox::process::catch_interrupts()?;
         Ok(why_command.answer()?)
+    }
+}
+
+pub fn printed(report: &WhyReport) -> Printed {
+    Printed {
+        table: output::page(&terminal::blocks(report), Format::Table),
+        markdown: markdown::text(report),
+        json: serde_json::json!(report),
     }
 }
 

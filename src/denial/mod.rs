@@ -37,6 +37,14 @@ pub struct Denial {
 }
 
 impl Denial {
+    /// As one line of JSON, for a reader that may not be there.
+    pub fn append_to(&self, mut file: &std::fs::File) {
+        let _ = std::io::Write::write_all(
+            &mut file,
+            (serde_json::json!(self).to_string() + "\n").as_bytes(),
+        );
+    }
+
     /// One refusal by the policy, with no process id or tag.
     pub fn of_profile(
         process: impl Into<String>,

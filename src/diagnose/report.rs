@@ -3,7 +3,6 @@
 use std::time::SystemTime;
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use super::check::{Check, CheckStatus};
 use super::denied::Denied;
@@ -85,6 +84,20 @@ impl WhyReport {
                 also: causes.collect(),
             },
         }
+    }
+
+    /// With the way to get the fix without a restart.
+    pub fn from_inside(mut self) -> WhyReport {
+        if let Basis::Measurement(observed) = &self.basis
+            && let Some(flags) = observed
+                .remedies
+                .last()
+                .and_then(|remedy| remedy.flags.as_ref())
+        {
+            self.diagnosis.fix +=
+                &format!(" From inside: sbgen ask {flags} -- {}", observed.command);
+        }
+        self
     }
 
     pub(super) fn of_run(diagnosis: Diagnosis, observed: Observed) -> WhyReport {
@@ -195,10 +208,7 @@ impl PolicyStamp {
             )
         };
         PolicyStamp {
-            sha256: Sha256::digest(enforced.text())
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
+            sha256: crate::state::digest(enforced.text().as_bytes()),
             templates: enforced.policy().templates.clone(),
             files: policy
                 .files

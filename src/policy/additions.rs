@@ -38,7 +38,7 @@ impl Default for Hosts {
 
 impl Resolved {
     pub(crate) fn add(&mut self, additions: Additions) {
-        self.grant_installs(additions.program.as_deref());
+        self.grant_installs(additions.program.as_deref().filter(|_| self.grants_install));
         self.grants.extend(additions.grants);
         self.denies.extend(additions.denies);
         self.network.sockets.extend(additions.sockets);

@@ -21,6 +21,8 @@ pub struct HomeSection {
     /// Names in the home outside to which the private home has symlinks.
     pub links: Vec<Glob>,
     pub json: Vec<JsonSection>,
+    /// A file of instructions, which gets the note about the sandbox after its own text.
+    pub note: Option<String>,
     /// What is writable where no launch gives a private home, as in what `render` prints.
     pub in_place: Vec<Entry>,
     /// The protected group that closes the home outside.
@@ -53,6 +55,7 @@ pub struct AgentHome {
     pub variables: Vec<String>,
     pub links: Vec<Glob>,
     pub json: Vec<JsonFile>,
+    pub note: Option<String>,
     pub in_place: Vec<Grant>,
 }
 
@@ -70,7 +73,11 @@ pub struct JsonFile {
 
 impl HomeSection {
     pub(super) fn problem(&self) -> Option<&'static str> {
-        let files = self.json.iter().map(|file| file.name.as_str());
+        let files = self
+            .json
+            .iter()
+            .map(|file| file.name.as_str())
+            .chain(self.note.as_deref());
         let mut names = files.chain(self.links.iter().map(Glob::as_str));
         if self.path.is_empty() {
             Some("a [[home]] needs a `path`")
@@ -126,6 +133,12 @@ impl Resolver<'_> {
             self.grant(&entry, Access::Write, origin)?;
         }
 
+        let mut note = home.note.clone();
+        if let Some(name) = &home.note {
+            let file = format!("{named}/{name}");
+            let file = self.stored_path(&file, &file);
+            note = note.filter(|_| !self.given().denies(&file));
+        }
         let homes = &mut self.resolved.homes;
         match homes.iter_mut().find(|known| known.outside == outside) {
             Some(known) => {
@@ -135,6 +148,7 @@ impl Resolver<'_> {
                     .json
                     .retain(|old| json.iter().all(|new| new.name != old.name));
                 known.json.extend(json);
+                known.note = note.or(known.note.take());
                 known.in_place.extend(in_place);
             }
             None => homes.push(AgentHome {
@@ -142,6 +156,7 @@ impl Resolver<'_> {
                 variables: home.variables.clone(),
                 links: home.links.clone(),
                 json,
+                note,
                 in_place,
             }),
         }

@@ -118,6 +118,35 @@ pub enum Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
+    /// A name that leads to a local address needs that address listed too, which only for
+    /// `localhost` is known without a lookup.
+    pub fn without_lookup(
+        endpoint: &Endpoint,
+        allow: impl IntoIterator<Item = &'a HostPattern> + Copy,
+        deny: impl IntoIterator<Item = &'a HostPattern> + Copy,
+    ) -> Listing<'a> {
+        let addresses = match &endpoint.host {
+            Host::Name(name) => fixed_addresses(name).unwrap_or_default(),
+            Host::Address(_) => Vec::new(),
+        };
+        let by_address = addresses.into_iter().map(|address| {
+            Listing::of(
+                &Endpoint {
+                    host: address.into(),
+                    port: endpoint.port,
+                },
+                allow,
+                deny,
+            )
+        });
+        match Listing::of(endpoint, allow, deny) {
+            Listing::Allowed => by_address
+                .min_by_key(|listing| *listing != Listing::Allowed)
+                .unwrap_or(Listing::Allowed),
+            refused => refused,
+        }
+    }
+
     pub fn of(
         endpoint: &Endpoint,
         allow: impl IntoIterator<Item = &'a HostPattern>,

@@ -43,7 +43,7 @@ pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use glob::{Glob, regex_escaped};
 pub use matches::children;
-pub use network::{Network, Port};
+pub use network::{Network, OWN_LOOPBACK, Port};
 pub use overrides::Override;
 pub use path::AbsPath;
 pub use region::{PathSet, Region, Scope};

@@ -12,6 +12,10 @@ use super::{NetworkMode, NetworkSection, PolicyError, ResolvedPath};
 /// Each port of a range costs a rule, and on Linux a relay.
 const MAX_RANGE: u16 = 256;
 
+/// SBPL has no word for a loopback of the sandbox's own. On Linux, a rule that allows this name asks
+/// for one.
+pub const OWN_LOOPBACK: &str = "@sbgen:own-loopback";
+
 /// A loopback TCP port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "toml::Value", into = "toml::Value")]
@@ -35,6 +39,8 @@ pub struct Network {
     pub connect: BTreeSet<Port>,
     /// Unix sockets, or directories of them, to bind and connect to.
     pub sockets: Vec<ResolvedPath>,
+    /// The command may use every loopback port among its own processes. Only Linux can give that.
+    pub own_loopback: bool,
 }
 
 impl Network {
@@ -53,6 +59,7 @@ impl Network {
             listen: each_port(section.listen),
             connect: each_port(section.connect),
             sockets,
+            own_loopback: false,
         }
     }
 

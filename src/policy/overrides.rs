@@ -30,6 +30,8 @@ pub enum Override {
     },
     /// The launch makes no file and binds no port.
     NoSetup,
+    /// The launch does not grant the install of its command.
+    NoInstall,
 }
 
 /// What a control run needs besides files.
@@ -99,6 +101,7 @@ impl Override {
                 (resolved.settings_copies).retain(|copy| copy.to.variable != *name);
                 (resolved.set_env).insert(name.clone(), EnvValue::Exact(value.clone()));
             }
+            Override::NoInstall => resolved.grants_install = false,
             Override::NoSetup => {
                 grants.iter_mut().for_each(|grant| grant.create = None);
                 resolved.copies.clear();

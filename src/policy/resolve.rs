@@ -12,7 +12,8 @@ use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, Exception, FileKind, FirstCopy,
     Grant, Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved,
-    ResolvedPath, Scope, Target, agent_home, default_path, deny_spelling, is_path, matches, protect, unprotect,
+    ResolvedPath, Scope, Target, agent_home, default_path, deny_spelling, is_path, matches,
+    protect, unprotect,
 };
 use crate::os::Os;
 use crate::state;
@@ -51,6 +52,8 @@ impl Policy {
             conditional.apply(&mut resolved);
         }
         resolved.network.check()?;
+        resolved.network.own_loopback =
+            self.auto && target.os == Os::Linux && !resolved.network.open;
         matches::grant_present_matches(&mut resolved);
         resolved.grant_installs(resolver.programs.iter().map(String::as_str));
         resolved.grant_search_path();

@@ -40,6 +40,8 @@ pub struct Resolved {
     pub watched: Vec<WatchedKey>,
     /// With both paths absolute.
     pub copies: Vec<FirstCopy>,
+    /// Whether a launch grants the install of its command.
+    pub grants_install: bool,
     pub homes: Vec<AgentHome>,
     /// For each command's name, arguments that go before the user's.
     pub arguments: BTreeMap<String, Vec<String>>,
@@ -223,6 +225,7 @@ impl Resolved {
             owner_checked: Vec::new(),
             watched: Vec::new(),
             copies: Vec::new(),
+            grants_install: true,
             homes: Vec::new(),
             arguments: BTreeMap::new(),
             repositories: Vec::new(),

@@ -11,10 +11,10 @@ pub fn lift(resolved: &mut Resolved, path: &AbsPath) {
             return true;
         }
         is_protected = true;
-        match deny.exception.get_or_insert(Exception::Regions(Vec::new())) {
-            Exception::Regions(spared) => spared.push(Region::subpath(path.clone())),
-            Exception::Directories => {}
-        }
+        let spared = Exception::Regions(vec![Region::subpath(path.clone())]);
+        deny.exception = Some(Exception::Several(Vec::from_iter(
+            deny.exception.take().into_iter().chain([spared]),
+        )));
         deny.region.glob.is_some() || deny.region.path != *path
     });
     if !is_protected {

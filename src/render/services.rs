@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::filter::Filter;
 use super::section::{Action, Head, Section};
-use crate::policy::{Condition, Hosts, Network, PolicyError, Port, Region, Resolved};
+use crate::policy::{Condition, Hosts, Network, OWN_LOOPBACK, PolicyError, Port, Region, Resolved};
 
 const HTTPS: u16 = 443;
 
@@ -119,6 +119,18 @@ pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> 
         "network-bind network-inbound network-outbound",
         "Unix sockets",
     );
+    if network.own_loopback {
+        let comment = "--auto: every port of a loopback that is the sandbox's own, where the host can make one";
+        let own = Head::new(
+            Action::Allow,
+            "network-bind network-inbound network-outbound",
+            comment,
+        );
+        section.add(
+            &own,
+            &Filter::fixed("literal", format_args!("\"{OWN_LOOPBACK}\"")),
+        );
+    }
     for socket in &network.sockets {
         section.add(
             &head,

@@ -70,6 +70,7 @@ pub fn lines(resolved: &Resolved) -> Vec<String> {
 fn network(resolved: &Resolved) -> Vec<String> {
     let network = &resolved.network;
     let mut items = Vec::from_iter(network.open.then(|| "every host".to_owned()));
+    items.extend(network.own_loopback.then(|| "its own loopback".to_owned()));
     if resolved.hosts == Hosts::ByPort && !network.domains.is_empty() {
         items.push("any host on the ports of these".to_owned());
     }

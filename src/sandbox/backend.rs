@@ -62,6 +62,8 @@ pub struct Launch {
     pub strict: bool,
     pub services: Vec<Service>,
     pub control: Option<Control>,
+    /// On Linux, a file to which each new denial is appended as a line of JSON.
+    pub denial_file: Option<PathBuf>,
 }
 
 impl Launch {
@@ -91,7 +93,7 @@ impl Launch {
 pub struct Control {
     /// Replacements for stdin, stdout and stderr under [`Io::Capture`].
     pub streams: [Option<OwnedFd>; 3],
-    /// The run is killed once this socket is readable.
+    /// Each byte from this socket is a signal for the command. At its end the run is killed.
     pub kill: Option<Arc<UnixStream>>,
     /// Gets one message, when the command has started.
     pub started: Sender<EnforcementStatus>,

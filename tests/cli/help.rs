@@ -4,7 +4,10 @@ use sbgen::internals::policy::catalogue::CATALOGUE;
 
 use crate::support::Scratch;
 
-const VERBS: [&str; 16] = [
+const VERBS: [&str; 19] = [
+    "allow",
+    "ask",
+    "history",
     "init",
     "trust",
     "render",

@@ -16,6 +16,7 @@ macro_rules! pages {
 const PAGES: &[(&str, &str)] = &pages![
     "README.md",
     "docs/auto.md",
+    "docs/live.md",
     "docs/network.md",
     "docs/learn.md",
     "docs/profiles.md",

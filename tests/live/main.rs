@@ -3,6 +3,8 @@
 mod agent_home;
 mod agreement;
 mod auto;
+mod auto_git;
+mod channel;
 mod docs;
 mod escapes;
 mod harness;
@@ -30,6 +32,8 @@ fn main() -> std::process::ExitCode {
         launcher::trials(),
         agreement::trials(),
         auto::trials(),
+        auto_git::trials(),
+        channel::trials(),
         agent_home::trials(),
         installs::trials(),
         escapes::trials(),

@@ -121,6 +121,7 @@ pub fn launch(root: &Path, tag: &str, command: &[&str]) -> Launch {
         strict: false,
         services: Vec::new(),
         control: None,
+        denial_file: None,
     }
 }
 

@@ -80,6 +80,11 @@ pub struct CopyTo {
     pub always: bool,
     /// A directory that outlasts the run. If its variable has a value, a copy is always made there.
     pub directory: Option<String>,
+    /// Lines to add. With these a copy is always made.
+    pub append: Option<String>,
+    /// Like `links`, to the first of the sockets that exists, which is granted.
+    #[serde(default)]
+    pub sockets: BTreeMap<String, Vec<String>>,
 }
 
 /// A copy for a launch to make. The links' destinations are absolute.
@@ -104,10 +109,12 @@ enum Withheld {
 impl Settings {
     /// What is wrong with it as part of a policy file.
     pub(super) fn problem(&self) -> Option<&'static str> {
-        let mut names = self
-            .copy
-            .iter()
-            .flat_map(|to| to.file.iter().chain(to.links.keys()));
+        let mut names = self.copy.iter().flat_map(|to| {
+            to.file
+                .iter()
+                .chain(to.links.keys())
+                .chain(to.sockets.keys())
+        });
         let is_plain = |name: &String| {
             let mut parts = Path::new(name).components();
             !name.is_empty() && parts.all(|part| matches!(part, Component::Normal(_)))
@@ -385,15 +392,27 @@ impl Handover<'_> {
             resolver.stored_path(directory, directory);
             let entry = Entry::new(directory).because("your settings, without their secrets");
             resolver.grant_path(&entry, directory, Access::Read, self.origin);
-        } else if !self.needs_copy {
+        } else if !self.needs_copy && (to.append.is_none() || !resolver.resolved.target.is_host()) {
             return Ok(());
         }
         for destination in to.links.values_mut() {
             *destination = resolver.place(destination)?;
         }
+        for (name, places) in &to.sockets {
+            let mut places = places
+                .iter()
+                .filter_map(|written| resolver.place(written).ok());
+            if let Some(socket) = places.find(|socket| Path::new(socket).exists()) {
+                resolver.stored_path(&socket, &socket);
+                let followed = resolver.resolved.target.follow(&socket);
+                resolver.resolved.network.sockets.push(followed);
+                to.links.insert(name.clone(), socket);
+            }
+        }
         let texts = Vec::from_iter(self.texts.iter().map(|(_, text)| text.as_str()));
         let redacted = self.settings.redact(&texts, &resolver.given().passed);
-        let text = redacted.expect("each file was read alone").text;
+        let text = redacted.expect("each file was read alone").text
+            + to.append.as_deref().unwrap_or_default();
         resolver.resolved.settings_copies.push(SettingsCopy {
             from: self.texts.into_iter().map(|(file, _)| file).collect(),
             to,

@@ -24,6 +24,9 @@ pub struct DenialLog {
     created: BTreeSet<String>,
     gap: Option<String>,
     pub warnings: BTreeSet<String>,
+    /// Gets each denial the first time that it is recorded.
+    #[serde(skip)]
+    pub file: Option<std::fs::File>,
 }
 
 impl DenialLog {
@@ -33,11 +36,13 @@ impl DenialLog {
             if refusal.is_directory && *operation == Operation::FILE_WRITE_CREATE {
                 self.directories.insert(target.to_string());
             }
-            Denial {
+            let denial = Denial {
                 pid: Some(pid),
                 tag: refusal.tag,
                 ..Denial::of_profile(process, *operation, target.clone())
-            }
+            };
+            self.file.iter().for_each(|file| denial.append_to(file));
+            denial
         });
     }
 

@@ -102,8 +102,10 @@ impl Waiter {
                     _ => {}
                 }
             }
-            if is_killed {
-                return Ok(Exit::Signal(Signal::SIGKILL as i32));
+            match is_killed.then(|| self.requested_signal()) {
+                Some(Some(signal)) => command.signal(signal, false),
+                Some(None) => return Ok(Exit::Signal(Signal::SIGKILL as i32)),
+                None => {}
             }
             if self.time_left().is_some_and(|left| left.is_zero()) {
                 return Ok(Exit::TimedOut);
@@ -120,6 +122,13 @@ impl Waiter {
         let interests: Vec<_> = readable.chain(self.streams.interests()).collect();
         let ready = poll::wait(&interests, self.time_left())?;
         Ok((ready[0], kill.is_some() && ready[1]))
+    }
+
+    /// `None` once the socket has ended.
+    fn requested_signal(&self) -> Option<Signal> {
+        let mut number = [0];
+        io::Read::read_exact(&mut self.kill.as_deref()?, &mut number).ok()?;
+        Signal::try_from(i32::from(number[0])).ok()
     }
 
     fn time_left(&self) -> Option<Duration> {

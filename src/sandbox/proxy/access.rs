@@ -5,16 +5,27 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::Cause;
 use crate::policy::host::{Endpoint, HostPattern, Listing};
 
+/// Hosts that are allowed while the command runs, and a listener for what happens.
+pub trait LiveHosts: Send + Sync {
+    fn allowed(&self) -> Vec<HostPattern>;
+
+    /// Whether the user allows `endpoint` now. It may block for a bounded time.
+    fn ask(&self, endpoint: &Endpoint) -> bool;
+
+    fn record(&self, endpoint: &Endpoint, was_reached: bool);
+}
+
 pub struct HostRules {
     pub allow: Vec<HostPattern>,
     pub deny: Vec<HostPattern>,
 }
 
 impl HostRules {
-    /// The same rules, with `endpoint` listed too.
-    pub fn with(&self, endpoint: Endpoint) -> HostRules {
+    /// The same rules, with `more` listed too.
+    pub fn with(&self, more: impl IntoIterator<Item = impl Into<HostPattern>>) -> HostRules {
+        let more = more.into_iter().map(Into::into);
         HostRules {
-            allow: [self.allow.as_slice(), &[endpoint.into()]].concat(),
+            allow: self.allow.iter().cloned().chain(more).collect(),
             deny: self.deny.clone(),
         }
     }

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::access::HostRules;
+use super::access::{HostRules, LiveHosts};
 use super::client::request_tunnel;
 use super::failure::{Cause, Failure, Failures, Report};
 use super::upstream::{Hop, Upstream};
@@ -64,6 +64,7 @@ pub struct Dialer {
     upstream: Upstream,
     resolver: Resolver,
     record: Mutex<Failures>,
+    pub live: Option<Arc<dyn LiveHosts>>,
 }
 
 impl Dialer {
@@ -72,6 +73,7 @@ impl Dialer {
             upstream,
             resolver,
             record: Mutex::default(),
+            live: None,
         }
     }
 
@@ -82,11 +84,46 @@ impl Dialer {
         endpoint: &Endpoint,
         traffic: Traffic,
     ) -> Result<Connection, Failure> {
+        let Some(live) = &self.live else {
+            let dialed = self.connect_in_time(access, endpoint, traffic).await;
+            return dialed.map_err(|failure| self.fail(endpoint, failure.cause));
+        };
+        // A name, and then the local address that it leads to, may each need an answer.
+        let mut questions = 0..2;
+        loop {
+            let access = access.with(live.allowed());
+            let failure = match self.connect_in_time(&access, endpoint, traffic).await {
+                Ok(connection) => {
+                    live.record(endpoint, true);
+                    return Ok(connection);
+                }
+                Err(failure) => failure,
+            };
+            let (asker, asked) = (live.clone(), questions.next().and(failure.allowable()));
+            let answer = spawn_blocking(move || asked.is_some_and(|asked| asker.ask(&asked)));
+            if !answer.await.unwrap_or(false) {
+                failure
+                    .refused()
+                    .inspect(|refused| live.record(refused, false));
+                return Err(self.fail(endpoint, failure.cause));
+            }
+        }
+    }
+
+    async fn connect_in_time(
+        &self,
+        access: &HostRules,
+        endpoint: &Endpoint,
+        traffic: Traffic,
+    ) -> Result<Connection, Failure> {
         let silent = || format!("no answer within {} s", DIAL_LIMIT.as_secs());
         timeout(DIAL_LIMIT, self.connect(access, endpoint, traffic))
             .await
             .unwrap_or_else(|_| Err(Cause::Unreachable(silent())))
-            .map_err(|cause| self.fail(endpoint, cause))
+            .map_err(|cause| Failure {
+                endpoint: endpoint.clone(),
+                cause,
+            })
     }
 
     /// Records a failure, and hands it back for the client.

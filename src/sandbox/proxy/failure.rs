@@ -56,10 +56,15 @@ impl Failure {
         }
     }
 
+    /// What would have to be listed to let this connection through, if that would.
+    pub fn allowable(&self) -> Option<Endpoint> {
+        self.refused()
+            .filter(|_| !matches!(self.cause, Cause::Denied(_)))
+    }
+
     /// The flag that would let this connection through, if one would.
     pub fn flag(&self) -> Option<String> {
-        let pattern = match (&self.cause, self.refused()?) {
-            (Cause::Denied(_), _) => return None,
+        let pattern = match (&self.cause, self.allowable()?) {
             (Cause::NotListed, Endpoint { host, port: 443 }) => host.to_string(),
             (_, endpoint) => endpoint.to_string(),
         };

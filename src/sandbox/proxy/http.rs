@@ -90,7 +90,7 @@ impl ClientConnection {
                 *self.tunnel.lock().await = Some((hyper::upgrade::on(request), connection.stream));
                 Response::new(Either::Right(Full::default()))
             }
-            Err(failure) => failed(&failure),
+            Err(failure) => failed(&failure, self.server.dialer.live.is_some()),
         }
     }
 
@@ -123,7 +123,7 @@ impl ClientConnection {
         }
         let origin = match OriginConnection::open(&self.server, to).await {
             Ok(origin) => kept.insert(origin),
-            Err(failure) => return Ok(failed(&failure)),
+            Err(failure) => return Ok(failed(&failure, self.server.dialer.live.is_some())),
         };
         Ok(match origin.send(request).await {
             Ok(response) => response.map(Either::Left),
@@ -131,7 +131,10 @@ impl ClientConnection {
                 StatusCode::BAD_REQUEST,
                 "the body of the request stalled or broke off",
             ),
-            Err(error) => failed(&self.server.dialer.fail(&to.endpoint, unreachable(error))),
+            Err(error) => failed(
+                &self.server.dialer.fail(&to.endpoint, unreachable(error)),
+                false,
+            ),
         })
     }
 }
@@ -155,12 +158,18 @@ pub fn host_and_port(url: &Uri) -> Option<&str> {
     url.authority()?.as_str().rsplit('@').next()
 }
 
-fn failed(failure: &Failure) -> ProxyResponse {
+fn failed(failure: &Failure, is_live: bool) -> ProxyResponse {
     let status = match failure.refused() {
         Some(_) => StatusCode::FORBIDDEN,
         None => StatusCode::BAD_GATEWAY,
     };
-    error_response(status, &failure.to_string())
+    let now = failure.allowable().filter(|_| is_live).map(|endpoint| {
+        format!(
+            ", or now, in another terminal, with: sbgen allow {}",
+            crate::text::shell_word(&endpoint.to_string())
+        )
+    });
+    error_response(status, &format!("{failure}{}", now.unwrap_or_default()))
 }
 
 /// Says `message` in the status line too: of a failed CONNECT, clients show at most that.

@@ -27,7 +27,7 @@ use nix::sys::signal::{SigSet, Signal};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
-pub use access::is_local;
+pub use access::{LiveHosts, is_local};
 pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
 pub use failure::{Cause, Failure, Report};
@@ -50,6 +50,7 @@ pub struct ProxyConfig {
     pub forwards: Vec<Forward>,
     pub upstream: Upstream,
     pub resolver: Resolver,
+    pub live: Option<Arc<dyn LiveHosts>>,
     /// The file of trusted certificates for `GET https://…`, if not the system's.
     pub certificates: Option<PathBuf>,
 }
@@ -92,7 +93,8 @@ impl Proxy {
             allow: config.allow,
             deny: config.deny,
         };
-        let dialer = Dialer::new(config.upstream, config.resolver);
+        let mut dialer = Dialer::new(config.upstream, config.resolver);
+        dialer.live = config.live;
         let tls = TlsClient::new(config.certificates);
         let server = Arc::new(ProxyServer::new(access, dialer, tls));
         let worker = Worker::start().map_err(ProxyError::Start)?;

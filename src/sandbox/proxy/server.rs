@@ -86,7 +86,7 @@ impl ProxyServer {
         });
         let _context = runtime.enter();
         let route = forward_to.map(|to| {
-            let access = self.access.with(to.clone());
+            let access = self.access.with([to.clone()]);
             Arc::new(ForwardedPort { to, access })
         });
         runtime.spawn(self.accept(TcpListener::from_std(listener)?, route));

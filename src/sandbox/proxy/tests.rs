@@ -23,6 +23,7 @@ fn resolver(name: &str) -> io::Result<Vec<std::net::IpAddr>> {
 
 fn config(allow: &str) -> ProxyConfig {
     ProxyConfig {
+        live: None,
         allow: allow.split(' ').map(|text| text.parse().unwrap()).collect(),
         deny: Vec::new(),
         forwards: Vec::new(),

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::home::{self, Homes};
 use super::host::{self, PRIVATE_PREFIX, PrivateDir};
-use super::{DEFAULT_HELPER, Job, SessionError, environment, settings_copies};
+use super::{
+    BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, note,
+    settings_copies,
+};
 use crate::enforced::Enforced;
 use crate::policy::{
     AbsPath, Access, Additions, Deny, Grant, Hosts, Origin, Policy, Region, Resolved, ResolvedPath,
@@ -31,6 +34,7 @@ pub struct Setup {
     pub private_dir: PrivateDir,
     pub settings_dir: Option<PrivateDir>,
     pub homes: Homes,
+    pub note: String,
     /// About what was made on the host, a sentence each.
     pub notices: Vec<String>,
 }
@@ -52,7 +56,10 @@ pub fn preview(
             Ok::<_, SessionError>(host::find_program(name.as_ref(), &env, cwd.as_path())?)
         });
         let program = program.transpose()?;
-        let helper = find_helper(DEFAULT_HELPER.get(), resolved.network.is_proxied())?;
+        let helper = find_helper(
+            DEFAULT_HELPER.get(),
+            resolved.network.is_proxied() || policy.auto,
+        )?;
         let mut additions = fixed_additions(program.as_deref(), helper);
         additions.grants.extend(home::preview(resolved));
         Ok(additions)
@@ -62,7 +69,7 @@ pub fn preview(
 /// The additions that do not depend on what a launch has made.
 fn fixed_additions(program: Option<&Path>, helper: Option<AbsPath>) -> Additions {
     let helper = helper.map(|path| Region::new(path, Scope::Literal));
-    let why = "ssh's ProxyCommand";
+    let why = "sbgen itself, for ssh's ProxyCommand and for requests";
     // Covers the private directories of all runs, so that one command cannot rewrite the profile
     // that another is about to load.
     let private = Region::new(host::temp_root().join(PRIVATE_PREFIX), Scope::Prefix);
@@ -76,15 +83,15 @@ fn fixed_additions(program: Option<&Path>, helper: Option<AbsPath>) -> Additions
     }
 }
 
-/// The helper's real path. It is needed only with a proxy.
-fn find_helper(given: Option<&PathBuf>, has_proxy: bool) -> Result<Option<AbsPath>, LaunchError> {
+/// The helper's real path. It is needed only with a proxy or a channel.
+fn find_helper(given: Option<&PathBuf>, is_needed: bool) -> Result<Option<AbsPath>, LaunchError> {
     let resolve = |path: &PathBuf| {
         let real = AbsPath::real(path).filter(|real| real.as_path().is_file());
         let action = format!("use {} as the sbgen program", path.display());
         real.ok_or(ErrorKind::NotFound)
             .map_err(LaunchError::setup(&action))
     };
-    given.filter(|_| has_proxy).map(resolve).transpose()
+    given.filter(|_| is_needed).map(resolve).transpose()
 }
 
 impl Setup {
@@ -104,15 +111,31 @@ impl Setup {
                 *pwd = cwd.as_str().into();
             }
         });
+        env.remove(OsStr::new(CHANNEL_VARIABLE));
+        if let Some(channel) = &job.channel {
+            env.insert(CHANNEL_VARIABLE.into(), channel.as_str().into());
+            let mut path = OsString::from(format!("{channel}/{BIN}:"));
+            path.push(
+                env.get(OsStr::new("PATH"))
+                    .map_or(OsStr::new("/usr/bin:/bin"), |old| old),
+            );
+            env.insert("PATH".into(), path);
+        }
+        let note = match resolved.homes.is_empty() && resolved.arguments.is_empty() {
+            true => String::new(),
+            false => note::text(resolved, job.channel.is_some()),
+        };
         let name = job.command.first().cloned().unwrap_or_default();
         let network = &resolved.network;
-        let has_proxy = !network.open && (network.is_proxied() || job.always_proxy);
-        let helper = find_helper(job.helper.as_ref(), has_proxy)?;
+        let has_proxy =
+            !network.open && (network.is_proxied() || job.always_proxy || job.live_hosts.is_some());
+        let helper = find_helper(job.helper.as_ref(), has_proxy || job.channel.is_some())?;
         Ok(Setup {
             program: host::find_program(name.as_ref(), &env, cwd.as_path())?,
             // A private home has links to what this makes.
             notices: host::create_granted_paths(resolved),
-            homes: Homes::open(resolved, &mut env)?,
+            homes: Homes::open(resolved, &note, &mut env)?,
+            note,
             settings_dir: settings_copies::write_all(resolved, &mut env)?,
             proxy: has_proxy
                 .then(|| start_proxy(resolved, job, helper.as_ref(), &mut env))
@@ -145,6 +168,17 @@ impl Setup {
                 Access::Read,
                 "your settings, without their secrets",
             );
+        }
+        if let Some(channel) = &job.channel {
+            grant(
+                Region::subpath(channel.clone()),
+                Access::Read,
+                "the way to ask sbgen",
+            );
+            additions.sockets.push(ResolvedPath {
+                path: channel.join(SOCKET),
+                links: Vec::new(),
+            });
         }
         // Seatbelt checks `fstat` of a stream against its path, and Node aborts if that fails. libuv
         // and zsh reopen their terminal by name.
@@ -217,7 +251,7 @@ fn start_proxy(
 ) -> Result<(Proxy, Vec<Service>), SessionError> {
     let network = &resolved.network;
     // With no host listed nothing goes upstream, so the user's proxy variables are not read.
-    let upstream = if network.is_proxied() {
+    let upstream = if network.is_proxied() || job.live_hosts.is_some() {
         Upstream::from_variables(&resolved.target.env)?
     } else {
         Upstream::default()
@@ -228,6 +262,7 @@ fn start_proxy(
         forwards: network.forward.iter().cloned().collect(),
         upstream,
         resolver: job.resolver.clone(),
+        live: job.live_hosts.clone(),
         certificates: (resolved.target.env.get(OsStr::new("SSL_CERT_FILE")))
             .filter(|file| !file.is_empty())
             .map(PathBuf::from),

@@ -4,6 +4,7 @@ mod additions;
 mod environment;
 mod home;
 mod host;
+mod note;
 mod setting;
 mod settings_copies;
 mod watch;
@@ -14,16 +15,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use additions::preview;
+pub use host::PrivateDir;
 pub use watch::Change;
 
-use super::proxy::{self, Failure, Proxy, ProxyError, Resolver};
+use super::proxy::{self, Failure, LiveHosts, Proxy, ProxyError, Resolver};
 use super::{Backend, Control, Environment, Io, Launch, LaunchError, Observe, Outcome, Service};
 use crate::enforced::Enforced;
 use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
 use crate::sbpl::{self, Operation, Verdict, VnodeType};
 use additions::Setup;
 use home::Homes;
-use host::PrivateDir;
 use watch::Watch;
 
 /// The default for [`Job::helper`]. The command line sets it to its own path; in any other program
@@ -52,7 +53,18 @@ pub struct Job {
     pub helper: Option<PathBuf>,
     /// Set by the library. Such a run leaves this process's open-file limit alone.
     pub control: Option<Control>,
+    /// A directory for the command to read, with the parent's [`SOCKET`] and programs in [`BIN`].
+    pub channel: Option<AbsPath>,
+    /// See [`Launch::denial_file`].
+    pub denial_file: Option<PathBuf>,
+    /// Starts the proxy too.
+    pub live_hosts: Option<Arc<dyn LiveHosts>>,
 }
+
+/// Names the directory of [`Job::channel`] inside the sandbox.
+pub const CHANNEL_VARIABLE: &str = "SBGEN_RUN";
+pub const SOCKET: &str = "socket";
+pub const BIN: &str = "bin";
 
 /// A launch that is ready: its profile is rendered and its directories are made.
 pub struct Session {
@@ -118,6 +130,9 @@ impl Job {
             resolver: Arc::new(proxy::system_resolver),
             helper: DEFAULT_HELPER.get().cloned(),
             control: None,
+            channel: None,
+            denial_file: None,
+            live_hosts: None,
         }
     }
 }
@@ -147,7 +162,9 @@ impl Session {
         let mut warnings = [&setup.notices[..], &setup.homes.notices].concat();
         warnings.extend_from_slice(&resolved.launch_warnings);
         let watch = Watch::start(resolved);
-        warnings.extend(missing_grants(resolved).chain(watch.warnings(resolved)));
+        warnings.extend(
+            missing_grants(resolved).chain(watch.warnings(resolved, job.channel.is_some())),
+        );
         let (proxy, services) = setup.proxy.unzip();
         let name = setup
             .program
@@ -160,7 +177,7 @@ impl Session {
             tag: setup.tag,
             program: setup.program,
             args: arguments
-                .map(OsString::from)
+                .map(|argument| argument.replace(note::PLACEHOLDER, &setup.note).into())
                 .chain(job.command.into_iter().skip(1))
                 .collect(),
             env: setup.env,
@@ -175,6 +192,7 @@ impl Session {
             strict: job.strict,
             services: (job.services.into_iter().chain(services.unwrap_or_default())).collect(),
             control: job.control,
+            denial_file: job.denial_file,
         };
         Ok(Session {
             warnings,
@@ -191,7 +209,7 @@ impl Session {
     }
 
     /// Its policy has warnings of its own, which [`Session::warnings`] does not repeat.
-    pub fn enforced(&self) -> &Enforced {
+    pub fn enforced(&self) -> &Arc<Enforced> {
         &self.enforced
     }
 

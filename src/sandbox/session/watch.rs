@@ -56,10 +56,11 @@ impl Watch {
         }
     }
 
-    /// Protected files that git tracks, which break merges, or that a hard link leaves unprotected.
-    pub fn warnings(&self, resolved: &Resolved) -> Vec<String> {
+    /// Protected files that a hard link leaves unprotected, and those that git tracks, which break
+    /// merges unless git is wrapped.
+    pub fn warnings(&self, resolved: &Resolved, wraps_git: bool) -> Vec<String> {
         let mut warnings = Vec::new();
-        for repository in &resolved.repositories {
+        for repository in resolved.repositories.iter().filter(|_| !wraps_git) {
             warnings.extend(self.tracked_warning(resolved, repository));
         }
         for (path, state) in &self.before {

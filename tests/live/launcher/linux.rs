@@ -95,6 +95,7 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
         strict: false,
         services: Vec::new(),
         control: None,
+        denial_file: None,
     }
 }
 

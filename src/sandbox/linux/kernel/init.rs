@@ -77,6 +77,9 @@ impl Init<'_> {
         let null = File::options().read(true).write(true).open("/dev/null");
         let null = null.map_err(Failure::setup("open /dev/null"))?;
 
+        // Before a mount can hide it. The run's own record does not depend on it.
+        let denial_file = (self.launch.denial_file.as_ref())
+            .and_then(|path| File::options().append(true).open(path).ok());
         let (arranged, relay) = self.isolate()?;
         let (_terminal, private_tmpfs) = arranged
             .map(|all| (all.terminal, all.private_tmpfs))
@@ -101,6 +104,7 @@ impl Init<'_> {
             relay,
             saved,
         );
+        observer.denial_log.file = denial_file;
         let children =
             Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
         let (command, listener) = start.spawn().map_err(|mut failure| {

@@ -82,6 +82,7 @@ fn restrict_network(network: &NetworkPlan, abi: ABI) -> Result<RulesetCreated, R
         (AccessNet::BindUdp, &udp_sources),
     ];
     let lists = lists.iter().filter_map(|(access, ports)| match ports {
+        _ if network.own_loopback => None,
         Ports::Only(ports) if AccessNet::from_all(abi).contains(*access) => Some((*access, ports)),
         _ => None,
     });

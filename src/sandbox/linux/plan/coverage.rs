@@ -48,6 +48,12 @@ impl Plan {
         }
         let of_part = |filter: &Filter, right| match (filter, rule.action()) {
             (Filter::Network(_), _) if self.performs(rule) && !self.network.private => None,
+            (Filter::Path(name), _) if name.text == crate::policy::OWN_LOOPBACK => {
+                (!self.network.own_loopback).then_some((
+                    Enforcement::NotEnforced,
+                    "without a network namespace the loopback is the host's, and stays closed",
+                ))
+            }
             (Filter::Network(endpoint), action) => self.address_shortfall(endpoint, action, host),
             (_, _) if right == Right::Connect && self.performed.sends => None,
             (_, _) if right == Right::Connect && host.abi < abi::UNIX_SOCKETS => Some((

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use super::{alternatives, governs};
+use crate::policy::OWN_LOOPBACK;
 use crate::sandbox::linux::host::{HostFeatures, abi};
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Action, Filter, Operation, Protocol, Rule};
@@ -16,6 +17,8 @@ const SOME_PORT: u16 = u16::MAX;
 pub struct NetworkPlan {
     /// The sandbox has a network of its own, with only a loopback interface.
     pub private: bool,
+    /// There every port may be used. The lists below then say only what crosses to the host.
+    pub own_loopback: bool,
     pub connect_tcp: Ports,
     pub bind_tcp: Ports,
     pub connect_udp: Ports,
@@ -59,6 +62,8 @@ impl NetworkPlan {
         let private = is_local && host.has_namespaces();
         NetworkPlan {
             private,
+            own_loopback: private
+                && query.allows_any_type(Operation::NETWORK_BIND, OWN_LOOPBACK.as_ref()),
             tcp_hosts_matter: connect_tcp != tcp_elsewhere,
             connect_tcp,
             bind_tcp: bind(Protocol::Tcp),

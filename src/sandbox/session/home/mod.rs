@@ -97,7 +97,8 @@ impl Slot {
         }
         for (outside, _) in children(&home.outside) {
             let name = outside.name();
-            let is_copied = home.json.iter().any(|file| file.name == name);
+            let is_copied = home.json.iter().any(|file| file.name == name)
+                || home.note.as_deref() == Some(name);
             if is_copied || !home.links.iter().any(|link| link.matches_name(name)) {
                 continue;
             }
@@ -123,7 +124,11 @@ pub fn preview(resolved: &Resolved) -> Vec<Grant> {
 
 impl Homes {
     /// Makes the homes, and points the agents at them.
-    pub fn open(resolved: &Resolved, env: &mut Environment) -> Result<Homes, LaunchError> {
+    pub fn open(
+        resolved: &Resolved,
+        note: &str,
+        env: &mut Environment,
+    ) -> Result<Homes, LaunchError> {
         let mut homes = Homes::default();
         for home in &resolved.homes {
             let state = State::of(&resolved.target);
@@ -132,7 +137,7 @@ impl Homes {
                 state.root
             );
             homes
-                .add(resolved, &state, home, env)
+                .add(resolved, &state, home, note, env)
                 .map_err(LaunchError::setup(&action))?;
         }
         Ok(homes)
@@ -143,11 +148,23 @@ impl Homes {
         resolved: &Resolved,
         state: &State,
         home: &AgentHome,
+        note: &str,
         env: &mut Environment,
     ) -> io::Result<()> {
         let (slot, lock) = Slot::take(state, home)?;
         self._locks.push(lock);
+        // The note of an earlier run would describe another sandbox.
+        let noted = slot.directory.join("note");
+        if let Ok(name) = fs::read_to_string(&noted) {
+            let _ = fs::remove_file(slot.home.join(&name)).and(fs::remove_file(&noted));
+        }
         slot.link(home, &mut self.notices)?;
+        if let Some(name) = &home.note {
+            let own = crate::text::read_regular_file(home.outside.join(name).as_path());
+            let text = format!("{}\n\n{note}\n", own.unwrap_or_default());
+            fs::write(&noted, name)?;
+            state::replace(&slot.home.join(name), text.trim_start().as_bytes())?;
+        }
         for file in &home.json {
             // No sandbox can make the directory of a protected file.
             if let Some(protected) = &file.takes_saves_of {

@@ -156,12 +156,34 @@ impl Observer {
                 _ => Ok(()),
             };
         }
-        verdict?;
+        match verdict {
+            Err(refusal) if self.is_own(address) => {
+                // The kernel refuses the connection. If the server is outside, that is the reason.
+                if self.plan.records
+                    && protocol == Protocol::Tcp
+                    && TcpListener::bind(address).is_ok()
+                {
+                    let process = socket.request.caller().process();
+                    self.denial_log.record(
+                        process.name(),
+                        process.0.as_raw().cast_unsigned(),
+                        refusal,
+                    );
+                }
+                return Ok(());
+            }
+            verdict => verdict?,
+        }
         if let (Protocol::Tcp, Some(relay)) = (protocol, &mut self.relay) {
             // Then the port is closed or served inside, and the kernel gives the answer.
             let _ = relay.import(address);
         }
         Ok(())
+    }
+
+    fn is_own(&self, address: SocketAddr) -> bool {
+        let ip = address.ip().to_canonical();
+        self.plan.network.own_loopback && (ip.is_loopback() || ip.is_unspecified())
     }
 
     pub(super) fn bind(&mut self, request: &Request) -> Checked {
@@ -176,8 +198,13 @@ impl Observer {
                     Ok(())
                 }
                 Some(protocol) => {
-                    self.query
-                        .address(Operation::NETWORK_BIND, protocol, address)?;
+                    match self
+                        .query
+                        .address(Operation::NETWORK_BIND, protocol, address)
+                    {
+                        Err(_) if self.plan.network.own_loopback => return Ok(()),
+                        verdict => verdict?,
+                    }
                     if let (Protocol::Tcp, Some(relay)) = (protocol, &mut self.relay) {
                         relay.named_ports.insert(address.port());
                     }
@@ -222,12 +249,19 @@ impl Observer {
         let server = match request.borrow(request.int(0)) {
             Ok(server) => TcpListener::from(server),
             // Container runtimes refuse that call. The port was checked when it was bound.
-            Err(_) if !self.plan.network.bind_tcp.is_empty() => return Ok(()),
+            Err(_) if self.plan.network.own_loopback || !self.plan.network.bind_tcp.is_empty() => {
+                return Ok(());
+            }
             Err(errno) => return Err(errno.into()),
         };
         let address = server.local_addr().map_err(errno_of)?;
-        self.query
-            .address(Operation::NETWORK_INBOUND, Protocol::Tcp, address)?;
+        match self
+            .query
+            .address(Operation::NETWORK_INBOUND, Protocol::Tcp, address)
+        {
+            Err(_) if self.plan.network.own_loopback => return Ok(()),
+            verdict => verdict?,
+        }
         if let Some(relay) = self.relay.as_mut().filter(|_| address.port() != 0) {
             let published = relay.publish(&OwnedFd::from(server), address);
             published.map_err(|error| Rejection::Answered(Reply::Fail(errno_of(error))))?;

@@ -1,0 +1,139 @@
+//! Ordinary git under `--auto`.
+
+use libtest_mimic::Trial;
+
+use crate::auto::{repository, run};
+use crate::harness::{sh, trials};
+use crate::support::{Answer, Scratch, binary};
+
+pub fn trials() -> Vec<Trial> {
+    trials! {
+        "auto_git":
+        tracking_and_remotes_are_recorded ["git"],
+        nothing_that_runs_is_recorded ["git"],
+        a_protected_file_leaves_the_tree_as_it_was ["git"],
+        commits_are_signed_and_no_key_is_read ["git", "ssh-agent", "gpg"],
+    }
+}
+
+/// `script` with no sandbox. `$SBGEN` is the binary.
+#[track_caller]
+fn outside(scratch: &Scratch, script: &str) -> String {
+    let mut command = sh(scratch, &["-ec", script]);
+    command.env("SBGEN", binary());
+    let answer = Answer::of(&mut command.into());
+    assert_eq!(answer.status, 0, "{answer:?}");
+    answer.stdout
+}
+
+fn inside(scratch: &Scratch, script: &str) -> Answer {
+    run(scratch, &["run", "--auto", "sh", "-ec", script])
+}
+
+/// A clone whose `origin` has `main` and `theirs`.
+fn clone() -> Scratch {
+    let scratch = repository();
+    outside(&scratch, "echo remote.git > .git/info/exclude; git commit -q --allow-empty -m first; git init -q --bare remote.git
+        git remote add origin \"$PWD/remote.git\"; git push -qu origin main; git push -q origin main:theirs");
+    scratch
+}
+
+fn tracking_and_remotes_are_recorded() {
+    let scratch = clone();
+    outside(&scratch, "printf '# mine\\n[include]\\npath = ../.git/more\\n' >> .git/config; git config -f .git/more push.default current
+        printf '#!/bin/sh\\necho hook ${GIT_COMMON_DIR-unset}' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push");
+    let script = "git switch -qc topic; git push -qu; git branch -m renamed; git switch -q theirs; git switch -q -; mkdir sub; cd sub
+        git -C .. remote add fork git@example.invalid:me/a.git; git remote add gone https://example.invalid/a; git remote remove gone
+        git branch -q --track spare origin/main; git pack-refs --all; git branch -qD spare";
+    let answer = inside(&scratch, script);
+    assert_eq!(
+        (answer.status, answer.stdout.as_str()),
+        (0, "hook unset\n"),
+        "{answer:?}"
+    );
+    assert!(
+        answer.stderr.contains("added the remote fork") && !answer.stderr.contains("changed"),
+        "{answer:?}"
+    );
+    let state = "git branch --format '%(HEAD) %(refname:short) %(upstream:short)'; git remote; grep '# mine' .git/config; git fsck";
+    assert_eq!(
+        outside(&scratch, state),
+        "  main origin/main\n* renamed origin/topic\n  theirs origin/theirs\nfork\norigin\n# mine\n"
+    );
+}
+
+fn nothing_that_runs_is_recorded() {
+    let scratch = clone();
+    let before = outside(&scratch, "cat .git/config");
+    for words in [
+        "config core.fsmonitor ./a",
+        "remote add near ./planted.git",
+        "remote set-url origin https://example.invalid/a",
+        "push -qu ./remote.git main",
+    ] {
+        inside(&scratch, &format!("git {words}"))
+            .assert_error(1, &["was not changed", "sbgen ask"]);
+    }
+    // The file stays closed after the parent has written it.
+    let answer = inside(
+        &scratch,
+        "git branch -q --track a origin/main; git branch -qD a; echo x >> .git/config",
+    );
+    assert_ne!(answer.status, 0);
+    assert_eq!(outside(&scratch, "cat .git/config"), before);
+}
+
+fn a_protected_file_leaves_the_tree_as_it_was() {
+    let scratch = clone();
+    outside(&scratch, "mkdir .vscode; echo one > .vscode/a; git add .; git commit -qm one; git branch plain; git switch -qc other
+        echo two > .vscode/a; echo b > b; git add .; git commit -qm two; git push -q origin other other:remote-only
+        git switch -q main; echo c > c; git add .; git commit -qm three");
+    let state = || {
+        outside(
+            &scratch,
+            "git status --porcelain --branch; git rev-parse HEAD; git stash list; cat .vscode/a",
+        )
+    };
+    let refused = |words: &str| {
+        let before = state();
+        inside(&scratch, &format!("git {words}"))
+            .assert_error(1, &[".vscode/a", "--unprotect editors"]);
+        assert_eq!(state(), before, "{words}");
+    };
+    for words in [
+        "switch other",
+        "checkout -qb new other",
+        "switch remote-only",
+        "merge -m a other",
+        "rebase other",
+        "cherry-pick other",
+        "reset --hard other",
+        "pull --no-rebase origin other",
+        "revert --no-edit HEAD~",
+    ] {
+        refused(words);
+    }
+    let unaffected = "git switch -q plain; echo d > d; git add d; git stash -q; git stash pop -q; git commit -qm four; git rebase -q main; git switch -q main; git merge -q plain";
+    let answer = inside(&scratch, unaffected);
+    assert_eq!((answer.status, answer.stderr.as_str()), (0, ""));
+    outside(&scratch, "echo edited > .vscode/a");
+    refused("stash");
+    outside(&scratch, "git stash -q");
+    refused("stash pop");
+}
+
+fn commits_are_signed_and_no_key_is_read() {
+    let ssh = "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/key; eval $(ssh-agent -s) > /dev/null; trap 'kill $SSH_AGENT_PID' EXIT
+        ssh-add -q ~/.ssh/key; git config --global gpg.format ssh; git config --global user.signingkey ~/.ssh/key";
+    let gpg = "trap 'gpgconf --kill all' EXIT; gpg -q --batch --passphrase '' --quick-gen-key 'a <a@example.invalid>' ed25519";
+    for setup in [ssh, gpg] {
+        let scratch = repository();
+        let printed = outside(&scratch, &format!(
+            "{setup}; git config --global commit.gpgsign true
+            $SBGEN run --auto git commit -q --allow-empty -m a 2>&1 | grep -c 'add -t git-signing'
+            $SBGEN run --auto -t git-signing git commit -q --allow-empty -m a; git cat-file commit HEAD | grep -c 'BEGIN .* SIGNATURE'
+            $SBGEN run --auto -t git-signing sh -c 'cat ~/.ssh/key ~/.gnupg/private-keys-v1.d/*; gpg --batch --export-secret-keys' 2> /dev/null | wc -c"
+        ));
+        assert_eq!(Vec::from_iter(printed.split_whitespace()), ["1", "1", "0"]);
+    }
+}
