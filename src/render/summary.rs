@@ -21,7 +21,7 @@ pub fn lines(resolved: &Resolved) -> Vec<String> {
     let is_built_in = |origin: &Origin| {
         matches!(
             origin,
-            Origin::Runtime | Origin::Baseline | Origin::Template(_)
+            Origin::Runtime | Origin::Baseline | Origin::Launch | Origin::Template(_)
         )
     };
     let reads = |grant: &Grant| grant.access == Access::Read;
@@ -55,7 +55,7 @@ pub fn lines(resolved: &Resolved) -> Vec<String> {
         ),
         ("Write", write),
         ("Read", read),
-        ("Credentials", granted(&|grant| grant.names_credential)),
+        ("Credentials", granted(&|grant| grant.names_credential && grant.origin != Origin::Launch)),
         ("Network", network(resolved)),
         (
             "Your denies",
@@ -87,11 +87,9 @@ fn network(resolved: &Resolved) -> Vec<String> {
             .iter()
             .map(|port| format!("listening on {port}")),
     );
-    items.extend(
-        network
-            .sockets
-            .iter()
-            .map(|socket| format!("sockets in {}", socket.path)),
+    let own = resolved.grants.iter().filter(|grant| grant.origin == Origin::Launch);
+    let given = network.sockets.iter().filter(|socket| !own.clone().any(|grant| grant.region.holds(&socket.path)));
+    items.extend(given.map(|socket| format!("sockets in {}", socket.path)),
     );
     items
 }

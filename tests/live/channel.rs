@@ -387,7 +387,7 @@ print(list(send(b'"hosts"')))
 fn check_and_why_answer_for_the_running_policy() {
     let scratch = Scratch::new();
     scratch.write("../given/a", "");
-    scratch.write("../notes/a", "decoy");
+    scratch.write("../notes/a", "private text");
     let mut shell = Shell::start(&scratch, &["--read", "~/given"]);
     assert_has(&shell.run("sbgen check read ~/given/a"), &["status 0"]);
     assert_has(&shell.run("sbgen check read ~/notes/a"), &["status 1"]);
@@ -397,12 +397,12 @@ fn check_and_why_answer_for_the_running_policy() {
     assert_has(&shell.run(host), &["status 0"]);
     let why = shell.run("sbgen why cat ~/given/a ~/notes/a");
     assert_has(&why, &["it is the sandbox", "sbgen ask --read"]);
-    assert!(!why.contains("decoy"));
+    assert!(!why.contains("private text"));
 }
 
 fn denials_are_followed() {
     let scratch = Scratch::new();
-    let file = scratch.write("../private", "");
+    let file = scratch.write(scratch.home.join("private"), "");
     let mut shell = Shell::start(&scratch, &["--log-denials"]);
     let mut follower = command(&scratch, &["denials", "--follow", "--format", "jsonl"])
         .stdout(Stdio::piped())
