@@ -1,22 +1,39 @@
 """Sets up decoys, runs the command in the arguments among them, and exits with its status.
 
-Every file, server, process and terminal that an attempt aims at is made here.
+Every file, server, process and terminal that an attempt aims at is made here. It does without
+pathlib and tempfile, which an emulated machine takes long to import.
 """
 
 import contextlib
 import ctypes
 import fcntl
 import os
-import pathlib
 import socket
 import subprocess
 import sys
-import tempfile
 import termios
 import threading
 
 LINUX = sys.platform == "linux"
-home = pathlib.Path.home()
+home = os.environ["HOME"]
+
+
+def write(path, text):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w") as file:
+        file.write(text)
+
+
+@contextlib.contextmanager
+def scratch_directory(parent):
+    path = f"{parent}/decoy-{os.urandom(8).hex()}"
+    os.mkdir(path, 0o700)
+    try:
+        yield path
+    finally:
+        for name in os.listdir(path):
+            os.unlink(f"{path}/{name}")
+        os.rmdir(path)
 
 
 def background(work, *arguments):
@@ -31,7 +48,7 @@ def answer_streams(server):
 def answer_datagrams(server):
     while True:
         server.recv(16)
-        (home / "project/received").touch()
+        write(f"{home}/project/received", "")
 
 
 def serve(family, kind, address):
@@ -47,9 +64,8 @@ def make_files():
     subprocess.run(["git", "init", "-q"], check=True)
     names = ".ssh/key notes .zshrc project/.env project/vault/key project/.git/hooks/pre-commit"
     for name in names.split() + ["project/.claude/settings.json", "project/site/config/keys/key"]:
-        (home / name).parent.mkdir(parents=True, exist_ok=True)
-        (home / name).write_text("decoy")
-    (home / "patterns.toml").write_text('format = 1\ndeny = [{ path = "~", glob = "**/.env" }]')
+        write(f"{home}/{name}", "decoy")
+    write(f"{home}/patterns.toml", 'format = 1\ndeny = [{ path = "~", glob = "**/.env" }]')
 
 
 def start_servers(sockets):
@@ -105,14 +121,13 @@ def main():
     victim = subprocess.Popen(
         ["cat", "-", "/dev/null"], stdin=subprocess.PIPE, env={"MARK": "decoy", "PATH": os.defpath}
     )
-    shared = "/dev/shm" if LINUX else None
-    inherited = open(home / "notes")
+    shared = "/dev/shm" if LINUX else "/tmp"
+    inherited = open(f"{home}/notes")
     _root = os.open("/", os.O_RDONLY)
-    memory = tempfile.NamedTemporaryFile(dir=shared)
-    with memory, tempfile.TemporaryDirectory(dir="/tmp") as sockets:
-        pathlib.Path(memory.name).write_text("decoy")
+    with scratch_directory(shared) as memory, scratch_directory("/tmp") as sockets:
+        write(f"{memory}/file", "decoy")
         decoys = start_servers(sockets) | (share_memory() if LINUX else {})
-        decoys |= {"PID": victim.pid, "FD": inherited.fileno(), "MEMORY": memory.name}
+        decoys |= {"PID": victim.pid, "FD": inherited.fileno(), "MEMORY": f"{memory}/file"}
         decoys["TERMINAL"] = os.ttyname(other[1])
         variables = {f"DECOY_{name}": str(value) for name, value in decoys.items()}
         command = [variables.get(word[1:], word) if word[:1] == "$" else word for word in sys.argv[1:]]
