@@ -55,7 +55,10 @@ pub fn lines(resolved: &Resolved) -> Vec<String> {
         ),
         ("Write", write),
         ("Read", read),
-        ("Credentials", granted(&|grant| grant.names_credential && grant.origin != Origin::Launch)),
+        (
+            "Credentials",
+            granted(&|grant| grant.names_credential && grant.origin != Origin::Launch),
+        ),
         ("Network", network(resolved)),
         (
             "Your denies",
@@ -87,10 +90,15 @@ fn network(resolved: &Resolved) -> Vec<String> {
             .iter()
             .map(|port| format!("listening on {port}")),
     );
-    let own = resolved.grants.iter().filter(|grant| grant.origin == Origin::Launch);
-    let given = network.sockets.iter().filter(|socket| !own.clone().any(|grant| grant.region.holds(&socket.path)));
-    items.extend(given.map(|socket| format!("sockets in {}", socket.path)),
-    );
+    let own = resolved
+        .grants
+        .iter()
+        .filter(|grant| grant.origin == Origin::Launch);
+    let given = network
+        .sockets
+        .iter()
+        .filter(|socket| !own.clone().any(|grant| grant.region.holds(&socket.path)));
+    items.extend(given.map(|socket| format!("sockets in {}", socket.path)));
     items
 }
 

@@ -109,3 +109,81 @@ fn go_is_pointed_at_the_systems_certificates_unless_it_has_trustd_or_the_users()
     );
     assert_eq!(file(&["go", "trustd"], &[]), None);
 }
+
+#[test]
+fn on_a_mac_an_agent_gets_its_home_its_login_and_the_channel_and_nothing_beside_them() {
+    use sbgen::internals::policy::AbsPath;
+    use sbgen::internals::sbpl::{self, Verdict};
+
+    let scratch = Scratch::new();
+    let target = Target::new(Os::Macos, &scratch.home, &scratch.workspace).unwrap();
+    let target = Target {
+        env: Environment::new(),
+        ..target
+    };
+    let channel = target.real_home().join("../channel");
+    let policy = Policy {
+        auto: true,
+        ..Policy::from_templates(["claude-code"])
+    };
+    let job = Job {
+        channel: Some(channel.clone()),
+        ..Job::new(["/bin/sh"])
+    };
+    let (session, recorder) = (
+        Session::prepare(&policy, &target, job).unwrap(),
+        Recorder::default(),
+    );
+    let enforced = session.enforced().clone();
+    session.launch(&recorder).unwrap_err();
+    let env = recorder.0.into_inner().unwrap().unwrap().env;
+
+    assert_eq!(env[OsStr::new("CLAUDE_SECURESTORAGE_CONFIG_DIR")], "");
+    let home = AbsPath::from_text(env[OsStr::new("CLAUDE_CONFIG_DIR")].to_str().unwrap());
+    let keychain = target
+        .real_home()
+        .join("Library/Keychains/login.keychain-db");
+    for (operation, object, verdict) in [
+        (
+            "file-write-create",
+            home.join("a").to_string(),
+            Verdict::Allow,
+        ),
+        (
+            "file-write-create",
+            home.join("../lock").to_string(),
+            Verdict::Deny,
+        ),
+        ("file-write-data", keychain.to_string(), Verdict::Allow),
+        (
+            "network-outbound",
+            channel.join("socket").to_string(),
+            Verdict::Allow,
+        ),
+        (
+            "file-read-data",
+            channel.join("profile.sb").to_string(),
+            Verdict::Allow,
+        ),
+        (
+            "file-write-data",
+            channel.join("bin/git").to_string(),
+            Verdict::Deny,
+        ),
+        (
+            "network-outbound",
+            "tcp:127.0.0.1:5432".to_owned(),
+            Verdict::Deny,
+        ),
+    ] {
+        let operation = operation.parse().unwrap();
+        let asked = sbpl::Target::parse(operation, &object)
+            .unwrap()
+            .with_vnode_type(sbpl::VnodeType::RegularFile);
+        assert_eq!(
+            enforced.profile().decide(operation, &asked).verdict,
+            verdict,
+            "{object}"
+        );
+    }
+}

@@ -9,12 +9,13 @@ use std::process::{Command, ExitCode, Stdio};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use sbgen::internals::denial::Log;
-use sbgen::internals::sandbox::{Backend, Io, Launch, process};
+use sbgen::internals::sandbox::{Backend, Control, Exit, Io, Launch, process};
 
 use crate::mac::{self, AGES, Mac, Quirks, assert_mentions, summary, wait_until};
 use crate::stand_ins::event;
 
 crate::trials![
+    a_second_sandbox_takes_the_askers_streams_and_signals,
     ctrl_c_ends_a_measurement_and_all_that_it_started,
     ctrl_c_ends_the_wait_for_a_silent_log,
     a_command_that_survives_ctrl_c_is_still_observed,
@@ -126,4 +127,41 @@ fn following_fails_when_the_log_does() {
     let stream = mac.driver().follow().unwrap();
     let error = Log::new(&stream).next().unwrap().unwrap_err();
     assert_mentions(&error.to_string(), "only an admin account");
+}
+
+/// As `sbgen ask` starts its command.
+fn a_second_sandbox_takes_the_askers_streams_and_signals() {
+    use std::io::{BufRead, BufReader, Write};
+
+    for (sent, exit) in [
+        (&[Signal::SIGTERM as u8][..], Exit::Code(9)),
+        (&[], Exit::Signal(9)),
+    ] {
+        let mac = Mac::new(Quirks::default());
+        let (mut asker, parent) = std::os::unix::net::UnixStream::pair().unwrap();
+        let (output, writer) = std::io::pipe().unwrap();
+        let control = Control {
+            streams: [None, Some(writer.into()), None],
+            kill: Some(parent.into()),
+            started: std::sync::mpsc::channel().0,
+        };
+        let script = "trap 'exit 9' TERM; echo ready; while :; do sleep .1; done";
+        let launch = Launch {
+            control: Some(control),
+            ..mac.launch(&["/bin/sh", "-c", script])
+        };
+        let outcome = std::thread::scope(|scope| {
+            let running = scope.spawn(|| mac.driver().run(launch).unwrap());
+            assert_eq!(
+                BufReader::new(output).lines().next().unwrap().unwrap(),
+                "ready"
+            );
+            match sent {
+                [] => asker.shutdown(std::net::Shutdown::Write).unwrap(),
+                signal => asker.write_all(signal).unwrap(),
+            }
+            running.join().unwrap()
+        });
+        assert_eq!(outcome.exit, exit);
+    }
 }
