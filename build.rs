@@ -11,7 +11,14 @@ use toml::{Table, Value};
 /// The keys that only `measure` and the tests read.
 const TESTING_KEYS: [&str; 5] = ["probe", "lived_in", "borrow", "inherit", "walk"];
 /// The keys that count whether or not their template is in use.
-const GUARD_KEYS: [&str; 5] = ["credentials", "protected", "watched", "settings", "home"];
+const GUARD_KEYS: [&str; 6] = [
+    "route",
+    "credentials",
+    "protected",
+    "watched",
+    "settings",
+    "home",
+];
 const CATALOGUE: &str = "baselines/catalogue.toml";
 
 fn main() {

@@ -51,6 +51,17 @@ impl ProjectPolicy {
             directory: directory.clone(),
             record: record(target),
         };
+        for file in &policy.files {
+            if let Some(key) = file
+                .document
+                .all_sections()
+                .into_iter()
+                .find_map(Document::names_secrets)
+            {
+                let problem = "a project's policy cannot say where a secret comes from or goes; move this to your own policy";
+                return Err(file.source().error_at_value(key, problem).into());
+            }
+        }
         let trusted: Record = state::load(&policy.record)
             .map_err(|error| invalid(format!("cannot tell whether it is trusted: {error}")))?;
         policy.trust = match trusted.digest {

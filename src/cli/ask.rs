@@ -42,7 +42,7 @@ impl Args {
             "`ask` works inside `sbgen run --auto`; outside, pass the flags to `sbgen run`",
         )?;
         let request = Request::Ask {
-            grants: self.policy.grants()?,
+            grants: self.policy.grants()?.into(),
             command: self.command,
             cwd: crate::policy::absolute(".".as_ref())?,
         };

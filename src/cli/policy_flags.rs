@@ -73,6 +73,10 @@ pub struct PolicyFlags {
     /// Pass a variable that looks like a credential, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
+    /// Keep a key outside: the command gets a placeholder, and the proxy adds the value. SOURCE is
+    /// env:VARIABLE, file:PATH or command:PROGRAM...
+    #[arg(long = "secret", value_name = "NAME[=SOURCE]")]
+    secrets: Vec<String>,
     /// The home directory [default: $HOME]
     #[arg(long, value_name = "DIR")]
     pub home: Option<PathBuf>,
@@ -118,6 +122,7 @@ impl PolicyFlags {
     pub fn grants(&self) -> Result<Grants> {
         let flags = self.given()?.flags;
         let can_be_asked = self.files.is_empty()
+            && self.secrets.is_empty()
             && self.deny.is_empty()
             && self.deny_domains.is_empty()
             && self.forward.is_empty()
@@ -188,6 +193,17 @@ impl PolicyFlags {
                 .collect(),
             forward: self.forward.clone(),
         };
+        for setting in &self.secrets {
+            let (name, source) = setting
+                .split_once('=')
+                .map_or((setting.as_str(), None), |(name, source)| {
+                    (name, Some(source))
+                });
+            flags.secret.entry(name.to_owned()).or_default().source = source
+                .map(str::parse)
+                .transpose()
+                .map_err(anyhow::Error::msg)?;
+        }
         for setting in &self.env {
             let (name, value) = setting
                 .split_once('=')

@@ -35,6 +35,9 @@ impl Args {
         let (policy, target) = self.policy.load(self.os, &[])?;
         let enforced = Enforced::standalone(&policy, &target, self.proxy_port)?;
         enforced.policy().warnings.iter().for_each(output::warning);
+        if !enforced.policy().secrets.is_empty() {
+            output::warning("only `sbgen run` keeps a secret outside; this profile has no route");
+        }
         let network = &enforced.policy().network;
         if self.proxy_port.is_none()
             && !(network.deny_domains.is_empty() && network.forward.is_empty())

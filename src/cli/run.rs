@@ -125,6 +125,10 @@ impl Args {
         notes
             .filter(|note| is_new(&state.root, note))
             .for_each(output::note);
+        let routed = resolved.secrets.iter().map(|secret| secret.describe());
+        routed
+            .filter(|note| is_new(&state.workspace, note))
+            .for_each(output::note);
         if self.verbose > 0 {
             describe::launch(&session, backend.as_ref(), self.verbose > 1)?;
         }

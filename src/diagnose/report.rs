@@ -87,7 +87,7 @@ impl WhyReport {
     }
 
     /// With the way to get the fix without a restart.
-    pub fn from_inside(mut self) -> WhyReport {
+    pub fn with_ask_line(mut self) -> WhyReport {
         if let Basis::Measurement(observed) = &self.basis
             && let Some(flags) = observed
                 .remedies

@@ -291,13 +291,13 @@ impl Shared {
                     time_limit: Duration::from_secs(seconds.clamp(1, 600)),
                     verify: false,
                 };
-                Ok(Reply::Why(print(&why.answer()?.from_inside())))
+                Ok(Reply::Why(print(&why.answer()?.with_ask_line())))
             }
             Request::Ask {
                 grants,
                 command,
                 cwd,
-            } => self.ask(socket, grants, command, cwd, streams),
+            } => self.ask(socket, *grants, command, cwd, streams),
         }
     }
 

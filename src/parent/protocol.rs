@@ -40,7 +40,7 @@ pub enum Request {
     /// Run a command with more grants, if the user agrees. The three standard streams come with
     /// it, and each byte after it is a signal for the command.
     Ask {
-        grants: Grants,
+        grants: Box<Grants>,
         command: Vec<String>,
         cwd: String,
     },

@@ -1,6 +1,8 @@
 //! An agent's home directory, such as `~/.claude`. The agent reads all of it when it next starts
 //! outside, so a sandboxed agent is given a private home in its place.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::CATALOGUE;
@@ -43,6 +45,8 @@ pub struct JsonSection {
     pub outside: Vec<Glob>,
     /// Keys that name a proxy. They are left out while sbgen's own is the only one in reach.
     pub proxy_keys: Vec<Glob>,
+    /// For the variable of a route's base URL, the key that has the same effect.
+    pub base_urls: BTreeMap<String, String>,
     /// A protected file in the workspace. What the agent tries to save there is kept in this file.
     pub takes_saves_of: Option<String>,
     /// Where an earlier release kept the sandbox's copy.
@@ -67,6 +71,7 @@ pub struct JsonFile {
     pub everywhere: Vec<Glob>,
     pub outside: Vec<Glob>,
     pub proxy_keys: Vec<Glob>,
+    pub base_urls: BTreeMap<String, String>,
     pub takes_saves_of: Option<AbsPath>,
     pub migrate_from: Option<AbsPath>,
 }
@@ -179,6 +184,7 @@ impl Resolver<'_> {
             everywhere: file.everywhere.clone(),
             outside: file.outside.clone(),
             proxy_keys: file.proxy_keys.clone(),
+            base_urls: file.base_urls.clone(),
             takes_saves_of: (file.takes_saves_of.as_ref())
                 .map(|path| target.real_workspace().join(path))
                 .filter(|path| target.follow(path.as_str()).links.is_empty()),

@@ -15,7 +15,7 @@ pub struct Conditional {
     pub unless_template: Vec<String>,
     /// None of these variables has a value.
     pub unless_variable: Vec<String>,
-    /// The policy lists hosts, so that a launch starts the proxy.
+    /// A launch starts the proxy.
     pub if_proxy: bool,
     pub if_installed: Option<Installed>,
     /// Variables to set, unless the policy sets them.
@@ -37,12 +37,12 @@ pub struct Installed {
 
 impl Conditional {
     /// Called once all templates are known.
-    pub(super) fn apply(self, resolved: &mut Resolved) {
+    pub(super) fn apply(self, resolved: &mut Resolved, is_proxied: bool) {
         let target = &resolved.target;
         let is_in_use = |name: &String| resolved.templates.contains(&name.as_str());
         if self.unless_template.iter().any(is_in_use)
             || (self.unless_variable.iter()).any(|name| target.variable(name).is_some())
-            || (self.if_proxy && !resolved.network.is_proxied())
+            || (self.if_proxy && !is_proxied)
             || (self.if_installed).is_some_and(|installed| !installed.holds(target))
         {
             return;

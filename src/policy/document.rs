@@ -10,6 +10,7 @@ use super::builtin::Template;
 use super::catalogue::{CATALOGUE, CredentialStore, ProtectedPaths, WatchedKey};
 use super::conditional::Conditional;
 use super::host::{Forward, HostPattern};
+use super::secret::{Route, SecretSection};
 use super::settings::Settings;
 use super::{AbsPath, Access, Entry, Glob, PolicyError, Port, SystemRule};
 use crate::os::Os;
@@ -88,6 +89,11 @@ pub struct Document {
     /// By the name of their group.
     pub protected: BTreeMap<String, ProtectedPaths>,
     pub watched: Vec<WatchedKey>,
+    pub route: Vec<Route>,
+    /// The secrets to keep outside, by the names of their variables.
+    pub secret: BTreeMap<String, SecretSection>,
+    /// With `false`, `--auto` passes keys in, as templates do without it.
+    pub route_secrets: Option<bool>,
     /// When `--auto` chooses this template.
     pub detect: Option<Detect>,
     /// What applies only under `--auto`.
@@ -294,6 +300,16 @@ impl Document {
                 ));
             }
             if section
+                .auto
+                .iter()
+                .flat_map(|auto| auto.all_sections())
+                .any(|auto| auto.names_secrets().is_some())
+            {
+                return invalid(
+                    "`route`, `secret` and `route_secrets` do not work under [auto]; move them to the top level",
+                );
+            }
+            if section
                 .caches
                 .values()
                 .any(|name| name.is_empty() || is_path(name))
@@ -301,6 +317,7 @@ impl Document {
                 return invalid("in `caches`, each value is a plain name, with no dot or slash");
             }
             if let Some(problem) = (section.settings.iter().find_map(Settings::problem))
+                .or(section.route.iter().find_map(Route::problem))
                 .or(section.home.iter().find_map(HomeSection::problem))
             {
                 return invalid(problem);
@@ -346,6 +363,7 @@ impl Document {
             self.settings.is_empty() && self.conditional.is_empty() && self.worktrees.is_empty(),
             self.credentials.is_empty() && self.protected.is_empty() && self.watched.is_empty(),
             self.env.redact.is_empty(),
+            self.route.is_empty() && self.secret.is_empty() && self.route_secrets.is_none(),
         ];
         let needs_2 = has_only_keys_of_1.contains(&false)
             || names.any(|name| is_path(name))
@@ -353,6 +371,18 @@ impl Document {
             || lists.into_iter().flatten().any(Entry::needs_format_2)
             || sections.any(|section| section.oldest_format() == 2);
         if needs_2 { 2 } else { 1 }
+    }
+
+    /// The first key of this section that says where a secret comes from or goes.
+    pub fn names_secrets(&self) -> Option<&'static str> {
+        let keys = [
+            ("route", !self.route.is_empty()),
+            ("secret", !self.secret.is_empty()),
+            ("route_secrets", self.route_secrets.is_some()),
+        ];
+        keys.into_iter()
+            .find(|(_, is_there)| *is_there)
+            .map(|(key, _)| key)
     }
 
     /// This section and all those in it.

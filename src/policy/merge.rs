@@ -55,6 +55,14 @@ fn append(whole: &mut Document, later: Document) {
     whole.worktrees.extend(later.worktrees);
     whole.settings.extend(later.settings);
     whole.detect = later.detect.or(whole.detect.take());
+    whole.route.extend(later.route);
+    for (name, secret) in later.secret {
+        whole.secret.entry(name).or_default().merge(secret);
+    }
+    whole.route_secrets = [whole.route_secrets, later.route_secrets]
+        .into_iter()
+        .flatten()
+        .min();
     whole.caches.extend(later.caches);
     whole.arguments.extend(later.arguments);
     whole.home.extend(later.home);

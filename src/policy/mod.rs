@@ -25,6 +25,7 @@ mod protect;
 mod region;
 mod resolve;
 mod resolved;
+pub mod secret;
 pub mod settings;
 mod system;
 mod target;

@@ -11,9 +11,9 @@ use super::given::Given;
 use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, Exception, FileKind, FirstCopy,
-    Grant, Network, NetworkSection, Origin, PathSet, Policy, PolicyError, Region, Resolved,
-    ResolvedPath, Scope, Target, agent_home, default_path, deny_spelling, is_path, matches,
-    protect, unprotect,
+    Grant, Network, NetworkSection, Origin, Override, PathSet, Policy, PolicyError, Region,
+    Resolved, ResolvedPath, Scope, Target, agent_home, default_path, deny_spelling, is_path,
+    matches, protect, secret, unprotect,
 };
 use crate::os::Os;
 use crate::state;
@@ -48,8 +48,9 @@ impl Policy {
             .iter()
             .map(|(name, value)| (name.clone(), EnvValue::Exact(value.clone())));
         resolved.set_env.extend(exact);
+        let is_proxied = resolved.network.is_proxied() || (self.auto && !resolved.network.open);
         for conditional in resolver.conditionals {
-            conditional.apply(&mut resolved);
+            conditional.apply(&mut resolved, is_proxied);
         }
         resolved.network.check()?;
         resolved.network.own_loopback =
@@ -66,6 +67,14 @@ impl Policy {
         }
         if let Some(origin) = resolver.repository_user {
             provide_repository(&mut resolved, &origin);
+        }
+        // A probe or a canary reaches no real service, and runs no source.
+        if !self
+            .overrides
+            .iter()
+            .any(|one| matches!(one, Override::OnlyHosts(_) | Override::NoSetup))
+        {
+            secret::resolve(self, &mut resolved, target)?;
         }
         matches::deny_present_matches(&mut resolved);
         warn_of_idle_settings(&mut resolved);

@@ -42,6 +42,7 @@ pub struct Resolved {
     pub copies: Vec<FirstCopy>,
     /// Whether a launch grants the install of its command.
     pub grants_install: bool,
+    pub secrets: Vec<super::secret::Secret>,
     pub homes: Vec<AgentHome>,
     /// For each command's name, arguments that go before the user's.
     pub arguments: BTreeMap<String, Vec<String>>,
@@ -226,6 +227,7 @@ impl Resolved {
             watched: Vec::new(),
             copies: Vec::new(),
             grants_install: true,
+            secrets: Vec::new(),
             homes: Vec::new(),
             arguments: BTreeMap::new(),
             repositories: Vec::new(),

@@ -8,6 +8,9 @@ use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Key, Table, Value
 use super::Document;
 use crate::text::{printable, printable_json, steers_terminal};
 
+/// The keys whose `false` says something.
+const DEFAULT_ON: [&str; 2] = ["route_secrets", "graphql"];
+
 impl Document {
     /// TOML that parses back to this document, under `header` as a comment, a line each.
     pub fn to_toml(&self, header: &[String]) -> String {
@@ -43,6 +46,9 @@ impl Document {
             ("credentials", value(&self.credentials)),
             ("watched", value(&self.watched)),
             ("protected", value(&self.protected)),
+            ("route_secrets", value(self.route_secrets)),
+            ("route", value(&self.route)),
+            ("secret", value(&self.secret)),
             ("detect", value(&self.detect)),
             ("caches", value(&self.caches)),
             ("arguments", value(&self.arguments)),
@@ -72,7 +78,18 @@ fn table(fields: InlineTable) -> Table {
     result.set_implicit(true);
     for (key, value) in fields {
         let item = match value {
-            Value::Boolean(flag) if !flag.value() => continue,
+            Value::Boolean(flag) if !flag.value() && !DEFAULT_ON.contains(&key.as_str()) => {
+                continue;
+            }
+            // An empty `[secret.NAME]` says something.
+            Value::InlineTable(secrets) if key == "secret" && !secrets.is_empty() => {
+                let mut secrets = table(secrets);
+                secrets
+                    .iter_mut()
+                    .filter_map(|(_, one)| one.as_table_mut())
+                    .for_each(|one| one.set_implicit(false));
+                Item::Table(secrets)
+            }
             // A rule's filters read best beside its operations.
             Value::InlineTable(fields) if key != "only" => Item::Table(table(fields)),
             Value::InlineTable(fields) if fields.is_empty() => continue,

@@ -59,6 +59,15 @@ pub fn lines(resolved: &Resolved) -> Vec<String> {
             "Credentials",
             granted(&|grant| grant.names_credential && grant.origin != Origin::Launch),
         ),
+        (
+            "Secrets",
+            Vec::from_iter(
+                resolved
+                    .secrets
+                    .iter()
+                    .map(|secret| format!("{} (kept outside)", secret.name)),
+            ),
+        ),
         ("Network", network(resolved)),
         (
             "Your denies",

@@ -15,6 +15,7 @@ mod learn;
 mod library;
 mod network;
 mod own_setup;
+mod secrets;
 mod settings;
 #[path = "../support/mod.rs"]
 mod support;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         launcher::trials(),
         agreement::trials(),
         auto::trials(),
+        secrets::trials(),
         auto_git::trials(),
         channel::trials(),
         agent_home::trials(),

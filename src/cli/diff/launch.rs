@@ -13,7 +13,7 @@ struct Setting {
     entries: BTreeSet<String>,
 }
 
-fn settings(policy: &Resolved) -> [Setting; 9] {
+fn settings(policy: &Resolved) -> [Setting; 10] {
     fn setting(
         name: &'static str,
         states: [&'static str; 2],
@@ -64,6 +64,11 @@ fn settings(policy: &Resolved) -> [Setting; 9] {
         setting("home", ["unlisted", "copied"], homes),
         setting("settings", ["unlisted", "copied"], settings),
         setting("arguments", ["unlisted", "set"], arguments),
+        setting(
+            "secret",
+            ["unlisted", "routed"],
+            policy.secrets.iter().map(|secret| secret.describe()),
+        ),
     ]
 }
 

@@ -44,6 +44,8 @@ pub struct Catalogue {
     pub settings: Vec<Settings>,
     #[serde(rename = "home")]
     pub homes: Vec<HomeSection>,
+    #[serde(rename = "route")]
+    pub routes: Vec<super::secret::Route>,
     pub escapes: Escapes,
     pub secrets: Secrets,
     redirects: Vec<Redirect>,

@@ -15,7 +15,10 @@ pub trait LiveHosts: Send + Sync {
     fn record(&self, endpoint: &Endpoint, was_reached: bool);
 }
 
+#[derive(Default)]
 pub struct HostRules {
+    /// Whether a listed name may lead to a local address that is not listed.
+    pub allows_local: bool,
     pub allow: Vec<HostPattern>,
     pub deny: Vec<HostPattern>,
 }
@@ -27,6 +30,7 @@ impl HostRules {
         HostRules {
             allow: self.allow.iter().cloned().chain(more).collect(),
             deny: self.deny.clone(),
+            allows_local: self.allows_local,
         }
     }
 
@@ -47,7 +51,9 @@ impl HostRules {
             let host = address.into();
             match self.admit(&Endpoint { host, port }) {
                 Ok(()) => usable.push(address),
-                Err(Cause::NotListed) if !is_local(address) => usable.push(address),
+                Err(Cause::NotListed) if self.allows_local || !is_local(address) => {
+                    usable.push(address)
+                }
                 Err(Cause::NotListed) => _ = refusal.get_or_insert(Cause::LocalAddress(address)),
                 Err(denied) => _ = refusal.get_or_insert(denied),
             }
@@ -108,6 +114,7 @@ mod tests {
         HostRules {
             allow: list(allow),
             deny: list(deny),
+            allows_local: false,
         }
     }
 

@@ -20,8 +20,9 @@ use tokio::sync::Mutex;
 use super::dial::{Traffic, unreachable};
 use super::drain::Guard;
 use super::failure::Failure;
-use super::origin::{Origin, OriginConnection};
+use super::origin::{Origin, OriginConnection, RequestBody};
 use super::relay::relay;
+use super::route::{self, Entrance};
 use super::server::ProxyServer;
 use crate::policy::host::Endpoint;
 
@@ -34,6 +35,7 @@ type ProxyResponse = Response<Either<Incoming, Full<Bytes>>>;
 /// One client's connection.
 struct ClientConnection {
     server: Arc<ProxyServer>,
+    entrance: Entrance,
     /// The connection that served the last plain request.
     origin: Mutex<Option<OriginConnection>>,
     /// Set once a CONNECT is granted.
@@ -42,45 +44,69 @@ struct ClientConnection {
 
 /// Serves one client until it leaves or its tunnel closes.
 pub async fn serve(server: Arc<ProxyServer>, client: TcpStream, open: Guard) {
-    let client_connection = ClientConnection {
-        server,
-        origin: Mutex::default(),
-        tunnel: Mutex::default(),
-    };
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_LIMIT)
-        .max_header_size(MAX_HEAD)
-        .max_buf_size(MAX_HEAD)
-        .half_close(true)
-        .preserve_header_case(true)
-        .auto_date_header(false)
-        .serve_connection(
-            TokioIo::new(client),
-            service_fn(|request| client_connection.answer(request)),
-        );
+    let port = client.local_addr().map_or(0, |address| address.port());
+    let client_connection = ClientConnection::new(server, Entrance::Port(port));
+    let service = service_fn(|request| client_connection.answer(request));
+    let connection = builder().serve_connection(TokioIo::new(client), service);
     // Boxed, so that a tunnel does not carry the parser's state around. hyper has already
     // answered a malformed request, so the error needs no report.
     let _ = Box::pin(connection.with_upgrades()).await;
     client_connection.run_tunnel(open).await;
 }
 
+/// Serves one client of the routes' Unix socket.
+pub async fn serve_socket(server: Arc<ProxyServer>, client: tokio::net::UnixStream) {
+    let connection = ClientConnection::new(server, Entrance::Socket);
+    let service = service_fn(|request| connection.answer(request));
+    let _ = builder()
+        .serve_connection(TokioIo::new(client), service)
+        .await;
+}
+
+fn builder() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_LIMIT)
+        .max_header_size(MAX_HEAD)
+        .max_buf_size(MAX_HEAD)
+        .half_close(true)
+        .preserve_header_case(true)
+        .auto_date_header(false);
+    builder
+}
+
 impl ClientConnection {
-    async fn answer(&self, request: Request<Incoming>) -> hyper::Result<ProxyResponse> {
-        let is_tunnel = request.method() == Method::CONNECT;
-        let endpoint = match request.uri().authority() {
-            Some(authority) if is_tunnel => (authority.as_str().parse())
-                .map_err(|error| format!("cannot connect to {authority}: {error}")),
-            _ => url_endpoint(request.uri()),
-        };
-        match endpoint {
-            Err(problem) => Ok(error_response(StatusCode::BAD_REQUEST, &problem)),
-            Ok(endpoint) if is_tunnel => Ok(self.grant_tunnel(&endpoint, request).await),
-            Ok(endpoint) => {
-                let is_tls = request.uri().scheme() == Some(&Scheme::HTTPS);
-                self.pass_on(&Origin { endpoint, is_tls }, request).await
-            }
+    fn new(server: Arc<ProxyServer>, entrance: Entrance) -> ClientConnection {
+        ClientConnection {
+            server,
+            entrance,
+            origin: Mutex::default(),
+            tunnel: Mutex::default(),
         }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> hyper::Result<ProxyResponse> {
+        if route::is_routed(&self.server.routes, &request, self.entrance) {
+            return match route::rewrite(&self.server.routes, request, self.entrance).await {
+                Ok(request) => self.pass_on(request, true).await,
+                Err((status, problem)) => Ok(error_response(status, &problem)),
+            };
+        }
+        let Some(authority) = request
+            .uri()
+            .authority()
+            .filter(|_| request.method() == Method::CONNECT)
+        else {
+            return self.pass_on(request.map(Either::Left), false).await;
+        };
+        Ok(match authority.as_str().parse() {
+            Ok(endpoint) => self.grant_tunnel(&endpoint, request).await,
+            Err(error) => error_response(
+                StatusCode::BAD_REQUEST,
+                &format!("cannot connect to {authority}: {error}"),
+            ),
+        })
     }
 
     async fn grant_tunnel(&self, endpoint: &Endpoint, request: Request<Incoming>) -> ProxyResponse {
@@ -110,9 +136,18 @@ impl ClientConnection {
 
     async fn pass_on(
         &self,
-        to: &Origin,
-        request: Request<Incoming>,
+        request: Request<RequestBody>,
+        is_route: bool,
     ) -> hyper::Result<ProxyResponse> {
+        let is_tls = request.uri().scheme() == Some(&Scheme::HTTPS);
+        let to = &match url_endpoint(request.uri()) {
+            Ok(endpoint) => Origin {
+                endpoint,
+                is_tls,
+                is_route,
+            },
+            Err(problem) => return Ok(error_response(StatusCode::BAD_REQUEST, &problem)),
+        };
         let mut kept = self.origin.lock().await;
         if let Some(origin) = kept.as_mut()
             && origin.can_serve(to).await

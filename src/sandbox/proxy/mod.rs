@@ -9,6 +9,7 @@ mod failure;
 mod http;
 mod origin;
 mod relay;
+mod route;
 mod send_queue;
 mod server;
 #[cfg(target_os = "linux")]
@@ -32,6 +33,7 @@ pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
 pub use failure::{Cause, Failure, Report};
 pub use relay::copy_blocking;
+pub use route::{ActiveRoute, mount};
 pub use server::raise_open_file_limit;
 pub use upstream::Upstream;
 
@@ -50,6 +52,7 @@ pub struct ProxyConfig {
     pub forwards: Vec<Forward>,
     pub upstream: Upstream,
     pub resolver: Resolver,
+    pub routes: Vec<ActiveRoute>,
     pub live: Option<Arc<dyn LiveHosts>>,
     /// The file of trusted certificates for `GET https://…`, if not the system's.
     pub certificates: Option<PathBuf>,
@@ -92,11 +95,14 @@ impl Proxy {
         let access = HostRules {
             allow: config.allow,
             deny: config.deny,
+            allows_local: false,
         };
         let mut dialer = Dialer::new(config.upstream, config.resolver);
         dialer.live = config.live;
         let tls = TlsClient::new(config.certificates);
-        let server = Arc::new(ProxyServer::new(access, dialer, tls));
+        let mut server = ProxyServer::new(access, dialer, tls);
+        server.routes = config.routes;
+        let server = Arc::new(server);
         let worker = Worker::start().map_err(ProxyError::Start)?;
         let services = listeners.into_iter().map(|(listener, forward_to)| {
             let (server, runtime) = (server.clone(), worker.runtime.clone());
@@ -110,6 +116,16 @@ impl Proxy {
             worker,
         };
         Ok((proxy, services))
+    }
+
+    /// Serves the routes of clients that speak plain HTTP to a Unix socket.
+    pub fn serve_socket(&self, path: &Path) -> io::Result<()> {
+        let _context = self.worker.runtime.enter();
+        let listener = tokio::net::UnixListener::bind(path)?;
+        self.worker
+            .runtime
+            .spawn(self.server.clone().accept_on_socket(listener));
+        Ok(())
     }
 
     /// The loopback port that speaks HTTP.

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -15,6 +16,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Sleep, sleep, timeout};
 
+use super::access::HostRules;
 use super::dial::{DIAL_LIMIT, Peer, Traffic, unreachable};
 use super::drain::Watched;
 use super::failure::Failure;
@@ -35,11 +37,16 @@ const HOP_BY_HOP: [&str; 6] = [
     "upgrade",
 ];
 
+/// A client's own, or one that the proxy has read and checked.
+pub type RequestBody = Either<Incoming, Full<Bytes>>;
+
 /// The server that a URL names.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Origin {
     pub endpoint: Endpoint,
     pub is_tls: bool,
+    /// A route's upstream, which the user chose and which need not be listed.
+    pub is_route: bool,
 }
 
 /// A connection that carries one client's requests to one server.
@@ -57,7 +64,16 @@ impl OriginConnection {
             drain,
             ..
         } = server;
-        let Origin { endpoint, is_tls } = origin;
+        let Origin {
+            endpoint,
+            is_tls,
+            is_route,
+        } = origin;
+        let own = is_route.then(|| HostRules {
+            allows_local: true,
+            ..access.with([endpoint.clone()])
+        });
+        let access = own.as_ref().unwrap_or(access);
         let traffic = if *is_tls {
             Traffic::Opaque
         } else {
@@ -86,7 +102,10 @@ impl OriginConnection {
         self.origin == *origin && self.sender.ready().await.is_ok()
     }
 
-    pub async fn send(&mut self, request: Request<Incoming>) -> hyper::Result<Response<Incoming>> {
+    pub async fn send(
+        &mut self,
+        request: Request<RequestBody>,
+    ) -> hyper::Result<Response<Incoming>> {
         let (mut head, body) = request.into_parts();
         head.version = Version::HTTP_11;
         strip_hop_by_hop(&mut head.headers);
@@ -152,7 +171,7 @@ fn strip_hop_by_hop(headers: &mut HeaderMap) {
 
 /// A request's body, which fails if the client stalls.
 struct Upload {
-    body: Incoming,
+    body: RequestBody,
     pause: Option<Pin<Box<Sleep>>>,
 }
 
@@ -166,7 +185,7 @@ impl Body for Upload {
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
             self.pause = None;
-            return Poll::Ready(frame).map_err(Into::into);
+            return Poll::Ready(frame);
         }
         let pause = self
             .pause

@@ -20,6 +20,7 @@ use super::dial::{Dialer, Traffic};
 use super::drain::{Drain, Guard};
 use super::http;
 use super::relay::{BufferBudget, relay};
+use super::route::ActiveRoute;
 use super::tls::TlsClient;
 use crate::policy::host::Endpoint;
 
@@ -38,6 +39,7 @@ pub struct ProxyServer {
     pub buffers: BufferBudget,
     pub clients: Arc<Semaphore>,
     pub tls: TlsClient,
+    pub routes: Vec<ActiveRoute>,
     pub drain: Drain,
     /// How many clients the limit on open files leaves room for. Known once serving starts.
     capacity: OnceLock<usize>,
@@ -60,6 +62,7 @@ impl ProxyServer {
             buffers: BufferBudget::default(),
             clients: Arc::new(Semaphore::new(MAX_CLIENTS)),
             tls,
+            routes: Vec::new(),
             drain: Drain::default(),
             capacity: OnceLock::new(),
             full: Notify::new(),
@@ -138,6 +141,21 @@ impl ProxyServer {
                 }
                 drop(slot);
             });
+        }
+    }
+
+    pub async fn accept_on_socket(self: Arc<Self>, listener: tokio::net::UnixListener) {
+        loop {
+            match (
+                listener.accept().await,
+                self.clients.clone().try_acquire_owned(),
+            ) {
+                (Ok((client, _)), Ok(slot)) => {
+                    let served = http::serve_socket(self.clone(), client);
+                    tokio::spawn(async move { (served.await, slot) });
+                }
+                _ => sleep(ACCEPT_PAUSE).await,
+            }
         }
     }
 

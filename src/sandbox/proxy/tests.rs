@@ -24,6 +24,7 @@ fn resolver(name: &str) -> io::Result<Vec<std::net::IpAddr>> {
 fn config(allow: &str) -> ProxyConfig {
     ProxyConfig {
         live: None,
+        routes: Vec::new(),
         allow: allow.split(' ').map(|text| text.parse().unwrap()).collect(),
         deny: Vec::new(),
         forwards: Vec::new(),

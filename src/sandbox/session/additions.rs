@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::home::{self, Homes};
 use super::host::{self, PRIVATE_PREFIX, PrivateDir};
+use super::secrets::Secrets;
 use super::{
     BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, note,
     settings_copies,
@@ -35,6 +36,9 @@ pub struct Setup {
     pub settings_dir: Option<PrivateDir>,
     pub homes: Homes,
     pub note: String,
+    pub secrets: Secrets,
+    /// Of the files that hold a secret.
+    copies: Vec<Deny>,
     /// About what was made on the host, a sentence each.
     pub notices: Vec<String>,
 }
@@ -130,16 +134,42 @@ impl Setup {
         let has_proxy =
             !network.open && (network.is_proxied() || job.always_proxy || job.live_hosts.is_some());
         let helper = find_helper(job.helper.as_ref(), has_proxy || job.channel.is_some())?;
+        let program = host::find_program(name.as_ref(), &env, cwd.as_path())?;
+        let mut secrets = Secrets::fetch(resolved)?;
+        // A private home has links to what this makes.
+        let mut notices = host::create_granted_paths(resolved);
+        let settings_dir = settings_copies::write_all(resolved, &secrets.searched(), &mut env)?;
+        let proxy = (has_proxy || !resolved.secrets.is_empty())
+            .then(|| start_proxy(resolved, job, &secrets))
+            .transpose()?;
+        if let Some((proxy, _)) = &proxy {
+            let is_chosen = |name: &str| {
+                resolved.pass_env.contains(name)
+                    || resolved.set_env.contains_key(name)
+                    || job.env.contains_key(OsStr::new(name))
+            };
+            if !network.open {
+                proxy.set_variables(&mut env, &is_chosen, helper.as_ref().map(AbsPath::as_path));
+            }
+            (secrets.point_clients(resolved, proxy, &mut env))
+                .map_err(LaunchError::setup("set up a route"))?;
+        }
+        let copies = secrets.copies(resolved);
+        notices.extend(copies.iter().map(|deny| format!("{} holds a secret that stays outside, so it is closed; move the secret to a file of its own", deny.region)));
+        let launch = home::ForLaunch {
+            note: &note,
+            is_proxied: has_proxy,
+            secrets: &secrets,
+        };
         Ok(Setup {
-            program: host::find_program(name.as_ref(), &env, cwd.as_path())?,
-            // A private home has links to what this makes.
-            notices: host::create_granted_paths(resolved),
-            homes: Homes::open(resolved, &note, &mut env)?,
+            homes: Homes::open(resolved, &launch, &mut env)?,
+            program,
+            notices,
             note,
-            settings_dir: settings_copies::write_all(resolved, &mut env)?,
-            proxy: has_proxy
-                .then(|| start_proxy(resolved, job, helper.as_ref(), &mut env))
-                .transpose()?,
+            settings_dir,
+            proxy,
+            secrets,
+            copies,
             helper,
             private_dir: PrivateDir::new(PRIVATE_PREFIX)?,
             tag: format!("sbgen-{:016x}", fastrand::u64(..)),
@@ -180,6 +210,18 @@ impl Setup {
                 links: Vec::new(),
             });
         }
+        if let Some(socket) = self.secrets.socket() {
+            grant(
+                Region::subpath(socket.join("..")),
+                Access::Read,
+                "the way to a secret's route",
+            );
+            additions.sockets.push(ResolvedPath {
+                path: socket,
+                links: Vec::new(),
+            });
+        }
+        additions.denies.extend_from_slice(&self.copies);
         // Seatbelt checks `fstat` of a stream against its path, and Node aborts if that fails. libuv
         // and zsh reopen their terminal by name.
         for path in stream_paths(job) {
@@ -246,16 +288,16 @@ fn working_directory(resolved: &Resolved, wanted: Option<&Path>) -> Result<AbsPa
 fn start_proxy(
     resolved: &Resolved,
     job: &Job,
-    helper: Option<&AbsPath>,
-    env: &mut Environment,
+    secrets: &Secrets,
 ) -> Result<(Proxy, Vec<Service>), SessionError> {
     let network = &resolved.network;
     // With no host listed nothing goes upstream, so the user's proxy variables are not read.
-    let upstream = if network.is_proxied() || job.live_hosts.is_some() {
-        Upstream::from_variables(&resolved.target.env)?
-    } else {
-        Upstream::default()
-    };
+    let upstream =
+        if network.is_proxied() || job.live_hosts.is_some() || !resolved.secrets.is_empty() {
+            Upstream::from_variables(&resolved.target.env)?
+        } else {
+            Upstream::default()
+        };
     let (proxy, mut services) = Proxy::bind(proxy::ProxyConfig {
         allow: network.domains.iter().cloned().collect(),
         deny: network.deny_domains.iter().cloned().collect(),
@@ -263,16 +305,11 @@ fn start_proxy(
         upstream,
         resolver: job.resolver.clone(),
         live: job.live_hosts.clone(),
+        routes: secrets.routes(resolved)?,
         certificates: (resolved.target.env.get(OsStr::new("SSL_CERT_FILE")))
             .filter(|file| !file.is_empty())
             .map(PathBuf::from),
     })?;
-    let is_chosen = |name: &str| {
-        resolved.pass_env.contains(name)
-            || resolved.set_env.contains_key(name)
-            || job.env.contains_key(OsStr::new(name))
-    };
-    proxy.set_variables(env, &is_chosen, helper.map(AbsPath::as_path));
     if job.control.is_none() {
         // Services start after the Linux back end has forked, so the command keeps the user's limit.
         let with_raised_limit = |Service { listener, start }| Service {

@@ -5,6 +5,7 @@ mod environment;
 mod home;
 mod host;
 mod note;
+mod secrets;
 mod setting;
 mod settings_copies;
 mod watch;
@@ -80,6 +81,7 @@ pub struct Session {
     temp_dir: PrivateDir,
     _private_dir: PrivateDir,
     _settings_dir: Option<PrivateDir>,
+    _socket_dir: Option<PrivateDir>,
 }
 
 /// A finished run.
@@ -205,6 +207,7 @@ impl Session {
             temp_dir: setup.temp_dir,
             _private_dir: setup.private_dir,
             _settings_dir: setup.settings_dir,
+            _socket_dir: setup.secrets.directory,
         })
     }
 

@@ -4,6 +4,7 @@ use std::os::unix::fs::symlink;
 use std::{fs, io};
 
 use super::host::{PRIVATE_PREFIX, PrivateDir};
+use super::secrets::with_placeholders;
 use crate::policy::settings::SettingsCopy;
 use crate::policy::{AbsPath, Environment, Resolved};
 use crate::sandbox::LaunchError;
@@ -13,6 +14,7 @@ use crate::state;
 /// inside fails, where otherwise it would be lost at exit.
 pub fn write_all(
     resolved: &Resolved,
+    secrets: &[(String, String)],
     env: &mut Environment,
 ) -> Result<Option<PrivateDir>, LaunchError> {
     if resolved.settings_copies.is_empty() {
@@ -25,7 +27,8 @@ pub fn write_all(
             Some(lasting) => AbsPath::from_text(lasting),
             None => directory.path.join(&format!("settings-{index}")),
         };
-        write(copy, &place).map_err(LaunchError::setup(&format!(
+        let text = with_placeholders(&copy.text, secrets);
+        write(copy, &text, &place).map_err(LaunchError::setup(&format!(
             "copy the settings for {variable}"
         )))?;
         // npm takes its variables in either case.
@@ -35,14 +38,14 @@ pub fn write_all(
     Ok(Some(directory))
 }
 
-fn write(copy: &SettingsCopy, place: &AbsPath) -> io::Result<()> {
+fn write(copy: &SettingsCopy, text: &str, place: &AbsPath) -> io::Result<()> {
     let below = |name: &str| {
         let path = place.join(name);
         fs::create_dir_all(path.join("..")).map(|()| path)
     };
     state::replace(
         &below(copy.to.file.as_deref().unwrap_or_default())?,
-        copy.text.as_bytes(),
+        text.as_bytes(),
     )?;
     // The links come last, and none is followed, so nothing is written outside `place`.
     let paths = copy.to.links.keys().map(|name| below(name));

@@ -80,7 +80,11 @@ async fn client_that_sent(request: &str) -> tokio::net::TcpStream {
     let ProxyConfig { allow, deny, .. } = config("127.0.0.1");
     let dialer = Dialer::new(Upstream::default(), Arc::new(resolver));
     let server = Arc::new(ProxyServer::new(
-        HostRules { allow, deny },
+        HostRules {
+            allow,
+            deny,
+            allows_local: false,
+        },
         dialer,
         TlsClient::new(None),
     ));

@@ -89,6 +89,10 @@ impl Change {
             && get(document, &self.at) == self.old.as_ref()
     }
 
+    pub fn is_new_to(&self, document: &Value) -> bool {
+        get(document, &self.at).is_none()
+    }
+
     /// The part of it that takes nothing away and replaces nothing.
     pub fn only_additions(self) -> Option<Change> {
         (self.old.is_none() || self.lists().is_some()).then_some(Change { old: None, ..self })

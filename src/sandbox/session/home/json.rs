@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Slot;
 use super::changes::{self, Kept};
+use super::{ForLaunch, Slot};
 use crate::policy::{AbsPath, Environment, JsonFile};
+use crate::sandbox::session::secrets::with_placeholders;
 use crate::state;
 use crate::text::{without_byte_order_mark, write_file};
 
@@ -26,19 +27,33 @@ pub struct PrivateFile {
     kept_here: AbsPath,
     kept_everywhere: AbsPath,
     lock: AbsPath,
+    /// Each routed secret, and its placeholder.
+    secrets: Vec<(String, String)>,
+    /// Keys that point the agent at this run's routes.
+    base_urls: Vec<changes::Change>,
 }
 
 impl PrivateFile {
-    pub fn new(file: &JsonFile, slot: &Slot, is_proxied: bool) -> PrivateFile {
+    pub fn new(file: &JsonFile, slot: &Slot, launch: &ForLaunch) -> PrivateFile {
         let kept = format!("kept-{}", file.name);
+        let base_urls = file.base_urls.iter().filter_map(|(variable, key)| {
+            let at = key.split('/').map(str::to_owned).collect();
+            Some(changes::Change {
+                at,
+                old: None,
+                new: Some(json!(launch.secrets.base_urls.get(variable)?)),
+            })
+        });
         PrivateFile {
+            secrets: launch.secrets.searched(),
+            base_urls: base_urls.collect(),
             inside: slot.home.join(&file.name),
             given: slot.directory.join(&format!("given-{}", file.name)),
             kept_here: slot.workspace.join(&kept),
             kept_everywhere: slot.everywhere.join(&kept),
             lock: slot.everywhere.join("lock"),
             file: JsonFile {
-                proxy_keys: if is_proxied {
+                proxy_keys: if launch.is_proxied {
                     file.proxy_keys.clone()
                 } else {
                     Vec::new()
@@ -64,7 +79,11 @@ impl PrivateFile {
                     .as_ref()
                     .filter(|from| from.as_path().exists())
                 {
-                    state::replace(&self.inside, &fs::read(from)?)?;
+                    let text = with_placeholders(
+                        &String::from_utf8_lossy(&fs::read(from)?),
+                        &self.secrets,
+                    );
+                    state::replace(&self.inside, text.as_bytes())?;
                 }
                 let name = &self.file.name;
                 notices.push(format!(
@@ -162,7 +181,14 @@ impl PrivateFile {
             removal.apply(&mut merged);
         }
         saves.iter().for_each(|save| _ = fs::remove_file(save));
-        let text = format!("{merged:#}\n");
+        // An upstream that the user has set here is not this route's, and stays.
+        for base_url in self.base_urls.iter().filter(|one| one.is_new_to(&outside)) {
+            base_url.apply(&mut merged);
+        }
+        let text = with_placeholders(&format!("{merged:#}\n"), &self.secrets);
+        if !self.secrets.is_empty() {
+            merged = serde_json::from_str(&text)?;
+        }
         if merged != current.unwrap_or(empty) {
             state::replace(&self.inside, text.as_bytes())?;
         }

@@ -23,6 +23,13 @@ use crate::state::{self, State};
 /// How soon a refreshed login reaches the agent's other runs.
 const UPDATE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// What differs from one launch to the next.
+pub struct ForLaunch<'a> {
+    pub note: &'a str,
+    pub is_proxied: bool,
+    pub secrets: &'a super::secrets::Secrets,
+}
+
 struct Slot {
     /// The directory that the agent is given.
     home: AbsPath,
@@ -126,7 +133,7 @@ impl Homes {
     /// Makes the homes, and points the agents at them.
     pub fn open(
         resolved: &Resolved,
-        note: &str,
+        launch: &ForLaunch,
         env: &mut Environment,
     ) -> Result<Homes, LaunchError> {
         let mut homes = Homes::default();
@@ -137,7 +144,7 @@ impl Homes {
                 state.root
             );
             homes
-                .add(resolved, &state, home, note, env)
+                .add(resolved, &state, home, launch, env)
                 .map_err(LaunchError::setup(&action))?;
         }
         Ok(homes)
@@ -148,7 +155,7 @@ impl Homes {
         resolved: &Resolved,
         state: &State,
         home: &AgentHome,
-        note: &str,
+        launch: &ForLaunch,
         env: &mut Environment,
     ) -> io::Result<()> {
         let (slot, lock) = Slot::take(state, home)?;
@@ -161,7 +168,7 @@ impl Homes {
         slot.link(home, &mut self.notices)?;
         if let Some(name) = &home.note {
             let own = crate::text::read_regular_file(home.outside.join(name).as_path());
-            let text = format!("{}\n\n{note}\n", own.unwrap_or_default());
+            let text = format!("{}\n\n{}\n", own.unwrap_or_default(), launch.note);
             fs::write(&noted, name)?;
             state::replace(&slot.home.join(name), text.trim_start().as_bytes())?;
         }
@@ -170,7 +177,7 @@ impl Homes {
             if let Some(protected) = &file.takes_saves_of {
                 let _ = fs::create_dir(protected.join(".."));
             }
-            let file = PrivateFile::new(file, &slot, resolved.network.is_proxied());
+            let file = PrivateFile::new(file, &slot, launch);
             self.notices
                 .extend(file.unused_proxy_notice(&resolved.target.env));
             self.notices.extend(file.open()?);
