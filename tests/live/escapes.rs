@@ -45,6 +45,7 @@ struct Attempt {
     #[serde(default)]
     optional: bool,
     #[serde(default)]
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     older_landlock: bool,
     outside: Option<String>,
 }
