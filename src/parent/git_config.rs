@@ -298,6 +298,7 @@ mod tests {
             "/a",
             "a",
             "file:///a",
+            "helper://a",
             "ext::sh",
             "ssh://-oProxyCommand=a/b",
             "-a:b",

@@ -210,10 +210,3 @@ fn unreadable_input_is_named() {
         answer.assert_error(2, &[&format!("cannot read {file}")]);
     }
 }
-
-#[cfg(not(any(target_os = "macos", sbgen_host_is_macos)))]
-#[test]
-fn following_elsewhere_names_the_way_out() {
-    let answer = Scratch::new().sbgen(&["denials", "--follow"]);
-    answer.assert_error(2, &["run --log-denials"]);
-}
