@@ -114,7 +114,8 @@ impl Entry {
             Err(_) if self.optional => Vec::new(),
             Err(name) => return Err(PolicyError::unset(&self.path, name)),
         };
-        if self.optional && !self.create && target.is_host() {
+        // A home that is not here is another machine's, whose files cannot be looked up.
+        if self.optional && !self.create && target.is_host() && target.home.as_path().exists() {
             paths.retain(|path| Path::new(path).exists());
         }
         Ok(paths)

@@ -91,9 +91,7 @@ impl Override {
                 let own = |path| writable(path, Origin::Workspace, "the probe's files");
                 grants.extend(folders.iter().cloned().map(own));
                 resolved.copies.clear();
-                for file in resolved.homes.iter_mut().flat_map(|home| &mut home.json) {
-                    file.outside.clear();
-                }
+                resolved.homes.clear();
             }
             Override::Variable { name, value } => {
                 // npm takes its variables in either case.

@@ -90,7 +90,9 @@ fn an_input_is_never_overwritten_but_learn_updates_its_policy() {
 #[test]
 fn a_standard_stream_is_added_to() {
     let scratch = Scratch::new();
-    for name in ["-", "/dev/stdout", "/dev/fd/1", "/dev/stderr"] {
+    // In the root of .ci/mac-root, /dev/fd is empty.
+    let stderr = Some("/dev/stderr").filter(|name| fs::exists(name).unwrap());
+    for name in ["-", "/dev/stdout", "/dev/fd/1"].into_iter().chain(stderr) {
         let log = scratch.write("log", "kept\n");
         let stream = || File::options().append(true).open(&log).unwrap();
         let mut render = Command::new(binary());
