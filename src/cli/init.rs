@@ -26,7 +26,7 @@ format = 2
 ";
 
 const EXAMPLES: &str = r#"
-# read = ["../shared-library"]
+# read = ["../library"]
 # deny = [{ path = ".", glob = ".env*", except = [".env.example"] }]
 
 [network]

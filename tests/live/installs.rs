@@ -30,13 +30,13 @@ fn a_program_gets_its_libraries_and_not_its_home() {
 
 fn only_new_closes_what_was_there() {
     let scratch = Scratch::new();
-    scratch.write("../shared/tmp.old/a", "decoy");
-    scratch.write("../shared/tmp.given/a", "given");
-    let policy = "format = 2\nwrite = [{ path = '~/shared', glob = 'tmp.*', only_new = true }]";
+    scratch.write("../common/tmp.old/a", "decoy");
+    scratch.write("../common/tmp.given/a", "given");
+    let policy = "format = 2\nwrite = [{ path = '~/common', glob = 'tmp.*', only_new = true }]";
     scratch.write("p.toml", policy);
-    let flags = ["run", "--policy", "p.toml", "--read", "~/shared/tmp.given"];
+    let flags = ["run", "--policy", "p.toml", "--read", "~/common/tmp.given"];
     let mut command = sbgen(&scratch, &flags);
     let answer =
-        Answer::of(command.args(["sh", "-c", "cat ~/shared/tmp.given/a ~/shared/tmp.old/a"]));
+        Answer::of(command.args(["sh", "-c", "cat ~/common/tmp.given/a ~/common/tmp.old/a"]));
     assert_eq!((answer.status, answer.stdout.as_str()), (1, "given"));
 }
