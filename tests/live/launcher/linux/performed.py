@@ -140,7 +140,8 @@ def files_are_truncated():
         file.write("content")
     os.symlink("file", "link")
     os.truncate("link", 3)
-    assert open("file").read() == "con"
+    with open("file") as file:
+        assert file.read() == "con"
     fails(errno.ENOENT, os.truncate, "absent", 0)
     fails(errno.EISDIR, os.truncate, ".", 0)
     os.chmod("file", 0o400)
