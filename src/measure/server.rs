@@ -16,7 +16,7 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::sync::oneshot;
 
-use super::model;
+use super::model::{self, Protocol};
 use crate::policy::AbsPath;
 use crate::sandbox::Service;
 
@@ -83,16 +83,15 @@ async fn answer(
 ) -> hyper::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
-    let found = match (head.uri.path(), &content.model_command) {
-        ("/greeting", _) => Some(("text/plain", b"hello from sbgen\n".to_vec())),
-        ("/v1/messages", Some(command)) => {
+    let path = head.uri.path();
+    let found = match Protocol::at(path).zip(content.model_command.as_ref()) {
+        _ if path == "/greeting" => Some(("text/plain", b"hello from sbgen\n".to_vec())),
+        Some((protocol, command)) => {
             let request = serde_json::from_slice(&body).unwrap_or_default();
-            Some((
-                "text/event-stream",
-                model::turn(&request, command, &content.model_expect).into_bytes(),
-            ))
+            let (kind, reply) = model::turn(protocol, &request, command, &content.model_expect);
+            Some((kind, reply.into_bytes()))
         }
-        (path, _) => content.file(path),
+        None => content.file(path),
     };
     let status = if found.is_some() {
         StatusCode::OK
@@ -175,7 +174,8 @@ mod tests {
 
     #[test]
     fn the_model_calls_the_shell_tool_and_then_repeats_its_result() {
-        let tools = json!([{"name": "Read"}, {"name": "Bash"}]);
+        let schema = json!({"properties": {"command": {}}});
+        let tools = json!([{"name": "Read"}, {"name": "Bash", "input_schema": schema}]);
         let call = reply_to(json!({"tools": tools, "messages": [{"content": "go"}]}));
         assert_eq!(call["partial_json"], r#"{"command":"ls \"a b\""}"#);
 
