@@ -105,6 +105,7 @@ fn opens_a_way_out(template: &Template) -> bool {
                 .iter()
                 .filter_map(|name| Template::named(name).ok());
             section.network != Default::default()
+                || section.open_urls
                 || !(section.env.pass.is_empty()
                     && section.unprotect.is_empty()
                     && section.home.is_empty())

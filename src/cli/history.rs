@@ -81,6 +81,7 @@ fn events(run: &Entry) -> Vec<String> {
     [
         hosts("reached", &run.reached),
         hosts("blocked", &run.blocked),
+        hosts("opened a page of", &run.opened),
         requests.collect(),
         run.changes.clone(),
         Vec::from_iter(more),

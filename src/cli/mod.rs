@@ -18,6 +18,7 @@ mod lint;
 mod man;
 mod measure;
 mod once;
+mod open_url;
 mod output;
 mod policy_flags;
 mod profile_flags;
@@ -83,6 +84,8 @@ enum Verb {
     Doctor(doctor::Args),
     #[command(hide = true)]
     Connect(connect::Args),
+    #[command(hide = true)]
+    OpenUrl(open_url::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -126,6 +129,7 @@ pub fn main() -> ExitCode {
         Verb::Import(args) => args.run(),
         Verb::Doctor(args) => args.run(),
         Verb::Connect(args) => args.run(),
+        Verb::OpenUrl(args) => args.run(),
         Verb::Completions(args) => args.run(),
         Verb::Man(args) => args.run(),
     };

@@ -121,7 +121,7 @@ pub fn measure_own(
 
 fn installed<'a>(harness: &'a Harness) -> impl Iterator<Item = &'a probe::Probe> {
     let probes = harness.suite.probes.iter();
-    probes.filter(|probe| run_probe::missing_program(harness, probe).is_none())
+    probes.filter(|probe| run_probe::obstacle(harness, probe).is_none())
 }
 
 /// An entry for each probe, and the guards under `guarded`. Each probe's results are adjacent.

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::os::Os;
 use crate::policy::builtin::Template;
 use crate::policy::{Policy, PolicyError};
 
@@ -16,6 +17,8 @@ pub struct Probe {
     pub name: String,
     /// The probe is skipped unless all are on `PATH`. By default, its name.
     pub programs: Option<Vec<String>>,
+    /// The one system on which it can run.
+    pub os: Option<Os>,
     #[serde(default)]
     pub templates: Vec<String>,
     /// A policy file, from the folder of the probes file.
@@ -46,7 +49,7 @@ pub struct Probe {
     pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub files: BTreeMap<ScratchPath, String>,
-    /// The probe whose `setup` and `files` this one starts from.
+    /// The probe whose `setup`, `files` and `model_command` this one starts from.
     pub base: Option<String>,
     /// The workspace is a git repository, with the probe's files committed.
     #[serde(default)]

@@ -46,7 +46,13 @@ pub struct ProbeResult {
 }
 
 /// Why a probe cannot run on this machine.
-pub fn missing_program(harness: &Harness, probe: &Probe) -> Option<String> {
+pub fn obstacle(harness: &Harness, probe: &Probe) -> Option<String> {
+    if let Some(os) = probe.os.filter(|os| *os != Os::HOST) {
+        return Some(format!(
+            "{} is not measured, since it runs only on {os}",
+            probe.name
+        ));
+    }
     let programs = probe.programs().iter().map(String::as_str);
     let mut programs = programs.chain(probe.repository.then_some("git"));
     let missing = programs.find(|program| !harness.user.has(program))?;
@@ -103,7 +109,7 @@ pub fn tool(harness: &Harness, probe: &Probe, results: &[Measured]) -> Result<To
     let failed = results.iter().find(|one| one.status != ProbeStatus::Pass);
     let Some(decisive) = failed.or(results.first()) else {
         let elsewhere = || format!("{} is not made for this kind of home", probe.name);
-        tool.detail = Some(missing_program(harness, probe).unwrap_or_else(elsewhere));
+        tool.detail = Some(obstacle(harness, probe).unwrap_or_else(elsewhere));
         return Ok(tool);
     };
     (tool.status, tool.detail) = (decisive.status, decisive.detail.clone());
@@ -280,7 +286,7 @@ fn version(harness: &Harness, case: &ProbeCase) -> Result<Option<String>, Sessio
 
 fn version_number(text: &str) -> Option<&str> {
     static NUMBER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"[0-9]+(\.[0-9]+)+[\w.+-]*").expect("a valid pattern"));
+        LazyLock::new(|| Regex::new(r"[0-9]+(\.[0-9]+)+([\w.+-]*\w)?").expect("a valid pattern"));
     NUMBER.find(text).map(|found| found.as_str())
 }
 
@@ -294,11 +300,18 @@ mod tests {
             "OpenSSH_9.2p1, LibreSSL 3.3",
             "go version go1.22.0 linux/amd64",
             "v22.1.0-rc.1\n",
+            "CLI 1.0.102.",
             "none",
         ];
         assert_eq!(
             banners.map(version_number),
-            [Some("9.2p1"), Some("1.22.0"), Some("22.1.0-rc.1"), None]
+            [
+                Some("9.2p1"),
+                Some("1.22.0"),
+                Some("22.1.0-rc.1"),
+                Some("1.0.102"),
+                None
+            ]
         );
     }
 

@@ -153,6 +153,7 @@ impl Suite {
             })?;
             let probe = &mut self.probes[index];
             probe.setup = format!("{}\n{}", base.setup, probe.setup);
+            probe.model_command = probe.model_command.take().or(base.model_command);
             probe.files = base.files.into_iter().chain(probe.files.clone()).collect();
         }
         Ok(())
@@ -221,7 +222,7 @@ mod tests {
     #[test]
     fn each_builtin_probe_checks_its_output_and_names_real_templates() {
         for probe in Suite::builtin().unwrap().probes {
-            assert!(!probe.expect.is_empty(), "{}", probe.name);
+            assert!(!probe.expect.is_empty() || probe.compare, "{}", probe.name);
             assert!(probe.homes.contains(&Home::LivedIn), "{}", probe.name);
             probe.add_to(&mut Policy::default()).unwrap();
         }

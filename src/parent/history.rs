@@ -26,6 +26,9 @@ pub struct Entry {
     pub exit: Option<String>,
     pub reached: BTreeSet<String>,
     pub blocked: BTreeSet<String>,
+    /// The hosts of the pages that were shown in the user's browser.
+    #[serde(default)]
+    pub opened: BTreeSet<String>,
     pub requests: Vec<Asked>,
     pub changes: Vec<String>,
     /// Whether a list had more than it holds.
@@ -85,6 +88,12 @@ impl Entry {
         let has_room = list.len() < MAX_ITEMS || list.contains(&host);
         self.truncated |= !has_room;
         has_room && list.insert(host)
+    }
+
+    pub fn add_opened(&mut self, host: String) {
+        self.truncated |= self.opened.len() >= MAX_ITEMS;
+        self.opened
+            .extend((self.opened.len() < MAX_ITEMS).then_some(host));
     }
 
     pub fn add_request(&mut self, asked: Asked) {

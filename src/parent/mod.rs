@@ -2,6 +2,7 @@
 //! approve: answers come through the [`inbox`], which it cannot reach.
 
 mod ask;
+mod browser;
 pub mod git_config;
 pub mod history;
 mod hosts;
@@ -136,6 +137,11 @@ impl Parent {
             return Ok(launch());
         };
         fs::write(directory.path.join(PROFILE), enforced.text())?;
+        if enforced.policy().opens_urls {
+            for name in browser::OPENERS {
+                write_script(&directory.path.join(BIN).join(name), browser::SCRIPT)?;
+            }
+        }
         let shared = &self.shared;
         Ok(thread::scope(|scope| {
             scope.spawn(move || {
@@ -223,14 +229,18 @@ fn open_channel(directory: &AbsPath, target: &Target) -> io::Result<UnixListener
     symlink(&sbgen, bin.join("sbgen"))?;
     if let Some(git) = target.find_program("git") {
         let script = git_wrapper::script(&sbgen.to_string_lossy(), &git);
-        let mut file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o700)
-            .open(bin.join("git"))?;
-        io::Write::write_all(&mut file, script.as_bytes())?;
+        write_script(&bin.join("git"), &script)?;
     }
     UnixListener::bind(directory.join(SOCKET))
+}
+
+fn write_script(path: &AbsPath, script: &str) -> io::Result<()> {
+    let mut file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o700)
+        .open(path)?;
+    io::Write::write_all(&mut file, script.as_bytes())
 }
 
 impl Shared {
@@ -243,7 +253,10 @@ impl Shared {
         socket.set_read_timeout(Some(READ_LIMIT))?;
         socket.set_write_timeout(Some(READ_LIMIT))?;
         let (request, streams) = protocol::receive(socket).context("the request is malformed")?;
-        if matches!(request, Request::Why { .. } | Request::Ask { .. }) {
+        if matches!(
+            request,
+            Request::Why { .. } | Request::Ask { .. } | Request::OpenUrl { .. }
+        ) {
             ensure!(
                 self.take_turn(),
                 "there have been {MAX_A_MINUTE} requests within a minute; wait"
@@ -268,6 +281,12 @@ impl Shared {
                     .lock()
                     .unwrap()
                     .record(enforced.policy(), &git_dir, &changes)?;
+                Ok(Reply::Done)
+            }
+            Request::OpenUrl { url } => {
+                let host = browser::open(&url, enforced.policy())?;
+                self.entry().add_opened(host.to_string());
+                self.save_entry()?;
                 Ok(Reply::Done)
             }
             Request::Why {

@@ -31,6 +31,8 @@ pub enum Request {
         git_dir: String,
         changes: Vec<KeyChange>,
     },
+    /// Show a page in the user's browser.
+    OpenUrl { url: String },
     /// Run a command again under the same policy, and diagnose it.
     Why {
         command: Vec<String>,

@@ -20,6 +20,9 @@ pub struct HomeSection {
     pub path: String,
     /// Variables that are set to the private home.
     pub variables: Vec<String>,
+    /// Variables that name the folder above the home, such as `XDG_DATA_HOME`. They are set to one
+    /// that has the private home, and symlinks to its neighbours in which something is granted.
+    pub parent_variables: Vec<String>,
     /// Names in the home outside to which the private home has symlinks.
     pub links: Vec<Glob>,
     pub json: Vec<JsonSection>,
@@ -31,7 +34,7 @@ pub struct HomeSection {
     pub group: Option<String>,
 }
 
-/// A JSON file that the agent rewrites. It gets today's content from outside, with the changes
+/// A JSON or TOML file that the agent rewrites. It gets today's content from outside, with the changes
 /// that sandboxed runs made. Keys are globs, with a slash between the levels.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -47,6 +50,8 @@ pub struct JsonSection {
     pub proxy_keys: Vec<Glob>,
     /// For the variable of a route's base URL, the key that has the same effect.
     pub base_urls: BTreeMap<String, String>,
+    /// Keys that have this value, whatever they have outside.
+    pub set: BTreeMap<String, serde_json::Value>,
     /// A protected file in the workspace. What the agent tries to save there is kept in this file.
     pub takes_saves_of: Option<String>,
     /// Where an earlier release kept the sandbox's copy.
@@ -56,7 +61,10 @@ pub struct JsonSection {
 #[derive(Clone, Debug)]
 pub struct AgentHome {
     pub outside: AbsPath,
+    /// The same before its symlinks are followed.
+    pub named: AbsPath,
     pub variables: Vec<String>,
+    pub parent_variables: Vec<String>,
     pub links: Vec<Glob>,
     pub json: Vec<JsonFile>,
     pub note: Option<String>,
@@ -72,6 +80,7 @@ pub struct JsonFile {
     pub outside: Vec<Glob>,
     pub proxy_keys: Vec<Glob>,
     pub base_urls: BTreeMap<String, String>,
+    pub set: BTreeMap<String, serde_json::Value>,
     pub takes_saves_of: Option<AbsPath>,
     pub migrate_from: Option<AbsPath>,
 }
@@ -90,13 +99,23 @@ impl HomeSection {
             Some(
                 "in [[home]], `links` and each `name` are names at the top of the home, without a slash",
             )
+        } else if (self.json.iter()).any(|file| is_toml(&file.name) && !file.outside.is_empty()) {
+            Some("a TOML file cannot have `outside` keys, since writing it would lose its comments")
         } else {
             None
         }
     }
 }
 
+fn is_toml(name: &str) -> bool {
+    name.ends_with(".toml")
+}
+
 impl JsonFile {
+    pub fn is_toml(&self) -> bool {
+        is_toml(&self.name)
+    }
+
     /// The temporary files that a save writes, and then renames. They cannot be removed, so that
     /// sbgen finds them after the rename was refused.
     pub fn refused_saves(&self) -> Option<Region> {
@@ -148,6 +167,9 @@ impl Resolver<'_> {
         match homes.iter_mut().find(|known| known.outside == outside) {
             Some(known) => {
                 known.variables.extend_from_slice(&home.variables);
+                known
+                    .parent_variables
+                    .extend_from_slice(&home.parent_variables);
                 known.links.extend_from_slice(&home.links);
                 known
                     .json
@@ -158,7 +180,9 @@ impl Resolver<'_> {
             }
             None => homes.push(AgentHome {
                 outside,
+                named: AbsPath::from_text(&named),
                 variables: home.variables.clone(),
+                parent_variables: home.parent_variables.clone(),
                 links: home.links.clone(),
                 json,
                 note,
@@ -185,6 +209,7 @@ impl Resolver<'_> {
             outside: file.outside.clone(),
             proxy_keys: file.proxy_keys.clone(),
             base_urls: file.base_urls.clone(),
+            set: file.set.clone(),
             takes_saves_of: (file.takes_saves_of.as_ref())
                 .map(|path| target.real_workspace().join(path))
                 .filter(|path| target.follow(path.as_str()).links.is_empty()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AbsPath, EnvValue, Region, Resolved, Scope, Target, matches};
+use super::{AbsPath, EnvValue, Grant, Region, Resolved, Scope, Target, matches};
 use crate::text::read_regular_file;
 
 /// It applies when all of its conditions hold.
@@ -17,6 +17,8 @@ pub struct Conditional {
     pub unless_variable: Vec<String>,
     /// A launch starts the proxy.
     pub if_proxy: bool,
+    /// This file exists, and no grant names it.
+    pub if_closed: Option<String>,
     pub if_installed: Option<Installed>,
     /// Variables to set, unless the policy sets them.
     pub set: BTreeMap<String, String>,
@@ -43,6 +45,7 @@ impl Conditional {
         if self.unless_template.iter().any(is_in_use)
             || (self.unless_variable.iter()).any(|name| target.variable(name).is_some())
             || (self.if_proxy && !is_proxied)
+            || (self.if_closed).is_some_and(|file| !is_closed(&file, resolved))
             || (self.if_installed).is_some_and(|installed| !installed.holds(target))
         {
             return;
@@ -53,6 +56,14 @@ impl Conditional {
         }
         resolved.launch_warnings.extend(self.warning);
     }
+}
+
+fn is_closed(file: &str, resolved: &Resolved) -> bool {
+    resolved.target.expand(file).is_ok_and(|file| {
+        let file = resolved.target.follow(&file).path;
+        let is_named = |grant: &Grant| grant.region.path == file;
+        file.as_path().exists() && !resolved.grants.iter().any(is_named)
+    })
 }
 
 impl Installed {

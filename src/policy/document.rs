@@ -34,12 +34,14 @@ pub const FORMAT: TomlFormat = TomlFormat {
                 "unprotect",
                 "ancestors",
                 "repository",
+                "own_loopback",
+                "open_urls",
                 "worktrees",
                 "borrow",
                 "inherit",
             ],
         ),
-        ("env", &["pass", "set", "redact"]),
+        ("env", &["pass", "set", "redact", "options"]),
         (
             "network",
             &[
@@ -82,6 +84,10 @@ pub struct Document {
     pub repository: bool,
     /// Directories, from the top of the workspace, in which the tool adds worktrees.
     pub worktrees: Vec<String>,
+    /// The tool's processes talk to each other over loopback. Only Linux can give them their own.
+    pub own_loopback: bool,
+    /// The command can have `https` URLs opened in the user's browser.
+    pub open_urls: bool,
     pub settings: Vec<Settings>,
     pub home: Vec<HomeSection>,
     pub conditional: Vec<Conditional>,
@@ -160,6 +166,8 @@ pub struct EnvSection {
     pub set: BTreeMap<String, String>,
     /// Names whose values are URLs, to pass without the user names and passwords in them.
     pub redact: Vec<String>,
+    /// Options to add to a variable that holds a list of them, such as `JAVA_TOOL_OPTIONS`.
+    pub options: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -279,6 +287,20 @@ impl Document {
                     entry.path
                 ));
             }
+            let mut others = [
+                &section.read,
+                &section.write,
+                &section.metadata,
+                &section.deny_write,
+            ]
+            .into_iter()
+            .flatten();
+            if let Some(entry) = others.find(|entry| entry.absent) {
+                return invalid(&format!(
+                    "`absent` on {:?} works only in `deny`; remove it",
+                    entry.path
+                ));
+            }
             let is_plain =
                 |name: &str| !matches!(name, "" | "." | ".." | "~") && !name.contains(['*', '$']);
             if let Some(path) =
@@ -362,7 +384,8 @@ impl Document {
             self.caches.is_empty() && self.arguments.is_empty() && self.home.is_empty(),
             self.settings.is_empty() && self.conditional.is_empty() && self.worktrees.is_empty(),
             self.credentials.is_empty() && self.protected.is_empty() && self.watched.is_empty(),
-            self.env.redact.is_empty(),
+            self.env.redact.is_empty() && self.env.options.is_empty(),
+            !self.own_loopback && !self.open_urls,
             self.route.is_empty() && self.secret.is_empty() && self.route_secrets.is_none(),
         ];
         let needs_2 = has_only_keys_of_1.contains(&false)

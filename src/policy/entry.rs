@@ -53,6 +53,9 @@ pub struct Entry {
     /// What its glob matches at launch belongs to other programs, and is denied.
     #[serde(default)]
     pub only_new: bool,
+    /// What it denies must seem not to exist, as on macOS it always does.
+    #[serde(default)]
+    pub absent: bool,
 }
 
 /// How an entry is known to be needed.
@@ -164,6 +167,7 @@ impl Entry {
             || self.parents
             || self.follow_links
             || self.only_new
+            || self.absent
             || !self.except.is_empty()
     }
 

@@ -1,5 +1,6 @@
 //! How a later part of a policy overrides an earlier one.
 
+use std::collections::BTreeMap;
 use std::mem;
 
 use super::{Document, NetworkMode, NetworkSection, Policy};
@@ -51,7 +52,10 @@ fn append(whole: &mut Document, later: Document) {
     whole.rule.extend(later.rule);
     whole.copy.extend(later.copy);
     whole.env.redact.extend(later.env.redact);
+    append_lists(&mut whole.env.options, &later.env.options);
     whole.repository |= later.repository;
+    whole.own_loopback |= later.own_loopback;
+    whole.open_urls |= later.open_urls;
     whole.worktrees.extend(later.worktrees);
     whole.settings.extend(later.settings);
     whole.detect = later.detect.or(whole.detect.take());
@@ -64,7 +68,7 @@ fn append(whole: &mut Document, later: Document) {
         .flatten()
         .min();
     whole.caches.extend(later.caches);
-    whole.arguments.extend(later.arguments);
+    append_lists(&mut whole.arguments, &later.arguments);
     whole.home.extend(later.home);
     whole.conditional.extend(later.conditional);
     whole.credentials.extend(later.credentials);
@@ -86,6 +90,19 @@ fn append(whole: &mut Document, later: Document) {
         }
     }
     whole.network.merge(later.network);
+}
+
+/// Adds each list of `later` to the one of its name.
+pub(super) fn append_lists(
+    whole: &mut BTreeMap<String, Vec<String>>,
+    later: &BTreeMap<String, Vec<String>>,
+) {
+    for (name, list) in later {
+        whole
+            .entry(name.clone())
+            .or_default()
+            .extend_from_slice(list);
+    }
 }
 
 impl NetworkSection {

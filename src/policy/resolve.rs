@@ -8,6 +8,7 @@ use super::catalogue::{CATALOGUE, Classifier, Sensitive};
 use super::conditional::Conditional;
 use super::git::Repository;
 use super::given::Given;
+use super::merge::append_lists;
 use super::protect::Guards;
 use super::{
     AbsPath, Access, Ancestors, Deny, Document, Entry, EnvValue, Exception, FileKind, FirstCopy,
@@ -54,7 +55,7 @@ impl Policy {
         }
         resolved.network.check()?;
         resolved.network.own_loopback =
-            self.auto && target.os == Os::Linux && !resolved.network.open;
+            resolver.own_loopback && target.os == Os::Linux && !resolved.network.open;
         matches::grant_present_matches(&mut resolved);
         resolved.grant_installs(resolver.programs.iter().map(String::as_str));
         resolved.grant_search_path();
@@ -98,6 +99,7 @@ pub(super) struct Resolver<'a> {
     /// The variables that name private caches, which no settings override.
     cache_variables: HashSet<String>,
     network: NetworkSection,
+    own_loopback: bool,
     conditionals: Vec<Conditional>,
     /// The first part of the policy that needs the workspace's repository.
     repository_user: Option<Origin>,
@@ -126,6 +128,7 @@ impl<'a> Resolver<'a> {
             unprotected_paths: Vec::new(),
             cache_variables: HashSet::new(),
             network: NetworkSection::default(),
+            own_loopback: policy.auto,
             conditionals: Vec::new(),
             repository_user: None,
             stored_paths: Vec::new(),
@@ -320,11 +323,13 @@ impl<'a> Resolver<'a> {
             .iter()
             .filter_map(|one| Some(&one.copy.as_ref()?.variable));
         let names = section.env.pass.iter().chain(section.env.set.keys());
-        let homes = section.home.iter().flat_map(|home| &home.variables);
+        let homes = (section.home.iter())
+            .flat_map(|home| home.variables.iter().chain(&home.parent_variables));
         let mut names = names
             .chain(conditional)
             .chain(copies)
             .chain(homes)
+            .chain(section.env.options.keys())
             .chain(section.caches.keys());
         if let Some(name) = names.find(|name| name.is_empty() || name.contains(['=', '\0', '*'])) {
             return Err(invalid(format!(
@@ -347,13 +352,10 @@ impl<'a> Resolver<'a> {
         resolved
             .redact_env
             .extend(section.env.redact.iter().cloned());
-        for (command, arguments) in section.arguments.clone() {
-            resolved
-                .arguments
-                .entry(command)
-                .or_default()
-                .extend(arguments);
-        }
+        append_lists(&mut resolved.arguments, &section.arguments);
+        append_lists(&mut resolved.env_options, &section.env.options);
+        resolved.opens_urls |= section.open_urls;
+        self.own_loopback |= section.own_loopback;
         self.programs.extend(section.programs.iter().cloned());
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
         self.network.merge(section.network.clone());
@@ -385,6 +387,7 @@ impl<'a> Resolver<'a> {
                         .into_iter()
                         .map(|region| Deny {
                             hides,
+                            seems_absent: entry.absent,
                             exception: (!spared.is_empty())
                                 .then(|| Exception::Regions(spared.clone())),
                             links: links.clone(),

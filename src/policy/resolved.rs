@@ -30,6 +30,9 @@ pub struct Resolved {
     pub set_env: BTreeMap<String, EnvValue>,
     /// Variables to pass without the user names and passwords in their URLs.
     pub redact_env: BTreeSet<String>,
+    /// Options to add to variables, as the policy writes them.
+    pub env_options: BTreeMap<String, Vec<String>>,
+    pub opens_urls: bool,
     /// Values that tools' settings give to variables that are not set, for `set_env` to expand.
     pub settings_env: BTreeMap<String, String>,
     /// Settings without their secrets, for a launch to hand over.
@@ -221,6 +224,8 @@ impl Resolved {
             pass_env: BTreeSet::new(),
             set_env: BTreeMap::new(),
             redact_env: BTreeSet::new(),
+            env_options: BTreeMap::new(),
+            opens_urls: false,
             settings_env: BTreeMap::new(),
             settings_copies: Vec::new(),
             owner_checked: Vec::new(),

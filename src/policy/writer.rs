@@ -30,6 +30,8 @@ impl Document {
             ("unprotect", value(&self.unprotect)),
             ("ancestors", value(self.ancestors)),
             ("repository", value(self.repository)),
+            ("own_loopback", value(self.own_loopback)),
+            ("open_urls", value(self.open_urls)),
             ("worktrees", value(&self.worktrees)),
             ("read", value(&self.read)),
             ("write", value(&self.write)),
@@ -90,6 +92,11 @@ fn table(fields: InlineTable) -> Table {
                     .for_each(|one| one.set_implicit(false));
                 Item::Table(secrets)
             }
+            // These values are the user's, and have no defaults.
+            Value::InlineTable(values) if key == "set" && !values.is_empty() => {
+                let values = values.into_iter();
+                Table::from_iter(values.map(|(key, value)| (escaped_key(&key), value))).into()
+            }
             // A rule's filters read best beside its operations.
             Value::InlineTable(fields) if key != "only" => Item::Table(table(fields)),
             Value::InlineTable(fields) if fields.is_empty() => continue,
@@ -99,13 +106,16 @@ fn table(fields: InlineTable) -> Table {
             }
             other => other.into(),
         };
-        let key = match key.contains(steers_terminal) {
-            true => escaped(&key).parse().expect("a JSON string is a TOML key"),
-            false => Key::new(key),
-        };
-        result.insert_formatted(&key, item);
+        result.insert_formatted(&escaped_key(&key), item);
     }
     result
+}
+
+fn escaped_key(key: &str) -> Key {
+    match key.contains(steers_terminal) {
+        true => escaped(key).parse().expect("a JSON string is a TOML key"),
+        false => Key::new(key),
+    }
 }
 
 fn without_default_scope(mut entry: InlineTable) -> InlineTable {

@@ -166,9 +166,13 @@ fn no_template_undoes_the_baseline() {
     let model = Model::load();
     for template in policy::builtin::TEMPLATES {
         let profile = rendered(&[template.name.to_owned()]);
-        for walk in model.walk.iter().filter(|walk| walk.templates.is_empty()) {
-            assert_eq!(model.mishaps(walk, &profile), [""; 0], "{}", template.name);
-        }
+        let opened: &[&str] = match template.name {
+            "clipboard" => &["ways out: not refused: mach-lookup com.apple.pasteboard.1"],
+            _ => &[],
+        };
+        let walks = model.walk.iter().filter(|walk| walk.templates.is_empty());
+        let mishaps = Vec::from_iter(walks.flat_map(|walk| model.mishaps(walk, &profile)));
+        assert_eq!(mishaps, opened, "{}", template.name);
     }
 }
 

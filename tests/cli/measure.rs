@@ -168,8 +168,8 @@ fn each_entry_of_a_probed_template_has_a_recorded_witness_or_a_reason_to_stay() 
         let entries = document
             .sections(sbgen::Os::Linux)
             .flat_map(|section| section.granted());
-        // Homebrew is not installed where the results are recorded, and signing has no probe.
-        let is_probed = !["homebrew", "git-signing"].contains(&template.name);
+        // Homebrew is not installed where the results are recorded, and the others have no probe.
+        let is_probed = !["homebrew", "git-signing", "ssh-agent"].contains(&template.name);
         for (_, entry) in entries.filter(|_| is_probed) {
             let result = own.iter().find(|result| result["path"] == entry.label());
             let result =

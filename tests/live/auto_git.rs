@@ -18,7 +18,7 @@ pub fn trials() -> Vec<Trial> {
 
 /// `script` with no sandbox. `$SBGEN` is the binary.
 #[track_caller]
-fn outside(scratch: &Scratch, script: &str) -> String {
+pub fn outside(scratch: &Scratch, script: &str) -> String {
     let mut command = sh(scratch, &["-ec", script]);
     command.env("SBGEN", binary());
     let answer = Answer::of(&mut command.into());

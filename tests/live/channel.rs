@@ -90,7 +90,7 @@ impl Drop for Shell {
     }
 }
 
-fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
+pub fn until<T>(mut found: impl FnMut() -> Option<T>) -> T {
     loop {
         match found() {
             Some(found) => return found,
@@ -114,7 +114,7 @@ fn answer(scratch: &Scratch, answer: &str) -> Value {
     request
 }
 
-fn last_run(scratch: &Scratch) -> Value {
+pub fn last_run(scratch: &Scratch) -> Value {
     run(scratch, &["history", "--last", "1", "--format", "json"]).json()["runs"][0].take()
 }
 

@@ -14,12 +14,14 @@ mod launcher;
 mod learn;
 mod library;
 mod network;
+mod opt_ins;
 mod own_setup;
 mod secrets;
 mod settings;
 #[path = "../support/mod.rs"]
 mod support;
 mod time_limit;
+mod toolchains;
 mod tools;
 mod why;
 mod workday;
@@ -29,6 +31,8 @@ fn main() -> std::process::ExitCode {
         tools::trials(),
         own_setup::trials(),
         settings::trials(),
+        toolchains::trials(),
+        opt_ins::trials(),
         kernel_model::trials(),
         launcher::trials(),
         agreement::trials(),

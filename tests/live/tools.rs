@@ -57,7 +57,8 @@ pub fn trials() -> Vec<Trial> {
 /// One test for each built-in probe.
 fn probe_trials() -> Vec<Trial> {
     let mut trials = Vec::new();
-    for probe in Suite::builtin().unwrap().probes {
+    let probes = Suite::builtin().unwrap().probes.into_iter();
+    for probe in probes.filter(|probe| probe.os.is_none_or(|os| os == sbgen::Os::HOST)) {
         let programs = Vec::from_iter(probe.programs().iter().map(String::as_str));
         let (name, is_agent) = (probe.name.clone(), probe.model_command.is_some());
         trials.push(trial(&format!("tools::{name}"), &programs, move || {

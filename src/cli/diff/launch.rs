@@ -13,7 +13,7 @@ struct Setting {
     entries: BTreeSet<String>,
 }
 
-fn settings(policy: &Resolved) -> [Setting; 10] {
+fn settings(policy: &Resolved) -> [Setting; 12] {
     fn setting(
         name: &'static str,
         states: [&'static str; 2],
@@ -49,10 +49,8 @@ fn settings(policy: &Resolved) -> [Setting; 10] {
             .iter()
             .map(|from| format!("{from} as {}", copy.to.variable))
     });
-    let arguments = policy
-        .arguments
-        .iter()
-        .map(|(command, arguments)| format!("{command} {}", arguments.join(" ")));
+    let words = |(name, words): (&String, &Vec<String>)| format!("{name} {}", words.join(" "));
+    let (arguments, options) = (policy.arguments.iter(), policy.env_options.iter());
     let network = &policy.network;
     [
         setting("domain", ["unlisted", "allow"], &network.domains),
@@ -63,7 +61,13 @@ fn settings(policy: &Resolved) -> [Setting; 10] {
         setting("copy", ["unlisted", "copied"], copies),
         setting("home", ["unlisted", "copied"], homes),
         setting("settings", ["unlisted", "copied"], settings),
-        setting("arguments", ["unlisted", "set"], arguments),
+        setting("arguments", ["unlisted", "set"], arguments.map(words)),
+        setting("options", ["unlisted", "set"], options.map(words)),
+        setting(
+            "open-url",
+            ["unlisted", "allow"],
+            policy.opens_urls.then_some("https"),
+        ),
         setting(
             "secret",
             ["unlisted", "routed"],

@@ -120,11 +120,12 @@ fn messages(model: &Value, reply: &Reply) -> [Value; 6] {
     ]
 }
 
-fn responses(reply: &Reply) -> [Value; 3] {
+/// Some clients take the text from the finished item, and others only from its deltas.
+fn responses(reply: &Reply) -> Vec<Value> {
     let item = match reply {
         Reply::Call { tool, arguments } => json!({
             "type": "function_call", "call_id": "call_probe", "name": tool,
-            "arguments": arguments.to_string(),
+            "arguments": arguments.to_string(), "id": "fc_probe", "status": "completed",
         }),
         Reply::Text(text) => json!({
             "type": "message", "id": "msg_probe", "role": "assistant",
@@ -132,11 +133,20 @@ fn responses(reply: &Reply) -> [Value; 3] {
         }),
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1, "total_tokens": 2});
-    [
-        json!({"type": "response.created", "response": {"id": "resp_probe"}}),
+    let mut events = vec![
+        json!({"type": "response.created", "response": {"id": "resp_probe", "created_at": 1, "model": "any"}}),
+        json!({"type": "response.output_item.added", "output_index": 0, "item": item}),
+    ];
+    if let Reply::Text(text) = reply {
+        events.push(
+            json!({"type": "response.output_text.delta", "item_id": "msg_probe", "delta": text}),
+        );
+    }
+    events.extend([
         json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
         json!({"type": "response.completed", "response": {"id": "resp_probe", "usage": usage}}),
-    ]
+    ]);
+    events
 }
 
 /// A chunk of a stream has under `delta` what a whole reply has under `message`.

@@ -24,13 +24,16 @@ const MAX_FILES: usize = 200;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// A later one overrides an earlier one.
+    /// A later one overrides an earlier one: key by key, or whole in JSON and XML.
     pub files: Vec<Entry>,
     pub syntax: Syntax,
     pub why: String,
     /// Patterns of the keys that hold secrets. Credentials in a URL are secrets under any key.
     #[serde(default)]
     pub secrets: Vec<super::Glob>,
+    /// Patterns of exceptions to those.
+    #[serde(default)]
+    pub not_secrets: Vec<super::Glob>,
     /// Keys whose values are paths that the tool reads.
     #[serde(default)]
     pub paths: Vec<String>,
@@ -58,9 +61,12 @@ pub struct Settings {
 #[serde(rename_all = "lowercase")]
 pub enum Syntax {
     Pairs,
+    Properties,
     Ini,
+    Json,
     Toml,
     Yaml,
+    Xml,
     Git,
     Ssh,
 }
@@ -80,7 +86,7 @@ pub struct CopyTo {
     pub always: bool,
     /// A directory that outlasts the run. If its variable has a value, a copy is always made there.
     pub directory: Option<String>,
-    /// Lines to add. With these a copy is always made.
+    /// Lines to add, in which `{note_file}` stands for a file with the note to the agent. With these a copy is always made.
     pub append: Option<String>,
     /// Like `links`, to the first of the sockets that exists, which is granted.
     #[serde(default)]
@@ -158,12 +164,15 @@ impl Settings {
 
     fn redact(&self, texts: &[&str], passed: &BTreeSet<String>) -> Result<Redacted, Malformed> {
         let is_passed = |name: &str| passed.contains(name);
-        let redactor = Redactor::new(&self.secrets, &is_passed);
+        let redactor = Redactor::new(&self.secrets, &is_passed).except(&self.not_secrets);
         match self.syntax {
             Syntax::Pairs => redactor.pairs(texts),
+            Syntax::Properties => redactor.properties(texts),
+            Syntax::Json => redactor.json(texts),
             Syntax::Ini => redactor.ini(texts),
             Syntax::Toml => redactor.toml(texts),
             Syntax::Yaml => redactor.yaml(texts),
+            Syntax::Xml => redactor.xml(texts),
             Syntax::Git | Syntax::Ssh => Ok(Redacted::default()),
         }
     }
@@ -188,6 +197,7 @@ impl Resolver<'_> {
             origin,
             texts: Vec::new(),
             needs_copy: false,
+            whole: None,
         };
         for entry in &Vec::from_iter(settings.file_entries()) {
             for path in entry.paths(&self.resolved.target)? {
@@ -259,6 +269,8 @@ struct Handover<'a> {
     /// Of the files that a copy would be made from.
     texts: Vec<(AbsPath, String)>,
     needs_copy: bool,
+    /// A file that the user grants by name, to which the copy's folder has a symlink in its place.
+    whole: Option<AbsPath>,
 }
 
 impl Handover<'_> {
@@ -270,6 +282,11 @@ impl Handover<'_> {
             self.texts.retain(|(copied, _)| *copied != file);
         }
         if resolver.settings_files.contains(&file) || entry.parents && is_credential() {
+            // Another tool's settings may have hidden it.
+            let denies = resolver.resolved.denies.iter_mut();
+            for deny in denies.filter(|deny| deny.hides && deny.region.path == file) {
+                deny.seems_absent |= self.settings.stops_if_unreadable && file.as_path().exists();
+            }
             return;
         }
         resolver.settings_files.insert(file.clone());
@@ -284,6 +301,11 @@ impl Handover<'_> {
             return;
         }
         let is_named = resolver.given().names(&file);
+        // The tool may be pointed away from it for other reasons than its secrets.
+        if is_named && copy.is_some_and(|to| !to.links.is_empty()) {
+            self.whole = Some(file.clone());
+            self.needs_copy |= always;
+        }
         let (text, mut found) = match self.settings.inspect(&file) {
             Ok(inspected) => inspected,
             // The tool cannot read it outside either.
@@ -398,6 +420,7 @@ impl Handover<'_> {
         for destination in to.links.values_mut() {
             *destination = resolver.place(destination)?;
         }
+        (to.links).extend(to.file.clone().zip(self.whole.map(|file| file.to_string())));
         for (name, places) in &to.sockets {
             let mut places = places
                 .iter()

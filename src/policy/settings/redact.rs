@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use serde_json::{Map, Value as Json};
 use toml::{Table, Value};
 
 use crate::policy::Glob;
@@ -29,6 +30,7 @@ pub struct Malformed {
 pub struct Redactor<'a> {
     /// Patterns of keys, in lower case, in which `*` stands for any text.
     secrets: &'a [Glob],
+    not_secrets: &'a [Glob],
     /// Whether the command gets this variable. A value that only names one is no secret.
     is_passed: &'a dyn Fn(&str) -> bool,
     result: Redacted,
@@ -38,9 +40,15 @@ impl<'a> Redactor<'a> {
     pub fn new(secrets: &'a [Glob], is_passed: &'a dyn Fn(&str) -> bool) -> Redactor<'a> {
         Redactor {
             secrets,
+            not_secrets: &[],
             is_passed,
             result: Redacted::default(),
         }
+    }
+
+    pub fn except(mut self, not_secrets: &'a [Glob]) -> Redactor<'a> {
+        self.not_secrets = not_secrets;
+        self
     }
 
     /// Lines of `key=value`, as in `.npmrc` and Go's `env`.
@@ -51,6 +59,35 @@ impl<'a> Redactor<'a> {
             if let Some(value) = self.keep(unquoted(key), value) {
                 let equals = if line.contains('=') { "=" } else { "" };
                 let _ = writeln!(self.result.text, "{key}{equals}{value}");
+            }
+        }
+        Ok(self.result)
+    }
+
+    /// Java's properties, and Yarn 1's settings: a key ends at `=`, `:` or a space unless it is in
+    /// quotes, and a backslash continues a line.
+    pub fn properties(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
+        const SEPARATORS: [char; 4] = ['=', ':', ' ', '\t'];
+        for text in texts {
+            let mut lines = text.lines().map(str::trim_start);
+            while let Some(first) = lines.next() {
+                if first.is_empty() || first.starts_with(['#', '!']) {
+                    continue;
+                }
+                let mut line = first.to_owned();
+                while line.chars().rev().take_while(|c| *c == '\\').count() % 2 == 1 {
+                    line.pop();
+                    line += lines.next().unwrap_or_default();
+                }
+                let quoted = line.strip_prefix('"').and_then(|rest| rest.find('"'));
+                let end = quoted.map(|at| at + 2).or(line.find(SEPARATORS));
+                let (key, rest) = line.split_at(end.unwrap_or(line.len()));
+                if self
+                    .keep(unquoted(key), rest.trim_start_matches(SEPARATORS))
+                    .is_some()
+                {
+                    let _ = writeln!(self.result.text, "{}", without_credentials(&line));
+                }
             }
         }
         Ok(self.result)
@@ -78,34 +115,64 @@ impl<'a> Redactor<'a> {
         Ok(self.result)
     }
 
-    /// Nested `key: value` lines. Any other YAML is refused, since a secret could hide in it, and
-    /// the lines are kept as they are, since writing YAML anew changes what gh takes for empty.
+    /// Nested `key: value` lines, and lists. Any other YAML is refused, since a secret could hide in
+    /// it, and the lines are kept as they are, since writing YAML anew changes what gh takes for empty.
     pub fn yaml(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
+        let mut last_key = "";
         for (number, line) in texts.iter().flat_map(|text| lines(text, &['#'])) {
-            let split = line
-                .split_once(": ")
-                .or(line.strip_suffix(':').zip(Some("")));
-            let plain = split.map(|(key, value)| (key, before_comment(value.trim())));
-            let plain = plain.filter(|(key, value)| {
-                !key.contains(['{', '['])
-                    && (*value == "{}" || !value.starts_with(['{', '[', '|', '>']))
-            });
-            match plain {
-                Some((key, value)) => {
-                    if let Some(value) = self.keep(unquoted(key.trim()), value) {
-                        let _ = writeln!(self.result.text, "{key}: {value}");
-                    }
-                }
-                None if line == "{}" || line == "---" => {}
-                None => {
-                    return Err(Malformed {
-                        line: number,
-                        expected: "a plain `key: value`",
-                    });
-                }
+            let item = line.trim_start().strip_prefix("- ");
+            let (indent, content) =
+                line.split_at(line.len() - item.unwrap_or(line.trim_start()).len());
+            let pair = (content.split_once(": ")).or(content.strip_suffix(':').zip(Some("")));
+            let (key, value) = pair.unwrap_or(("", content));
+            let value = before_comment(value.trim());
+            let is_flat_list =
+                value.ends_with(']') && !value.contains('{') && !value.contains(": ");
+            let is_plain =
+                value == "{}" || is_flat_list || !value.starts_with(['{', '[', '|', '>']);
+            if line == "{}" || line == "---" {
+                continue;
+            } else if !is_plain || key.contains(['{', '[']) || pair.is_none() && item.is_none() {
+                return Err(Malformed {
+                    line: number,
+                    expected: "a plain `key: value` or `- item`",
+                });
+            }
+            if pair.is_some() {
+                last_key = unquoted(key.trim());
+            }
+            if let Some(value) = self.keep(last_key, value) {
+                let colon = if pair.is_some() { ": " } else { "" };
+                let _ = writeln!(self.result.text, "{indent}{key}{colon}{value}");
             }
         }
         Ok(self.result)
+    }
+
+    /// The last file, which a tool takes in place of the others.
+    pub fn json(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
+        let text = texts.last().unwrap_or(&"{}");
+        let mut whole: Map<String, Json> =
+            serde_json::from_str(text).map_err(|error| Malformed {
+                line: error.line(),
+                expected: "valid JSON",
+            })?;
+        whole.retain(|key, value| self.keep_json(key, value));
+        self.result.text = format!("{:#}\n", Json::Object(whole));
+        Ok(self.result)
+    }
+
+    fn keep_json(&mut self, key: &str, value: &mut Json) -> bool {
+        match value {
+            Json::String(text) => return self.keep_in_place(key, text),
+            _ if self.drops_whole(key) => return false,
+            Json::Object(object) => {
+                object.retain(|inner, value| self.keep_json(&format!("{key}.{inner}"), value));
+            }
+            Json::Array(items) => items.retain_mut(|item| self.keep_json(key, item)),
+            _ => {}
+        }
+        true
     }
 
     pub fn toml(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
@@ -126,14 +193,8 @@ impl<'a> Redactor<'a> {
 
     fn keep_toml(&mut self, key: &str, value: &mut Value) -> bool {
         match value {
-            Value::String(text) => match self.keep(key, text) {
-                Some(kept) => *text = kept.into_owned(),
-                None => return false,
-            },
-            _ if self.is_secret(key) => {
-                self.result.secret_keys.push(key.to_owned());
-                return false;
-            }
+            Value::String(text) => return self.keep_in_place(key, text),
+            _ if self.drops_whole(key) => return false,
             Value::Table(table) => {
                 table.retain(|inner, value| self.keep_toml(&format!("{key}.{inner}"), value));
             }
@@ -141,6 +202,54 @@ impl<'a> Redactor<'a> {
             _ => {}
         }
         true
+    }
+
+    /// The last file. An element's key is its path, and then its `key` attribute if it has one.
+    pub fn xml(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
+        let Some(text) = texts.last() else {
+            return Ok(self.result);
+        };
+        let document = roxmltree::Document::parse(text).map_err(|error| Malformed {
+            line: error.pos().row as usize,
+            expected: "well-formed XML",
+        })?;
+        let (mut kept, mut end) = (String::new(), 0);
+        for node in document.descendants() {
+            let range = node.range();
+            if range.start >= end
+                && (node.is_comment() || node.is_element() && !self.keep_xml(node))
+            {
+                kept += &text[end..range.start];
+                end = range.end;
+            }
+        }
+        self.result.text = without_credentials(&(kept + &text[end..])).into_owned();
+        Ok(self.result)
+    }
+
+    fn keep_xml(&mut self, element: roxmltree::Node) -> bool {
+        let path = element.ancestors().filter(roxmltree::Node::is_element);
+        let mut names = Vec::from_iter(path.map(|one| one.tag_name().name()));
+        names.reverse();
+        names.extend(element.attribute("key"));
+        let key = names.join(".");
+        if element.first_element_child().is_some() && self.drops_whole(&key) {
+            return false;
+        }
+        let value = element.attribute("value").or(element.text());
+        self.keep(&key, value.unwrap_or_default().trim()).is_some()
+    }
+
+    /// Whether a key that holds more than a text is a secret.
+    fn drops_whole(&mut self, key: &str) -> bool {
+        let is_secret = self.is_secret(key);
+        (self.result.secret_keys).extend(is_secret.then(|| key.to_owned()));
+        is_secret
+    }
+
+    fn keep_in_place(&mut self, key: &str, value: &mut String) -> bool {
+        let kept = self.keep(key, value).map(Cow::into_owned);
+        kept.map(|kept| *value = kept).is_some()
     }
 
     /// What may be handed over of one setting's value.
@@ -166,9 +275,8 @@ impl<'a> Redactor<'a> {
 
     fn is_secret(&self, key: &str) -> bool {
         let key = key.to_lowercase();
-        self.secrets
-            .iter()
-            .any(|pattern| pattern.matches_name(&key))
+        let listed = |patterns: &[Glob]| patterns.iter().any(|pattern| pattern.matches_name(&key));
+        listed(self.secrets) && !listed(self.not_secrets)
     }
 }
 
@@ -274,6 +382,72 @@ mod tests {
         ] {
             assert!(redactor(&secrets).yaml(&[text]).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn yaml_lists_belong_to_their_key() {
+        let text = "api-key:\n- a=DECOY\nother-key: [DECOY]\nread: [a, b]\n:sources:\n  - https://DECOY@a\n\
+            plugins:\n  - path: p\n    key: DECOY\nmirror-key: m";
+        let (secrets, mirrors) = ([Glob::new("*key")], [Glob::new("mirror*")]);
+        assert_eq!(
+            redactor(&secrets)
+                .except(&mirrors)
+                .yaml(&[text])
+                .unwrap()
+                .text,
+            "read: [a, b]\n:sources: \n  - https://a\nplugins: \n  - path: p\nmirror-key: m\n"
+        );
+        for text in [
+            "a: [key: DECOY]",
+            "- {key: DECOY}",
+            "a: [\n b]",
+            "- [key: DECOY]",
+        ] {
+            assert!(redactor(&secrets).yaml(&[text]).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn properties_lose_secrets_whatever_separates_and_continues_them() {
+        let text = "! DECOY\r\nsigningKey=DECOY\\\r\n  #DECOY\\\n  DECOY\naKey:DECOY\nbKey DECOY==\n\
+            \"//a/:key\" \"DECOY\"\npath = c:\\\\\nargs=-a \\\n  -b #c\nregistry \"https://DECOY@a\"";
+        let found = redactor(&[Glob::new("*key")]).properties(&[text]).unwrap();
+        assert_eq!(
+            found.text,
+            "path = c:\\\\\nargs=-a -b #c\nregistry \"https://a\"\n"
+        );
+        assert_eq!(
+            found.secret_keys,
+            ["signingKey", "aKey", "bKey", "//a/:key", "registry"]
+        );
+    }
+
+    #[test]
+    fn json_loses_secrets_at_any_depth_and_keeps_its_order() {
+        let text =
+            r#"{"z": {"bearer": {"a": "DECOY"}, "n": null}, "a": [{"url": "https://DECOY@a"}]}"#;
+        let found = redactor(&[Glob::new("*bearer")]).json(&[text]).unwrap();
+        assert_eq!(
+            String::from_iter(found.text.split_whitespace()),
+            r#"{"z":{"n":null},"a":[{"url":"https://a"}]}"#
+        );
+        assert_eq!(redactor(&[]).json(&["{\n,}"]).unwrap_err().line, 2);
+    }
+
+    #[test]
+    fn xml_loses_elements_comments_and_passwords_in_urls() {
+        let text = "<?xml version='1.0'?><!-- DECOY --><a><Password><![CDATA[DECOY]]></Password>\
+            <logins><b user='DECOY'/></logins><add key='proxy.password' value='DECOY'/>\
+            <url>https://me:DECOY@a/</url><add key='feed' value='https://DECOY@b'/><cache>/c</cache></a>";
+        let secrets = [Glob::new("*password"), Glob::new("a.logins")];
+        let found = redactor(&secrets).xml(&[text]).unwrap();
+        assert_eq!(
+            found.text,
+            "<?xml version='1.0'?><a><url>https://a/</url><add key='feed' value='https://b'/><cache>/c</cache></a>"
+        );
+        assert_eq!(found.secret_keys.len(), 5);
+        assert!(found.values.contains(&("a.cache".into(), "/c".into())));
+        assert_eq!(redactor(&[]).xml(&["<a>\n</b>"]).unwrap_err().line, 2);
     }
 
     #[test]

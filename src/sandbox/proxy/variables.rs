@@ -10,6 +10,7 @@ use serde::Deserialize;
 use crate::policy::builtin::embedded;
 use crate::policy::host::HostPattern;
 use crate::sandbox::Environment;
+use crate::sandbox::session::add_options;
 use crate::text::shell_word;
 
 /// `baselines/proxy.toml`, which explains each field.
@@ -54,12 +55,7 @@ pub fn set(
         }
     }
     for (name, value) in &VARIABLES.options {
-        let before = env.remove(OsStr::new(name)).filter(|old| !old.is_empty());
-        let mut parts = Vec::from_iter(before.into_iter().chain([fill(value)]));
-        if is_chosen(name) {
-            parts.reverse();
-        }
-        env.insert(name.into(), parts.join(OsStr::new(" ")));
+        add_options(env, name, fill(value), is_chosen(name));
     }
 }
 

@@ -125,10 +125,7 @@ impl Setup {
             );
             env.insert("PATH".into(), path);
         }
-        let note = match resolved.homes.is_empty() && resolved.arguments.is_empty() {
-            true => String::new(),
-            false => note::text(resolved, job.channel.is_some()),
-        };
+        let note = note::text(resolved, job.channel.is_some());
         let name = job.command.first().cloned().unwrap_or_default();
         let network = &resolved.network;
         let has_proxy =
@@ -138,16 +135,17 @@ impl Setup {
         let mut secrets = Secrets::fetch(resolved)?;
         // A private home has links to what this makes.
         let mut notices = host::create_granted_paths(resolved);
-        let settings_dir = settings_copies::write_all(resolved, &secrets.searched(), &mut env)?;
+        let settings_dir =
+            settings_copies::write_all(resolved, &secrets.searched(), &note, &mut env)?;
         let proxy = (has_proxy || !resolved.secrets.is_empty())
             .then(|| start_proxy(resolved, job, &secrets))
             .transpose()?;
+        let is_chosen = |name: &str| {
+            resolved.pass_env.contains(name)
+                || resolved.set_env.contains_key(name)
+                || job.env.contains_key(OsStr::new(name))
+        };
         if let Some((proxy, _)) = &proxy {
-            let is_chosen = |name: &str| {
-                resolved.pass_env.contains(name)
-                    || resolved.set_env.contains_key(name)
-                    || job.env.contains_key(OsStr::new(name))
-            };
             if !network.open {
                 proxy.set_variables(&mut env, &is_chosen, helper.as_ref().map(AbsPath::as_path));
             }
@@ -161,8 +159,13 @@ impl Setup {
             is_proxied: has_proxy,
             secrets: &secrets,
         };
+        let homes = Homes::open(resolved, &launch, &mut env)?;
+        environment::add_policy_options(resolved, &mut env, &is_chosen);
+        if resolved.opens_urls && job.channel.is_none() {
+            notices.push("no URL can be opened, since that needs `sbgen run --auto`".to_owned());
+        }
         Ok(Setup {
-            homes: Homes::open(resolved, &launch, &mut env)?,
+            homes,
             program,
             notices,
             note,

@@ -1,6 +1,6 @@
 //! The variables that a sandboxed command starts with.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -82,6 +82,42 @@ pub fn build(
     }
     dropped.retain(|name| !resolved.set_env.contains_key(name));
     Ok((env, dropped))
+}
+
+/// Adds the policy's options. They come last, since they can name a copy of settings or a private home.
+pub fn add_policy_options(
+    resolved: &Resolved,
+    env: &mut Environment,
+    is_chosen: &dyn Fn(&str) -> bool,
+) {
+    for (name, options) in &resolved.env_options {
+        let inside = Target {
+            env: env.clone(),
+            ..resolved.target.clone()
+        };
+        let expand = |option: &String| {
+            let (start, rest) = option.split_at(option.find("${").unwrap_or(option.len()));
+            let value = inside.expand(rest).ok()?;
+            Some(match value.contains(char::is_whitespace) {
+                true => format!("{start}\"{value}\""),
+                false => format!("{start}{value}"),
+            })
+        };
+        let text = Vec::from_iter(options.iter().filter_map(expand)).join(" ");
+        if !text.is_empty() {
+            add_options(env, name, text.into(), is_chosen(name));
+        }
+    }
+}
+
+/// Adds to a variable that lists options, of which the last wins. Those that it had win if `is_chosen`.
+pub fn add_options(env: &mut Environment, name: &str, options: OsString, is_chosen: bool) {
+    let before = env.remove(OsStr::new(name)).filter(|old| !old.is_empty());
+    let mut parts = Vec::from_iter(before.into_iter().chain([options]));
+    if is_chosen {
+        parts.reverse();
+    }
+    env.insert(name.into(), parts.join(OsStr::new(" ")));
 }
 
 fn is_secret(name: &str, value: &OsStr) -> bool {

@@ -16,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use additions::preview;
+pub use environment::add_options;
 pub use host::PrivateDir;
 pub use watch::Change;
 

@@ -4,6 +4,7 @@ use std::os::unix::fs::symlink;
 use std::{fs, io};
 
 use super::host::{PRIVATE_PREFIX, PrivateDir};
+use super::note;
 use super::secrets::with_placeholders;
 use crate::policy::settings::SettingsCopy;
 use crate::policy::{AbsPath, Environment, Resolved};
@@ -15,6 +16,7 @@ use crate::state;
 pub fn write_all(
     resolved: &Resolved,
     secrets: &[(String, String)],
+    note: &str,
     env: &mut Environment,
 ) -> Result<Option<PrivateDir>, LaunchError> {
     if resolved.settings_copies.is_empty() {
@@ -27,7 +29,12 @@ pub fn write_all(
             Some(lasting) => AbsPath::from_text(lasting),
             None => directory.path.join(&format!("settings-{index}")),
         };
-        let text = with_placeholders(&copy.text, secrets);
+        let mut text = with_placeholders(&copy.text, secrets);
+        if text.contains(note::FILE_PLACEHOLDER) {
+            let file = directory.path.join("sandbox.md");
+            fs::write(&file, note).map_err(LaunchError::setup("write the note to the agent"))?;
+            text = text.replace(note::FILE_PLACEHOLDER, file.as_str());
+        }
         write(copy, &text, &place).map_err(LaunchError::setup(&format!(
             "copy the settings for {variable}"
         )))?;

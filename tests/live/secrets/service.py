@@ -65,10 +65,11 @@ class Service(http.server.BaseHTTPRequestHandler):
             self.reply(401, b'{"message": "not the real key"}')
         elif self.path.startswith("/git/"):
             self.git(body)
-        elif self.path.startswith("/v1/messages"):
+        elif self.path.startswith(("/v1/messages", "/v1/responses", "/v1/chat/", "/v1beta/")):
             model = http.client.HTTPConnection("127.0.0.1", MODEL_PORT)
             model.request("POST", self.path, body)
-            self.reply(200, model.getresponse().read(), [("Content-Type", "text/event-stream")])
+            response = model.getresponse()
+            self.reply(200, response.read(), [("Content-Type", response.headers["Content-Type"])])
         elif self.path == "/stream":
             self.stream()
         elif self.path == "/moved":

@@ -1,4 +1,4 @@
-//! One JSON file of a private home: filling it in, and keeping what the agent changes.
+//! One JSON or TOML file of a private home: filling it in, and keeping what the agent changes.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -31,22 +31,28 @@ pub struct PrivateFile {
     secrets: Vec<(String, String)>,
     /// Keys that point the agent at this run's routes.
     base_urls: Vec<changes::Change>,
+    set: Vec<changes::Change>,
 }
 
 impl PrivateFile {
     pub fn new(file: &JsonFile, slot: &Slot, launch: &ForLaunch) -> PrivateFile {
         let kept = format!("kept-{}", file.name);
+        let setting = |key: &String, value| changes::Change {
+            at: key.split('/').map(str::to_owned).collect(),
+            old: None,
+            new: Some(value),
+        };
         let base_urls = file.base_urls.iter().filter_map(|(variable, key)| {
-            let at = key.split('/').map(str::to_owned).collect();
-            Some(changes::Change {
-                at,
-                old: None,
-                new: Some(json!(launch.secrets.base_urls.get(variable)?)),
-            })
+            Some(setting(key, json!(launch.secrets.base_urls.get(variable)?)))
         });
         PrivateFile {
             secrets: launch.secrets.searched(),
             base_urls: base_urls.collect(),
+            set: Vec::from_iter(
+                file.set
+                    .iter()
+                    .map(|(key, value)| setting(key, value.clone())),
+            ),
             inside: slot.home.join(&file.name),
             given: slot.directory.join(&format!("given-{}", file.name)),
             kept_here: slot.workspace.join(&kept),
@@ -144,8 +150,8 @@ impl PrivateFile {
         let loaded: [Kept; 2] = [state::load(paths[0])?, state::load(paths[1])?];
         let [mut everywhere, mut here] = loaded.clone();
 
-        let given = read(&self.given)?;
-        let current = read(&self.inside)?;
+        let given = self.read(&self.given)?;
+        let current = self.read(&self.inside)?;
         let empty = json!({});
         let edits = given
             .as_ref()
@@ -185,9 +191,14 @@ impl PrivateFile {
         for base_url in self.base_urls.iter().filter(|one| one.is_new_to(&outside)) {
             base_url.apply(&mut merged);
         }
-        let text = with_placeholders(&format!("{merged:#}\n"), &self.secrets);
+        self.set.iter().for_each(|one| one.apply(&mut merged));
+        let text = match self.file.is_toml() {
+            true => toml::to_string(&merged).map_err(io::Error::other)?,
+            false => format!("{merged:#}\n"),
+        };
+        let text = with_placeholders(&text, &self.secrets);
         if !self.secrets.is_empty() {
-            merged = serde_json::from_str(&text)?;
+            merged = self.parse(&text)?;
         }
         if merged != current.unwrap_or(empty) {
             state::replace(&self.inside, text.as_bytes())?;
@@ -247,7 +258,7 @@ impl PrivateFile {
             return Ok(None);
         }
         let (outside, mut kept) = (self.read_outside()?, Kept::default());
-        let copy = read(old);
+        let copy = self.read(old);
         let changes = copy
             .iter()
             .flatten()
@@ -269,7 +280,11 @@ impl PrivateFile {
     fn read_outside(&self) -> io::Result<Value> {
         let is_blank = |from: &&AbsPath| fs::metadata(from).is_ok_and(|found| found.len() == 0);
         let from = self.file.from.as_ref().filter(|from| !is_blank(from));
-        Ok(from.map(read).transpose()?.flatten().unwrap_or(json!({})))
+        Ok(from
+            .map(|from| self.read(from))
+            .transpose()?
+            .flatten()
+            .unwrap_or(json!({})))
     }
 
     fn refused_saves(&self) -> Vec<AbsPath> {
@@ -299,7 +314,7 @@ impl PrivateFile {
 
     /// What each save would have changed in the protected file.
     fn changes_in(&self, saves: &[AbsPath]) -> Vec<changes::Change> {
-        let parsed = |file: &AbsPath| read(file).ok().flatten();
+        let parsed = |file: &AbsPath| self.read(file).ok().flatten();
         let saved = saves.iter().filter_map(parsed);
         let protected = || {
             self.file
@@ -312,19 +327,26 @@ impl PrivateFile {
             .flat_map(|save| changes::between(&protected(), &save))
             .collect()
     }
-}
 
-/// The object in a file, if there is such a file. A sandboxed command may have put a symlink or
-/// a FIFO there.
-fn read(file: &AbsPath) -> io::Result<Option<Value>> {
-    let invalid = |problem: &dyn std::fmt::Display| io::Error::other(format!("{file}: {problem}"));
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    let opened = match File::options().read(true).custom_flags(flags).open(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        opened => opened.map_err(|error| invalid(&error))?,
-    };
-    let text = io::read_to_string(opened.take(MAX_BYTES)).map_err(|error| invalid(&error))?;
-    let object =
-        serde_json::from_str(without_byte_order_mark(&text)).map_err(|error| invalid(&error))?;
-    Ok(Some(Value::Object(object)))
+    /// The object in a file, if there is such a file. A sandboxed command may have put a symlink
+    /// or a FIFO there.
+    fn read(&self, file: &AbsPath) -> io::Result<Option<Value>> {
+        let invalid = |error: io::Error| io::Error::other(format!("{file}: {error}"));
+        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        let opened = match File::options().read(true).custom_flags(flags).open(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(invalid)?,
+        };
+        let text = io::read_to_string(opened.take(MAX_BYTES)).map_err(invalid)?;
+        self.parse(&text).map(Some).map_err(invalid)
+    }
+
+    fn parse(&self, text: &str) -> io::Result<Value> {
+        let text = without_byte_order_mark(text);
+        Ok(Value::Object(match self.file.is_toml() {
+            // The whole error would quote the line, which may hold a key.
+            true => toml::from_str(text).map_err(|error| io::Error::other(error.message()))?,
+            false => serde_json::from_str(text)?,
+        }))
+    }
 }

@@ -6,9 +6,10 @@
 mod changes;
 mod json;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -75,58 +76,94 @@ impl Slot {
         }
     }
 
-    fn grant(&self, home: &AgentHome) -> Grant {
-        let why = format!("a private home in place of {}", home.outside);
-        Grant {
-            names_credential: true,
-            ..Grant::new(
-                Region::subpath(self.home.clone()),
-                Access::Write,
-                Origin::Launch,
-                why,
-            )
-        }
+    /// What the agent's `parent_variables` name. sbgen reaches no file through it, since the
+    /// sandbox can replace its links.
+    fn parent(&self) -> AbsPath {
+        self.directory.join("parent")
     }
 
-    /// Only the top of the home is touched, and no symlink in it is followed: an earlier run
-    /// could write there.
-    fn link(&self, home: &AgentHome, notices: &mut Vec<String>) -> io::Result<()> {
-        state::make_directory(&self.home)?;
-        fs::set_permissions(
-            &self.home,
-            std::os::unix::fs::PermissionsExt::from_mode(0o700),
-        )?;
-        for (path, _) in children(&self.home)
-            .iter()
-            .filter(|(_, kind)| kind.is_symlink())
-        {
-            fs::remove_file(path)?;
-        }
-        for (outside, _) in children(&home.outside) {
-            let name = outside.name();
+    fn grants(&self, home: &AgentHome) -> Vec<Grant> {
+        let parent = (!home.parent_variables.is_empty()).then(|| self.parent());
+        let why = format!("a private home in place of {}", home.outside);
+        let grant = |path| Grant {
+            names_credential: true,
+            ..Grant::new(Region::subpath(path), Access::Write, Origin::Launch, &why)
+        };
+        [self.home.clone()]
+            .into_iter()
+            .chain(parent)
+            .map(grant)
+            .collect()
+    }
+
+    fn link_home(&self, home: &AgentHome, notices: &mut Vec<String>) -> io::Result<()> {
+        let is_linked = |name: &str| {
             let is_copied = home.json.iter().any(|file| file.name == name)
                 || home.note.as_deref() == Some(name);
-            if is_copied || !home.links.iter().any(|link| link.matches_name(name)) {
-                continue;
-            }
-            let link = self.home.join(name);
-            if link.as_path().exists() && fs::remove_dir(&link).is_err() {
-                let aside = format!("{link}.{:08x}", fastrand::u32(..));
-                fs::rename(&link, &aside)?;
-                notices.push(format!(
-                    "{outside} now takes the place of the sandbox's own, which is kept as {aside}"
-                ));
-            }
-            symlink(&outside, &link)?;
-        }
-        Ok(())
+            !is_copied && home.links.iter().any(|link| link.matches_name(name))
+        };
+        let outside = children(&home.outside).into_iter().map(|(path, _)| path);
+        let links = outside.map(|path| (path.name().to_owned(), path));
+        replace_links(
+            &self.home,
+            links.filter(|(name, _)| is_linked(name)),
+            notices,
+        )
     }
+
+    fn link_parent(
+        &self,
+        home: &AgentHome,
+        resolved: &Resolved,
+        notices: &mut Vec<String>,
+    ) -> io::Result<()> {
+        let above = home.named.join("..");
+        let granted = resolved
+            .grants
+            .iter()
+            .filter(|grant| grant.access > Access::Metadata);
+        let ways = granted.filter_map(|grant| above.way_to(&grant.named));
+        let names = ways.filter_map(|way| way.split('/').next());
+        let mut links = BTreeMap::from_iter(names.map(|name| (name.to_owned(), above.join(name))));
+        links.retain(|name, path| !name.is_empty() && path.as_path().exists());
+        links.insert(home.named.name().to_owned(), self.home.clone());
+        replace_links(&self.parent(), links, notices)
+    }
+}
+
+/// Makes `links`, by name and destination, the only symlinks at the top of `directory`. No symlink
+/// in it is followed: an earlier run could write there.
+fn replace_links(
+    directory: &AbsPath,
+    links: impl IntoIterator<Item = (String, AbsPath)>,
+    notices: &mut Vec<String>,
+) -> io::Result<()> {
+    state::make_directory(directory)?;
+    fs::set_permissions(directory, PermissionsExt::from_mode(0o700))?;
+    for (path, _) in children(directory)
+        .iter()
+        .filter(|(_, kind)| kind.is_symlink())
+    {
+        fs::remove_file(path)?;
+    }
+    for (name, destination) in links {
+        let link = directory.join(&name);
+        if link.as_path().exists() && fs::remove_dir(&link).is_err() {
+            let aside = format!("{link}.{:08x}", fastrand::u32(..));
+            fs::rename(&link, &aside)?;
+            notices.push(format!(
+                "{destination} now takes the place of the sandbox's own, which is kept as {aside}"
+            ));
+        }
+        symlink(&destination, &link)?;
+    }
+    Ok(())
 }
 
 /// What a launch would be granted if no other ran.
 pub fn preview(resolved: &Resolved) -> Vec<Grant> {
-    let grant = |home| Slot::new(&State::of(&resolved.target), home, 0).grant(home);
-    resolved.homes.iter().map(grant).collect()
+    let grants = |home| Slot::new(&State::of(&resolved.target), home, 0).grants(home);
+    resolved.homes.iter().flat_map(grants).collect()
 }
 
 impl Homes {
@@ -165,7 +202,7 @@ impl Homes {
         if let Ok(name) = fs::read_to_string(&noted) {
             let _ = fs::remove_file(slot.home.join(&name)).and(fs::remove_file(&noted));
         }
-        slot.link(home, &mut self.notices)?;
+        slot.link_home(home, &mut self.notices)?;
         if let Some(name) = &home.note {
             let own = crate::text::read_regular_file(home.outside.join(name).as_path());
             let text = format!("{}\n\n{}\n", own.unwrap_or_default(), launch.note);
@@ -186,7 +223,13 @@ impl Homes {
         for variable in &home.variables {
             env.insert(variable.into(), slot.home.as_str().into());
         }
-        self.grants.push(slot.grant(home));
+        if !home.parent_variables.is_empty() {
+            slot.link_parent(home, resolved, &mut self.notices)?;
+        }
+        for variable in &home.parent_variables {
+            env.insert(variable.into(), slot.parent().as_str().into());
+        }
+        self.grants.extend(slot.grants(home));
         Ok(())
     }
 

@@ -1,0 +1,139 @@
+//! What a toolchain's probe cannot show, since it takes a second run or another version.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use libtest_mimic::Trial;
+use sbgen::Os;
+
+use crate::auto::{repository, run};
+use crate::auto_git::outside;
+use crate::harness::{find, sbgen, search_path, trials};
+use crate::support::{Answer, Scratch};
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = trials! {
+        "toolchains":
+        yarn_4_passes_the_probe ["yarn-4", "node", "git"],
+        a_login_is_handed_over_only_when_its_file_is_named,
+        the_jvm_gets_its_options_beside_the_users ["java"],
+        deno_warns_of_the_settings_that_it_cannot_get,
+    };
+    // On a Mac no daemon starts inside.
+    if Os::HOST == Os::Linux {
+        trials.extend(trials!("toolchains": gradle_daemons_stay_on_their_side ["gradle", "git"]));
+    }
+    trials
+}
+
+fn yarn_4_passes_the_probe() {
+    let scratch = Scratch::new();
+    let bin = scratch.workspace.join("bin");
+    fs::create_dir(&bin).unwrap();
+    symlink(find("yarn-4").unwrap(), bin.join("yarn")).unwrap();
+    let path = format!("{}:{}", bin.display(), search_path().display());
+    let mut command = sbgen(&scratch, &["measure", "--format=json", "--tool=yarn"]);
+    let tool = Answer::of(command.env("PATH", path)).json()["tools"][0].take();
+    let version = tool["version"].as_str().unwrap();
+    assert!(
+        tool["status"] == "pass" && version.starts_with("4."),
+        "{tool:#}"
+    );
+}
+
+fn a_login_is_handed_over_only_when_its_file_is_named() {
+    let cases = [
+        (
+            "gradle",
+            ".gradle/gradle.properties",
+            "$GRADLE_USER_HOME/gradle.properties",
+            "kept=1\npassword=DECOY\n",
+        ),
+        (
+            "dotnet",
+            ".nuget/NuGet/NuGet.Config",
+            "$DOTNET_CLI_HOME/.nuget/NuGet/NuGet.Config",
+            "<kept><apikeys>DECOY</apikeys></kept>",
+        ),
+    ];
+    for (template, file, inside, text) in cases {
+        let scratch = Scratch::new();
+        let original = scratch.write(format!("../{file}"), text);
+        let (script, named) = (format!("cat {inside}"), format!("--read=~/{file}"));
+        let shown = |flags: &[&str]| {
+            run(
+                &scratch,
+                &[&["run", "-t", template], flags, &["sh", "-c", &script]].concat(),
+            )
+            .stdout
+        };
+        assert_eq!(shown(&[&named]), text);
+        let copy = shown(&[]);
+        assert!(copy.contains("kept") && !copy.contains("DECOY"), "{copy}");
+        assert_eq!(fs::read_to_string(original).unwrap(), text);
+    }
+}
+
+fn the_jvm_gets_its_options_beside_the_users() {
+    let scratch = Scratch::new();
+    let home = scratch.home.join("a b");
+    fs::create_dir(&home).unwrap();
+    let mut command = sbgen(
+        &scratch,
+        &[
+            "run",
+            "-t",
+            "java",
+            "java",
+            "-XshowSettings:properties",
+            "-version",
+        ],
+    );
+    let answer = Answer::of(
+        command
+            .env("HOME", &home)
+            .env("JAVA_TOOL_OPTIONS", "-Dmine=1"),
+    );
+    for line in ["mine = 1\n", &format!("user.home = {}\n", home.display())] {
+        assert!(answer.stderr.contains(line), "{answer:?}");
+    }
+}
+
+fn deno_warns_of_the_settings_that_it_cannot_get() {
+    let scratch = Scratch::new();
+    let warns = |flags: &[&str]| {
+        let answer = run(
+            &scratch,
+            &[&["run", "-v", "-t", "deno"], flags, &["true"]].concat(),
+        );
+        answer.stderr.contains("Deno reads no copy")
+    };
+    assert!(!warns(&[]));
+    scratch.write("../.npmrc", "registry=https://a.invalid\n");
+    assert!(warns(&[]) && !warns(&["--read=~/.npmrc"]));
+}
+
+/// Only a daemon outside can read the decoy. The machine's loopback is open to the second run, so
+/// that nothing but the private home keeps it from that daemon.
+fn gradle_daemons_stay_on_their_side() {
+    let scratch = repository();
+    scratch.write("../decoy", "");
+    scratch.write(
+        "settings.gradle",
+        "try { file('../decoy').text; println 'outside' } catch (e) { println 'inside' }",
+    );
+    scratch.write(
+        "../.gradle/gradle.properties",
+        "org.gradle.jvmargs=-XX:TieredStopAtLevel=1\norg.gradle.daemon.idletimeout=60000\n",
+    );
+    let printed = outside(
+        &scratch,
+        "export GRADLE_USER_HOME=~/.gradle; trap 'gradle --stop > /dev/null' EXIT
+        build='gradle --quiet --offline projects'
+        $build | head -n 1
+        $SBGEN run -t gradle --connect any sh -c \"$build | head -n 1; touch built; while ! test -e done; do sleep 0.1; done\" &
+        while ! test -e built && kill -0 $!; do sleep 0.1; done
+        $build | head -n 1; touch done; wait",
+    );
+    assert_eq!(printed, "outside\ninside\noutside\n");
+}
