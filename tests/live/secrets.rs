@@ -224,12 +224,14 @@ fn opencode_works_and_holds_no_key() {
         own,
         &[&offline[..], &openai].concat(),
     );
-    let anthropic = [("ANTHROPIC_API_KEY", KEY)];
-    service.turn(
-        &format!("{command} anthropic/any"),
-        own,
-        &[&offline[..], &anthropic].concat(),
-    );
+    for base_url in [&service.url, &v1] {
+        let anthropic = [("ANTHROPIC_API_KEY", KEY), ("ANTHROPIC_BASE_URL", base_url)];
+        service.turn(
+            &format!("{command} anthropic/any"),
+            own,
+            &[&offline[..], &anthropic].concat(),
+        );
+    }
 }
 
 fn aider_works_and_holds_no_key() {
@@ -305,11 +307,8 @@ fn agents_work_and_hold_no_key() {
     ] {
         let words = [&["--auto"], &OFFLINE[..], &Vec::from_iter(agent.split(' '))].concat();
         let answer = service.run(&words, &[(variable, KEY), ("INNOCENT", KEY)]);
-        assert_eq!(
-            answer.stdout,
-            format!("searched\n{}\n", TOLD[0]),
-            "{answer:?}"
-        );
+        let lines = answer.stdout.lines().filter(|line| !line.is_empty());
+        assert_eq!(Vec::from_iter(lines), ["searched", TOLD[0]], "{answer:?}");
     }
     let state = format!("! grep -r {KEY} ~/.local/state ~/.claude/projects");
     assert!(

@@ -60,7 +60,12 @@ fn call<'a>(tool: &'a str, schema: &Value, command: &str) -> Option<Reply<'a>> {
     Some(Reply::Call { tool, arguments })
 }
 
+/// A strict schema requires its optional arguments too, and lets them be null.
 fn any_value(schema: &Value) -> Value {
+    let alternatives = elements(&schema["anyOf"]).map(|one| &one["type"]);
+    if (elements(&schema["type"]).chain(alternatives)).any(|name| name == "null") {
+        return Value::Null;
+    }
     match schema["type"].as_str() {
         Some("boolean") => json!(false),
         _ => json!("a probe"),
@@ -77,7 +82,7 @@ mod tests {
 
     #[test]
     fn in_each_protocol_it_calls_the_shell_tool_and_then_repeats_its_result() {
-        let shell = json!({"properties": {"cmd": {}, "why": {}}, "required": ["cmd", "why"]});
+        let shell = json!({"properties": {"cmd": {}, "why": {}, "limit": {"type": ["number", "null"]}}, "required": ["cmd", "why", "limit"]});
         let stop = json!({"properties": {"id": {}}});
         let function = |name, schema: &Value| json!({"name": name, "parameters": schema});
         let functions = [function("stop_shell", &stop), function("Shell", &shell)];
@@ -107,7 +112,7 @@ mod tests {
             let protocol = Protocol::at(path).unwrap();
             let call = Reply::Call {
                 tool: "Shell",
-                arguments: json!({"cmd": "ls", "why": "a probe"}),
+                arguments: json!({"cmd": "ls", "why": "a probe", "limit": null}),
             };
             assert_eq!(reply(protocol, &json!({"tools": tools}), "ls", &[]), call);
 

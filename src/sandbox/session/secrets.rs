@@ -32,8 +32,8 @@ static OUTPUTS: Mutex<BTreeMap<Vec<String>, String>> = Mutex::new(BTreeMap::new(
 pub struct Secrets {
     /// Each real value and its placeholder, in the order of the policy's secrets.
     values: Vec<(String, String)>,
-    /// The routes' base URLs, by their variables.
-    pub base_urls: BTreeMap<String, String>,
+    /// Each route's base URL and its upstream's path, by its variable.
+    base_urls: BTreeMap<String, (String, String)>,
     /// Holds the socket, and the settings that name it.
     pub directory: Option<PrivateDir>,
 }
@@ -104,7 +104,7 @@ impl Secrets {
             }
         }
         for (secret, (_, placeholder)) in resolved.secrets.iter().zip(self.values.clone()) {
-            for (route, _) in &secret.routes {
+            for (route, upstream) in &secret.routes {
                 for name in [&secret.name].into_iter().chain(&route.aliases) {
                     env.insert(name.into(), placeholder.as_str().into());
                 }
@@ -114,7 +114,8 @@ impl Secrets {
                 if let Some(variable) = &route.base_url {
                     let url = format!("{own}{}", mount(variable));
                     env.insert(variable.into(), url.as_str().into());
-                    self.base_urls.insert(variable.clone(), url);
+                    self.base_urls
+                        .insert(variable.clone(), (url, upstream.path().to_owned()));
                 } else if let Some(settings) = &route.socket {
                     self.point_at_socket(settings, resolved, proxy, env)?;
                 } else {
@@ -129,6 +130,16 @@ impl Secrets {
             }
         }
         Ok(())
+    }
+
+    /// `name` is a route's variable. A path after it is added, unless the upstream ends with that.
+    pub fn base_url(&self, name: &str) -> Option<String> {
+        let (variable, path) = name.split_at(name.find('/').unwrap_or(name.len()));
+        let (url, upstream) = self.base_urls.get(variable)?;
+        Some(match upstream.trim_end_matches('/').ends_with(path) {
+            true => url.clone(),
+            false => format!("{url}{path}"),
+        })
     }
 
     pub fn socket(&self) -> Option<AbsPath> {

@@ -43,7 +43,7 @@ impl PrivateFile {
             new: Some(value),
         };
         let base_urls = file.base_urls.iter().filter_map(|(variable, key)| {
-            Some(setting(key, json!(launch.secrets.base_urls.get(variable)?)))
+            Some(setting(key, json!(launch.secrets.base_url(variable)?)))
         });
         PrivateFile {
             secrets: launch.secrets.searched(),
