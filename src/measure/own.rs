@@ -86,7 +86,7 @@ impl<'a> OwnCase<'a> {
             .caches
             .keys()
             .map(String::as_str)
-            .chain(["SBGEN_STATE_DIR", "SBGEN_CACHE_DIR"])
+            .chain(["SBGEN_STATE_DIR"])
         {
             redirected
                 .env

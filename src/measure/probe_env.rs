@@ -170,6 +170,9 @@ impl ProbeEnv {
         );
         env.extend(known.iter().map(|(name, value)| variable((name, value))));
         env.extend([variable(("HOME", home_dir))]);
+        if home == Home::Own {
+            env.extend([variable(("SBGEN_CACHE_DIR", scratch.state.join("caches")))]);
+        }
         // In the user's own home, the policy must follow the user's variables and not the probe's.
         for (name, value) in &own_variables {
             match (home, env.get(OsStr::new(name)).cloned()) {
