@@ -52,6 +52,8 @@ pub struct JsonSection {
     pub base_urls: BTreeMap<String, String>,
     /// Keys that have this value, whatever they have outside.
     pub set: BTreeMap<String, serde_json::Value>,
+    /// The agent allows comments in it.
+    pub comments: bool,
     /// A protected file in the workspace. What the agent tries to save there is kept in this file.
     pub takes_saves_of: Option<String>,
     /// Where an earlier release kept the sandbox's copy.
@@ -81,6 +83,7 @@ pub struct JsonFile {
     pub proxy_keys: Vec<Glob>,
     pub base_urls: BTreeMap<String, String>,
     pub set: BTreeMap<String, serde_json::Value>,
+    pub comments: bool,
     pub takes_saves_of: Option<AbsPath>,
     pub migrate_from: Option<AbsPath>,
 }
@@ -99,8 +102,12 @@ impl HomeSection {
             Some(
                 "in [[home]], `links` and each `name` are names at the top of the home, without a slash",
             )
-        } else if (self.json.iter()).any(|file| is_toml(&file.name) && !file.outside.is_empty()) {
-            Some("a TOML file cannot have `outside` keys, since writing it would lose its comments")
+        } else if (self.json.iter())
+            .any(|file| (file.comments || is_toml(&file.name)) && !file.outside.is_empty())
+        {
+            Some(
+                "a file in TOML or with `comments` cannot have `outside` keys, since writing it would lose its comments",
+            )
         } else {
             None
         }
@@ -210,6 +217,7 @@ impl Resolver<'_> {
             proxy_keys: file.proxy_keys.clone(),
             base_urls: file.base_urls.clone(),
             set: file.set.clone(),
+            comments: file.comments,
             takes_saves_of: (file.takes_saves_of.as_ref())
                 .map(|path| target.real_workspace().join(path))
                 .filter(|path| target.follow(path.as_str()).links.is_empty()),

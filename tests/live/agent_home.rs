@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         two_runs_have_two_homes_and_a_killed_run_loses_nothing,
         only_a_refreshed_token_is_written_outside,
         a_planted_link_or_a_damaged_file_gives_nothing_away,
+        comments_are_read_where_the_agent_allows_them,
         the_released_copy_is_taken_over,
         a_proxy_in_the_settings_gives_way_to_the_sandboxs,
         claude_keeps_its_choices_and_resumes_its_conversation ["claude"],
@@ -192,6 +193,38 @@ fn a_planted_link_or_a_damaged_file_gives_nothing_away() {
     let answer = run(&scratch, "cat .claude.json");
     answer.assert_error(0, &["plain copy"]);
     assert_eq!(answer.stdout, only_node_reads);
+}
+
+fn comments_are_read_where_the_agent_allows_them() {
+    let scratch = Scratch::new();
+    let text =
+        "// Mine.\n{\"url\": \"a://b\", /* and */ \"security\": {\"toolSandboxing\": true},}";
+    let file = scratch.write("../.gemini/settings.json", text);
+    let inside = |script: &str| {
+        let script = format!("cd $GEMINI_CLI_HOME/.gemini; cat settings.json; {script}");
+        let flags = [
+            "run",
+            "-t",
+            "gemini",
+            "--network",
+            "none",
+            "sh",
+            "-ec",
+            &script,
+        ];
+        let answer = Answer::of(&mut crate::harness::sbgen(&scratch, &flags));
+        assert!(!answer.stderr.contains("not kept"), "{answer:?}");
+        answer.json()
+    };
+
+    let first = inside("printf '// Saved.\\n{\"model\": 1}' > settings.json");
+
+    assert_eq!(
+        (&first["url"], &first["security"]["toolSandboxing"]),
+        (&json!("a://b"), &json!(false))
+    );
+    assert_eq!(inside("")["model"], 1);
+    assert_eq!(fs::read_to_string(file).unwrap(), text);
 }
 
 fn the_released_copy_is_taken_over() {

@@ -346,6 +346,11 @@ impl PrivateFile {
         Ok(Value::Object(match self.file.is_toml() {
             // The whole error would quote the line, which may hold a key.
             true => toml::from_str(text).map_err(|error| io::Error::other(error.message()))?,
+            false if self.file.comments => {
+                let mut text = text.to_owned();
+                json_strip_comments::strip(&mut text)?;
+                serde_json::from_str(&text)?
+            }
             false => serde_json::from_str(text)?,
         }))
     }
