@@ -25,7 +25,7 @@ impl<'a> Exclusion<'a> {
     }
 
     /// The text before the first wildcard.
-    pub fn prefix(&self) -> &str {
+    fn prefix(&self) -> &str {
         self.pattern.split('*').next().unwrap_or_default().trim()
     }
 

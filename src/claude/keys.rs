@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::duplicates::repeated_keys;
+use super::pattern::with_tilde;
+use super::permission::RULE_LISTS;
 use super::schema::{Key, Product, SCHEMA, SECTIONS, Shape, Trust, last_name};
 use super::settings::Settings;
 use crate::finding::{Finding, Severity};
@@ -58,7 +60,15 @@ impl Walk<'_> {
             }
         }
         for (name, value) in members(&json["permissions"]) {
-            self.outside(&format!("permissions.{name}"), value);
+            let location = format!("permissions.{name}");
+            match RULE_LISTS
+                .iter()
+                .find(|list| name.eq_ignore_ascii_case(list))
+            {
+                Some(list) if list == name => {}
+                Some(list) => self.misplaced(&location, &format!("permissions.{list}"), value),
+                None => self.outside(&location, value),
+            }
         }
     }
 
@@ -67,6 +77,12 @@ impl Walk<'_> {
         let lower = name.to_lowercase();
         if lower == "sandboxing" || strsim::damerau_levenshtein(&lower, "sandbox") <= 1 {
             self.misplaced(location, "sandbox", value);
+        } else if location != "permissions"
+            && strsim::damerau_levenshtein(&lower, "permissions") <= 1
+        {
+            self.misplaced(location, "permissions", value);
+        } else if RULE_LISTS.contains(&name) {
+            self.misplaced(location, &format!("permissions.{name}"), value);
         } else if let Some(home) = SCHEMA.home_of(name, self.product) {
             self.misplaced(location, &self.settings.location(home), value);
         }
@@ -158,7 +174,7 @@ impl Walk<'_> {
             None => "remove it, unless your version documents it".to_owned(),
         };
         let message = format!(
-            "{location} is not a known key: it is dropped, unless it is newer than Claude Code 2.1.305"
+            "{location} is not a known key: it is dropped, unless it is newer than Claude Code 2.1.358"
         );
         (message, fix)
     }
@@ -170,8 +186,11 @@ impl Walk<'_> {
 
     fn dotted(&mut self, name: &str, location: &str, value: &Value) {
         let last = last_name(name);
-        let meant = SCHEMA
-            .home_of(last, self.product)
+        let whole = SCHEMA
+            .keys
+            .get_key_value(location.trim_start_matches("sandbox."));
+        let meant = (whole.map(|(path, _)| path.as_str()))
+            .or(SCHEMA.home_of(last, self.product))
             .or(SCHEMA.invented.get(last).map(String::as_str));
         let home = match meant {
             Some(meant) if !name.starts_with("permissions.") => self.settings.location(meant),
@@ -185,7 +204,7 @@ impl Walk<'_> {
     fn wrong_type(&mut self, location: &str, shape: Shape, value: &Value) {
         let message = format!("{location} takes {}, not {value}", shape.description());
         let fix = match (shape, value) {
-            (Shape::Strings | Shape::Paths, Value::String(_)) => patch(location, &json!([value])),
+            _ if shape.fits(&corrected(shape, value), self.product) => patch(location, value),
             (Shape::Object, Value::Bool(_)) if location == "sandbox" => {
                 patch("sandbox.enabled", value)
             }
@@ -222,8 +241,32 @@ pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flat_map(Map::iter)
 }
 
+/// `value` as a key of this shape takes it, where that is plain.
+fn corrected(shape: Shape, value: &Value) -> Value {
+    match (shape, value) {
+        (Shape::Bool | Shape::Number | Shape::Port, Value::String(text)) => {
+            serde_json::from_str(text).unwrap_or_else(|_| value.clone())
+        }
+        (Shape::Paths | Shape::PathRules, Value::Array(items)) => {
+            let item = |one: &Value| match one.as_str() {
+                Some(path) if path.starts_with('$') => with_tilde(path).into(),
+                _ => one.clone(),
+            };
+            items.iter().map(item).collect()
+        }
+        (
+            Shape::Strings | Shape::Paths | Shape::PathRules | Shape::RequestRules,
+            Value::String(_),
+        )
+        | (Shape::Ports, Value::Number(_)) => corrected(shape, &json!([value])),
+        _ => value.clone(),
+    }
+}
+
 /// The JSON that puts `value` at the dotted `location`.
 pub fn patch(location: &str, value: &Value) -> String {
+    let key = SCHEMA.keys.get(location.trim_start_matches("sandbox."));
+    let value = key.map_or(value.clone(), |key| corrected(key.shape, value));
     let names: Vec<_> = location
         .split('.')
         .map(|name| format!("{{{}: ", json!(name)))

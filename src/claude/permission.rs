@@ -1,5 +1,8 @@
 //! Permission rules such as `Edit(src/**)`, several of which feed the sandbox.
 
+/// The lists under `permissions`.
+pub const RULE_LISTS: [&str; 3] = ["allow", "ask", "deny"];
+
 /// `Tool` or `Tool(argument)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule<'a> {
@@ -33,6 +36,7 @@ impl<'a> Rule<'a> {
         match (self.tool, list) {
             ("Edit", "allow") => Some(("filesystem.allowWrite", self.argument?)),
             ("Edit", "deny") => Some(("filesystem.denyWrite", self.argument?)),
+            ("Read", "allow") => Some(("filesystem.allowRead", self.argument?)),
             ("Read", "deny") => Some(("filesystem.denyRead", self.argument?)),
             ("WebFetch", "allow") => Some(("network.allowedDomains", self.domain()?)),
             ("WebFetch", "deny") => Some(("network.deniedDomains", self.domain()?)),

@@ -31,6 +31,7 @@ pub struct Key {
     #[serde(default)]
     pub required: bool,
     pub since: Option<String>,
+    pub joins: Option<String>,
     pub left: Option<String>,
 }
 
@@ -57,11 +58,16 @@ pub enum Shape {
     Bool,
     Number,
     Port,
+    Ports,
     String,
     Object,
     Objects,
     Strings,
     Paths,
+    /// Paths, or objects with a `path` and maybe an `access`.
+    PathRules,
+    /// Domains, or objects that pick out requests.
+    RequestRules,
     SecretFiles,
     SecretVariables,
 }
@@ -101,9 +107,10 @@ impl Shape {
             Shape::String => value.is_string(),
             Shape::Object => value.is_object(),
             Shape::Objects => each(&Value::is_object),
-            Shape::Paths if product == Product::Runtime => {
-                each(&|item| item.is_string() || item["path"].is_string())
-            }
+            Shape::Ports => each(&|item| !item.is_null() && Shape::Port.fits(item, product)),
+            Shape::Paths if product == Product::Runtime => Shape::PathRules.fits(value, product),
+            Shape::PathRules => each(&|item| item.is_string() || item["path"].is_string()),
+            Shape::RequestRules => each(&|item| item.is_string() || item.is_object()),
             Shape::Strings | Shape::Paths => each(&Value::is_string),
             Shape::SecretFiles => each(&|item| secret(item, "path")),
             Shape::SecretVariables => each(&|item| secret(item, "name")),
@@ -115,6 +122,8 @@ impl Shape {
             Shape::Bool => "true or false, without quotes",
             Shape::Number => "a number",
             Shape::Port => "a port number, or null",
+            Shape::Ports => "an array of port numbers",
+            Shape::PathRules | Shape::RequestRules => "an array of strings and objects",
             Shape::String => "a string",
             Shape::Object => "an object",
             Shape::Objects => "an array of objects",
@@ -130,9 +139,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_invented_key_points_at_a_real_one() {
-        for (invented, meant) in &SCHEMA.invented {
-            assert!(SCHEMA.keys.contains_key(meant), "{invented}");
+    fn each_invented_or_joining_key_points_at_a_real_one() {
+        let joined = SCHEMA.keys.values().flat_map(|key| &key.joins);
+        for meant in SCHEMA.invented.values().chain(joined) {
+            assert!(SCHEMA.keys.contains_key(meant), "{meant}");
         }
     }
 }

@@ -89,13 +89,17 @@ impl SettingsDirs {
             .collect();
         drop_ins.retain(|file| file.extension().is_some_and(|ending| ending == "json"));
         drop_ins.sort();
+        // From a subfolder, it also reads the local settings at the repository's top.
+        let top = project.ancestors().find(|one| one.join(".git").exists());
+        let top = top.filter(|top| *top != project);
         let fixed = [
-            self.user_dir.join("settings.json"),
-            project.join(".claude/settings.json"),
-            project.join(".claude/settings.local.json"),
-            self.managed_dir.join("managed-settings.json"),
+            Some(self.user_dir.join("settings.json")),
+            Some(project.join(".claude/settings.json")),
+            top.map(|top| top.join(".claude/settings.local.json")),
+            Some(project.join(".claude/settings.local.json")),
+            Some(self.managed_dir.join("managed-settings.json")),
         ];
-        fixed.into_iter().chain(drop_ins).collect()
+        fixed.into_iter().flatten().chain(drop_ins).collect()
     }
 
     /// The scope of the absolute path `file`.

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use serde_json::Value;
 
 use super::keys;
-use super::schema::SECTIONS;
+use super::schema::{Key, SCHEMA, SECTIONS, Shape};
 use super::scope::{Scope, SettingsDirs};
 use crate::finding::{Finding, Severity};
 use crate::text::{FileError, Source, read_file};
@@ -98,10 +98,28 @@ impl Settings {
         self.effective.get(key)?.as_bool()
     }
 
-    /// The elements of the sandbox's list `key`.
+    /// The elements of the sandbox's list `key`, and of the newer lists that join it.
     pub fn items(&self, key: &str) -> Vec<Item<'_>> {
-        let list = self.effective.get(key);
-        list.map_or_else(Vec::new, |list| items(list, &self.location(key)))
+        let mut all = Vec::new();
+        for (name, list) in &self.effective {
+            let Key { shape, joins, .. } = &SCHEMA.keys[*name];
+            let belongs = |item: &Item| match joins.as_deref() {
+                None => true,
+                Some(_) if *shape == Shape::RequestRules && item.json.is_object() => false,
+                Some("filesystem.denyRead") if item.json["access"] == "write" => {
+                    key == "filesystem.denyWrite"
+                }
+                Some(joined) => key == joined,
+            };
+            if *name == key || joins.is_some() {
+                all.extend(
+                    items(list, &self.location(name))
+                        .into_iter()
+                        .filter(belongs),
+                );
+            }
+        }
+        all
     }
 
     /// The elements of the list `permissions.KEY`.

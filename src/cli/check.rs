@@ -119,7 +119,7 @@ impl Args {
             }
             target = typed(target, type_on_host(&path)).with_path(path);
         }
-        Ok(self.answer(&profile, &target))
+        Ok(self.answer(&profile, self.operation, &target))
     }
 
     fn ask_policy(&self, target: Target) -> Result<Answer> {
@@ -135,7 +135,11 @@ impl Args {
             .load(self.os.unwrap_or(Os::HOST), &self.command)?;
         let enforced = session::preview(&policy, &machine, self.command.first())?;
         enforced.policy().warnings.iter().for_each(output::warning);
-        let direct = self.answer(enforced.profile(), &self.placed(target, &machine)?);
+        let direct = self.answer_on(
+            machine.os,
+            enforced.profile(),
+            &self.placed(target, &machine)?,
+        );
         let network = &enforced.policy().network;
         Ok(
             match network.is_proxied() || (policy.auto && !network.open) {
@@ -152,7 +156,7 @@ impl Args {
         let profile = Loader::new()
             .path_matching(Os::HOST)
             .load("the running profile", &text)?;
-        let direct = self.answer(&profile, &self.placed(target, &machine)?);
+        let direct = self.answer_on(Os::HOST, &profile, &self.placed(target, &machine)?);
         let Reply::Hosts { allow, deny } = Client::send(channel, &Request::Hosts, &[])?.reply()?
         else {
             anyhow::bail!("the answer makes no sense");
@@ -225,8 +229,30 @@ impl Args {
         }
     }
 
-    fn answer(&self, profile: &Profile, target: &Target) -> Answer {
-        let mut decision = profile.decide(self.operation, target);
+    /// Landlock starts only a file that can be read. Seatbelt needs that only of a script.
+    fn answer_on(&self, os: Os, profile: &Profile, target: &Target) -> Answer {
+        let answer = self.answer(profile, self.operation, target);
+        if self.operation != Operation::PROCESS_EXEC || answer.verdict != Verdict::Allow {
+            return answer;
+        }
+        let read = self.answer(profile, Operation::FILE_READ_DATA, target);
+        match (read.verdict, os) {
+            (Verdict::Deny, Os::Linux) => read,
+            (Verdict::Deny, Os::Macos) => Answer {
+                verdict: Verdict::Unknown,
+                depends_on: Some(
+                    "whether it is a script, or loads files beside it: it cannot be read"
+                        .to_owned(),
+                ),
+                otherwise: Some(Verdict::Allow),
+                ..read
+            },
+            _ => answer,
+        }
+    }
+
+    fn answer(&self, profile: &Profile, operation: Operation, target: &Target) -> Answer {
+        let mut decision = profile.decide(operation, target);
         let is_serving =
             [Operation::NETWORK_BIND, Operation::NETWORK_INBOUND].contains(&self.operation);
         if is_serving

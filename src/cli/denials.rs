@@ -94,7 +94,10 @@ impl Args {
         };
         output::report(format, &report, || {
             if report.groups.is_empty() {
-                output::note("found no denials");
+                output::note(match report.warnings.is_empty() {
+                    true => "found no denials",
+                    false => "nothing that could be read is a denial",
+                });
                 return Vec::new();
             }
             vec![Block::Table(denial::table(&report.groups))]

@@ -12,8 +12,9 @@ use super::output::{self, Format};
 use super::profile_flags::{PolicyFileFlags, ProfileFlags, has_extension};
 use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::policy::{self, Policy};
+use crate::policy::{self, Policy, PolicyFile};
 use crate::sbpl::{self, Loader, Profile};
+use crate::text::read_file;
 use report::Comparison;
 pub use report::DiffReport;
 
@@ -27,6 +28,9 @@ pub struct Args {
     old: PathBuf,
     /// The same, after the change
     new: PathBuf,
+    /// Which changes give the exit status 1
+    #[arg(long, value_name = "WHAT", default_value = "change")]
+    fail_on: FailOn,
     /// How to print the changes
     #[arg(long, default_value = "table")]
     format: Format,
@@ -36,54 +40,97 @@ pub struct Args {
     policy_flags: PolicyFileFlags,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum FailOn {
+    /// Any change
+    Change,
+    /// Only a change that allows more
+    Wider,
+}
+
+/// A file is read once, since it may be a pipe.
+struct Input<'a> {
+    file: &'a Path,
+    text: String,
+}
+
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let mut report = DiffReport::default();
-        if has_extension(&self.old, "toml") && has_extension(&self.new, "toml") {
+        let (old, new) = (Input::read(&self.old)?, Input::read(&self.new)?);
+        if old.is_policy() && new.is_policy() {
+            let stored_in = if new.file.is_file() {
+                new.file
+            } else {
+                old.file
+            };
+            let (old, new) = (old.policy(stored_in)?, new.policy(stored_in)?);
             // A policy has a section for each system, and a change in either counts.
             for os in [Os::Macos, Os::Linux] {
-                self.compare_policies(os, &mut report)?;
+                let target = self.policy_flags.target(os)?;
+                report.add_policies(
+                    &Enforced::new(&old, &target)?,
+                    &Enforced::new(&new, &target)?,
+                );
             }
         } else {
-            let (old, new) = (self.profile(&self.old)?, self.profile(&self.new)?);
+            let (old, new) = (self.profile(&old)?, self.profile(&new)?);
             report.add_profiles(Os::Macos, sbpl::diff(&old, &new));
         }
         let report = report.finished();
         output::report(self.format, &report, || report.blocks())?;
-        Ok(ExitCode::from(match report.outcome {
+        let outcome = match self.fail_on {
+            FailOn::Change => report.outcome,
+            FailOn::Wider => report.outcome_of(|row| row.widens),
+        };
+        Ok(ExitCode::from(match outcome {
             Comparison::Same => 0,
             Comparison::Different => 1,
             Comparison::Unknown => 3,
         }))
     }
 
-    fn profile(&self, file: &Path) -> Result<Profile> {
+    fn profile(&self, input: &Input) -> Result<Profile> {
+        if !input.is_policy() {
+            return self.profile_flags.load_text(input.file, &input.text, None);
+        }
+        let target = self.policy_flags.target(Os::Macos)?;
+        let rendered = Enforced::standalone(&input.policy(input.file)?, &target, None)?;
+        Ok(Loader::new().load(&input.file.to_string_lossy(), rendered.text())?)
+    }
+}
+
+impl Input<'_> {
+    fn read(file: &Path) -> Result<Input<'_>> {
         ensure!(
             !has_extension(file, "json"),
             "{} holds settings; turn them into a policy with `sbgen import` first",
             file.display()
         );
-        if !has_extension(file, "toml") {
-            return self.profile_flags.load(file, None);
+        let text = read_file(file)?;
+        Ok(Input { file, text })
+    }
+
+    /// Without an extension, SBPL is known by its first form or comment.
+    fn is_policy(&self) -> bool {
+        match self.file.extension() {
+            Some(_) => has_extension(self.file, "toml"),
+            None => !self.text.trim_start().starts_with(['(', ';']),
         }
-        let target = self.policy_flags.target(Os::Macos)?;
-        let rendered = Enforced::standalone(&policy(file, file)?, &target, None)?;
-        Ok(Loader::new().load(&file.to_string_lossy(), rendered.text())?)
     }
 
-    fn compare_policies(&self, os: Os, report: &mut DiffReport) -> Result<()> {
-        let target = self.policy_flags.target(os)?;
-        let old = Enforced::new(&policy(&self.old, &self.new)?, &target)?;
-        let new = Enforced::new(&policy(&self.new, &self.new)?, &target)?;
-        report.add_policies(&old, &new);
-        Ok(())
+    /// A policy protects the file that it is stored in, so both versions are taken to be in one.
+    /// What a pipe's policy extends lies beside that file too.
+    fn policy(&self, stored_in: &Path) -> Result<Policy> {
+        let name = match self.file.is_file() {
+            true => self.file.to_owned(),
+            false => stored_in.with_file_name(self.file.file_name().unwrap_or_default()),
+        };
+        let mut files = PolicyFile::from_text(&name, self.text.clone())?;
+        files.last_mut().expect("it has the file itself").path = policy::absolute(stored_in)?;
+        Ok(Policy {
+            files,
+            ..Policy::default()
+        })
     }
-}
-
-/// A policy protects the file that it is stored in, so both versions are taken to be in one.
-fn policy(file: &Path, stored_in: &Path) -> Result<Policy> {
-    let mut policy = Policy::default();
-    policy.add_file(file)?;
-    policy.files.last_mut().expect("it was just added").path = policy::absolute(stored_in)?;
-    Ok(policy)
 }

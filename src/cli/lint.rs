@@ -151,7 +151,8 @@ fn place(finding: &Finding) -> String {
 /// In the form that editors can jump from.
 fn listing(findings: &[Finding]) -> String {
     let mut text = String::new();
-    for finding in findings {
+    let kind = |one: &Finding| (one.file.clone(), one.code, one.fix.clone());
+    for (index, finding) in findings.iter().enumerate() {
         // Only a policy's own error quotes its source. Any other line break came from a name.
         let message = match finding.code {
             "invalid-policy" => printable_lines(&finding.message),
@@ -162,7 +163,9 @@ fn listing(findings: &[Finding]) -> String {
             "{}: {severity}[{code}]: {message}\n",
             printable(&place(finding))
         );
-        text += &format!("  fix: {}\n\n", printable(&finding.fix));
+        if findings.get(index + 1).map(kind) != Some(kind(finding)) {
+            text += &format!("  fix: {}\n\n", printable(&finding.fix));
+        }
     }
     let counts = [Severity::Error, Severity::Warning, Severity::Note].map(|severity| {
         let count = findings

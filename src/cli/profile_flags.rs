@@ -58,14 +58,17 @@ impl ProfileFlags {
 
     /// Paths match as on `os`; without one, as on macOS, unless sbgen rendered the file for Linux.
     pub fn load(&self, file: &Path, os: Option<Os>) -> Result<Profile> {
-        let text = text::read_file(file)?;
-        let own = if render::is_for_linux(&text) {
+        self.load_text(file, &text::read_file(file)?, os)
+    }
+
+    pub fn load_text(&self, file: &Path, text: &str, os: Option<Os>) -> Result<Profile> {
+        let own = if render::is_for_linux(text) {
             Os::Linux
         } else {
             Os::Macos
         };
         let loader = self.loader()?.path_matching(os.unwrap_or(own));
-        Ok(loader.load(&file.to_string_lossy(), &text)?)
+        Ok(loader.load(&file.to_string_lossy(), text)?)
     }
 
     /// The home directories that parameters such as `-D HOME_DIR=/Users/me` name.

@@ -8,6 +8,7 @@ mod message;
 mod noise;
 mod record;
 mod subject;
+mod wrappers;
 
 use std::fmt;
 

@@ -5,10 +5,15 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde::Deserialize;
 
-use super::{Denial, message};
+use super::{Denial, message, wrappers};
 
 /// Twice what the kernel writes. A longer message is not its own, and would bloat every report.
 const MAX_MESSAGE: usize = 2048;
+
+/// The process's column: in the compact and syslog styles, the default style, a Console copy.
+static PROCESS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"\[[0-9]+(:[0-9a-f]+)?\]|0x[0-9a-f]+ +[0-9]+ +[0-9]+ |[0-9]\t[^\t]+\t")
+});
 
 /// What a record turned out to be.
 #[derive(Debug)]
@@ -103,11 +108,15 @@ impl LogRecord {
         let denial = message::split_columns(line).and_then(|(columns, message)| {
             LogRecord::from_message(message, sender(columns, message))
         });
-        match denial {
+        let is_short = line.len() <= MAX_MESSAGE;
+        match denial.or_else(|| wrappers::parse(line).filter(|_| is_short)) {
             Some(record) => record,
             None if line.starts_with("=== Messages dropped") => LogRecord::Loss,
             None if looks_like_denial(line) => LogRecord::Damaged,
-            None if is_log_line(line) => LogRecord::Unrelated,
+            // Any program's output can have a time in it.
+            None if is_heading(line) || is_log_line(line) && PROCESS.is_match(line) => {
+                LogRecord::Unrelated
+            }
             None => LogRecord::Foreign,
         }
     }
@@ -130,17 +139,17 @@ fn looks_like_denial(line: &str) -> bool {
 /// Whether `line` is a heading of the log's or has a time of day, as each of its records does.
 pub fn is_log_line(line: &str) -> bool {
     static TIME: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9]{2}:[0-9]{2}:[0-9]{2}[. ]"));
+    is_heading(line) || TIME.is_match(line)
+}
+
+fn is_heading(line: &str) -> bool {
     let headings = ["Filtering the log data", "Timestamp  ", "Skipping info"];
-    headings.iter().any(|heading| line.starts_with(heading)) || TIME.is_match(line)
+    headings.iter().any(|heading| line.starts_with(heading))
 }
 
 /// Who logged a line, going by its `columns`. Where they do not say, the reader who pasted the
 /// line vouches for it.
 fn sender(columns: &str, message: &str) -> Sender {
-    // The process's column: in the compact and syslog styles, the default style, a Console copy.
-    static PROCESS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"\[[0-9]+(:[0-9a-f]+)?\]|0x[0-9a-f]+ +[0-9]+ +[0-9]+ |[0-9]\t[^\t]+\t")
-    });
     let Some(process) = PROCESS.find(columns).map(|found| found.as_str()) else {
         return Sender::Kernel;
     };

@@ -63,6 +63,15 @@ impl Diagnosis {
         Diagnosis::new(WhyVerdict::NoFix, cause, fix)
     }
 
+    /// The first template that the fix names.
+    pub fn template(&self) -> Option<&str> {
+        self.fix
+            .split_once("--template ")?
+            .1
+            .split(['`', ' '])
+            .next()
+    }
+
     pub fn in_claude_code(self, fix: impl Into<String>) -> Diagnosis {
         Diagnosis {
             claude_code: Some(fix.into()),

@@ -51,6 +51,7 @@ regex!(
     REMOVES,
     r"(?i-u)\b(unlink|renam|remov|delet|rmdir|rm\b|mv\b)"
 );
+regex!(CONNECTS, r"(?i-u)\b(connect|socket\b|dial\b)");
 regex!(PROGRAM, r"(?-u)^(?:[\w./-]*/)?([a-z][\w.-]*): ");
 
 /// The error that a refused call returned, which hints at who refused it. Rust calls EPERM
@@ -94,6 +95,10 @@ impl RefusalLine<'_> {
 
     pub fn makes_directory(&self) -> bool {
         MAKES_DIRECTORY.is_match(&self.without_paths())
+    }
+
+    pub fn connects(&self) -> bool {
+        self.access.is_none() && CONNECTS.is_match(&self.without_paths())
     }
 
     pub fn removes(&self) -> bool {

@@ -44,6 +44,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor) -> Facts {
             .cloned()
             .collect(),
         withheld: run.dropped_env.clone(),
+        templates: run.enforced.policy().templates.to_vec(),
         gap: outcome.evidence.gap.clone(),
     }
 }

@@ -94,7 +94,8 @@ impl TextSource {
             line,
             advisor,
         };
-        (refused.on_purpose())
+        (refused.socket())
+            .or_else(|| refused.on_purpose())
             .or_else(|| refused.by_the_system(is_on_a_mac))
             .or_else(|| refused.in_workspace())
             .unwrap_or_else(|| refused.not_granted())
@@ -140,6 +141,33 @@ impl RefusedPath<'_> {
             processes: Default::default(),
             noise: None,
         }
+    }
+
+    /// No grant on files opens a socket.
+    fn socket(&self) -> Option<Diagnosis> {
+        if !self.line.connects() || self.is_relative || self.line.errno != Errno::NotPermitted {
+            return None;
+        }
+        let denial = Group {
+            operation: Operation::NETWORK_OUTBOUND.into(),
+            ..self.denial(Access::Read)
+        };
+        let cause = format!(
+            "The connection to the Unix socket {} was refused.",
+            self.said
+        );
+        Some(match self.advisor.advise(&denial) {
+            Ok(need) => Diagnosis::new(
+                WhyVerdict::Sandbox,
+                cause,
+                format!("Add {}.", need.in_words()),
+            )
+            .in_claude_code("Add its directory to sandbox.network.allowUnixSockets."),
+            Err(refusal) => {
+                let fix = advice::without_grant(&refusal, &denial, self.advisor);
+                Diagnosis::new(advice::verdict(&refusal), cause, fix)
+            }
+        })
     }
 
     /// Credentials, protected files, and writes that lead out of a sandbox.

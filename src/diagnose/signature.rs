@@ -52,6 +52,7 @@ pub struct SignatureMatch<'t> {
     /// The whole lines that it explains.
     pub lines: Range<usize>,
     pub path: Option<&'t str>,
+    pub socket: Option<&'t str>,
     pub diagnosis: Diagnosis,
 }
 
@@ -67,6 +68,8 @@ pub fn find(text: &str) -> Vec<SignatureMatch<'_>> {
             let lines = whole_lines(text, captures.get_match().range());
             found.push(SignatureMatch {
                 path: captures.name("path").map(|path| path.as_str()),
+                socket: (captures.name("socket").or(captures.name("go_socket")))
+                    .map(|path| path.as_str()),
                 diagnosis: signature.diagnosis(&captures, &text[lines.clone()]),
                 lines,
             });

@@ -31,6 +31,7 @@ pub struct Facts {
     pub unreachable: Vec<Failure>,
     /// The variables that were kept from the command.
     pub withheld: Vec<String>,
+    pub templates: Vec<&'static str>,
     /// Why denials may be missing.
     pub gap: Option<String>,
 }
@@ -87,6 +88,11 @@ impl<'a> Analysis<'a> {
             .flat_map(|found| found.paths.into_iter().chain([found.line]))
             .collect();
         let errors = lines.join("\n").trim().to_owned();
+        let is_given = |known: &Diagnosis| {
+            known
+                .template()
+                .is_some_and(|name| facts.templates.contains(&name))
+        };
         Analysis {
             facts,
             denials: facts
@@ -95,7 +101,14 @@ impl<'a> Analysis<'a> {
                 .filter(|denied| denied.group.noise.is_none())
                 .collect(),
             refusals: refusals.join("\n"),
-            known: why_text::known_error(&errors),
+            known: why_text::known_error(&errors).map(|known| match is_given(&known) {
+                true => Diagnosis {
+                    verdict: WhyVerdict::Unknown,
+                    fix: "The template for that is in use already; `sbgen templates` says what it needs of you.".to_owned(),
+                    ..known
+                },
+                false => known,
+            }),
             errors,
             ended: match facts.exit {
                 Exit::TimedOut => "The command hung until the time limit".to_owned(),

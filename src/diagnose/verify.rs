@@ -15,6 +15,8 @@ use crate::sandbox::session::SessionError;
 
 /// One denial often hides the next. A command that needs more rounds than this is one for `learn`.
 const MAX_ROUNDS: usize = 3;
+/// How many runs may go into making a fix smaller.
+const MAX_NARROWING_RUNS: usize = 8;
 
 pub struct Verifier<'a> {
     pub why_command: &'a WhyCommand<'a>,
@@ -63,11 +65,24 @@ impl Verifier<'_> {
                 wider.map(|wider| *remedy = wider).is_some()
             },
         )?;
-        let (verifier, remedy) = state;
-        Ok(match result {
-            Trial::Passed => verifier.confirmed(inferred, remedy),
-            Trial::Failed((_, failed)) => verifier.refuted(inferred, remedy, &failed),
-        })
+        let (mut verifier, mut remedy) = state;
+        if let Trial::Failed((_, failed)) = result {
+            return Ok(verifier.refuted(inferred, remedy, &failed));
+        }
+        let mut runs = 0..MAX_NARROWING_RUNS;
+        for denial in denials.clone() {
+            let mut others = denials.clone();
+            others.retain(|other| other.to_string() != denial.to_string());
+            let Some(smaller) = by_grants(&verifier.advisor, &others) else {
+                continue;
+            };
+            if smaller.policy == remedy.policy
+                || runs.next().is_some() && matches!(verifier.trial(&smaller)?, Trial::Passed)
+            {
+                (remedy, denials) = (smaller, others);
+            }
+        }
+        Ok(verifier.confirmed(inferred, remedy))
     }
 
     fn trial(&mut self, remedy: &Remedy) -> Result<Trial<CommandRun>, SessionError> {
@@ -99,6 +114,7 @@ impl Verifier<'_> {
             remedy.in_words()
         );
         self.observed.remedies = vec![remedy];
+        self.observed.verified = Some(true);
         Diagnosis::new(WhyVerdict::Sandbox, inferred.cause, fix)
     }
 
@@ -122,7 +138,7 @@ impl Verifier<'_> {
             remedy.in_words(),
             next.cause
         );
-        self.observed.remedies = vec![remedy];
+        self.observed.remedies = Vec::from_iter((!unchanged).then_some(remedy));
         Diagnosis { fix, ..inferred }
     }
 }

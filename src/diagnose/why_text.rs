@@ -55,7 +55,14 @@ fn find_causes(text: &str, with_paths: bool) -> Vec<Diagnosis> {
         };
         let by_path = found.path.map(|path| source.diagnose(path, &write));
         let protected = by_path.filter(|path| path.verdict == WhyVerdict::Protected);
-        causes.push(protected.unwrap_or(found.diagnosis));
+        let connect = RefusalLine {
+            line: "connect",
+            access: None,
+            ..write
+        };
+        let by_socket = found.socket.map(|path| source.diagnose(path, &connect));
+        let closed = by_socket.filter(|socket| socket.verdict < WhyVerdict::Sandbox);
+        causes.push(protected.or(closed).unwrap_or(found.diagnosis));
     }
     if !placed.is_empty() || !unplaced.is_empty() {
         // A missing file or module is often what a refusal leads to.

@@ -285,7 +285,7 @@ impl Advisor {
 fn direct_connection(Address { ip, port }: Address) -> Result<Need, Refusal> {
     // macOS logs no host. Above the well-known ports, it is most likely this machine.
     let is_local = ip.map_or(port >= 1024, |ip| ip.is_loopback() || ip.is_unspecified());
-    match is_local && port != 53 {
+    match is_local && !matches!(port, 0 | 53) {
         true => Ok(Need::Connect(Port::Number(port))),
         false => Err(Refusal::DirectNetwork),
     }

@@ -20,8 +20,13 @@ pub struct PolicyFile {
 impl PolicyFile {
     /// The file at `path`, last, after each file that it extends.
     pub fn load(path: &Path) -> Result<Vec<PolicyFile>, PolicyError> {
+        PolicyFile::from_text(path, read_file(path)?)
+    }
+
+    /// The same, with `text` for the file's content.
+    pub fn from_text(path: &Path, text: String) -> Result<Vec<PolicyFile>, PolicyError> {
         let mut files = Vec::new();
-        load(path, &mut Vec::new(), &mut files)?;
+        load(path, text, &mut Vec::new(), &mut files)?;
         Ok(files)
     }
 
@@ -36,10 +41,11 @@ impl PolicyFile {
 /// `chain` holds the files through which this one was reached.
 fn load(
     path: &Path,
+    text: String,
     chain: &mut Vec<PathBuf>,
     files: &mut Vec<PolicyFile>,
 ) -> Result<(), PolicyError> {
-    let (name, text) = (path.display().to_string(), read_file(path)?);
+    let name = path.display().to_string();
     let source = Source {
         name: &name,
         text: &text,
@@ -59,7 +65,7 @@ fn load(
                 format!("a policy has at most {MAX_FILES} files; join some")
             }
             Ok(real) if real.is_file() => {
-                load(&extended, chain, files)?;
+                load(&extended, read_file(&extended)?, chain, files)?;
                 continue;
             }
             _ => format!(

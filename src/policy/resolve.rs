@@ -280,6 +280,11 @@ impl<'a> Resolver<'a> {
         }
         let mut paths = Vec::new();
         for socket in &section.network.sockets {
+            if socket.contains('*') {
+                self.resolved.warnings.push(format!(
+                    "the `*` in the socket {socket} is no wildcard; name the directory that holds the sockets"
+                ));
+            }
             let followed = self.resolved.target.follow(&self.place(socket)?);
             paths.push((socket.clone(), followed.clone()));
             self.resolved.network.sockets.push(followed);

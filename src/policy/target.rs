@@ -114,6 +114,21 @@ impl Target {
         self.expand_leading(text).map(|(value, rest)| value + rest)
     }
 
+    /// As [`Target::expand`], and later variables too. One of those that has no value stays as it is
+    /// written, for a shell to expand.
+    pub fn expand_all<'a>(&self, text: &'a str) -> Result<String, &'a str> {
+        let (mut expanded, mut rest) = self.expand_leading(text)?;
+        while let Some(at) = rest.find("${") {
+            expanded += &rest[..at];
+            let found = self.expand_leading(&rest[at..]).ok();
+            let found = found.filter(|(_, after)| after.len() < rest.len() - at);
+            let (value, after) = found.unwrap_or(("${".to_owned(), &rest[at + 2..]));
+            expanded += &value;
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+
     /// The value of the leading `~` or variable, if there is one, and the text after it.
     pub(super) fn expand_leading<'a>(&self, text: &'a str) -> Result<(String, &'a str), &'a str> {
         if let Some(rest) = text
@@ -215,6 +230,9 @@ impl Target {
             (false, Os::Macos, path) if PRIVATE_LINKS.contains(&path) => {
                 Some(format!("/private{path}"))
             }
+            (false, Os::Macos, "/dev/stdin") => Some("fd/0".to_owned()),
+            (false, Os::Macos, "/dev/stdout") => Some("fd/1".to_owned()),
+            (false, Os::Macos, "/dev/stderr") => Some("fd/2".to_owned()),
             (false, ..) => None,
         }
     }

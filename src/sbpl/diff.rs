@@ -76,7 +76,7 @@ pub fn diff<'p>(old: &'p Profile, new: &'p Profile) -> Diff<'p> {
             return diff;
         }
         diff.doubts
-            .push(format!("verdicts depend on {gap}; pass -I DIR"));
+            .push(format!("verdicts depend on {gap}; {}", gap.fix()));
     }
     let mut by_access = HashMap::new();
     for operations in alike_operations(old, new) {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::LazyLock;
 
 use super::error::ParseError;
+use super::target::Attribute;
 use crate::text;
 
 const TABLE: &str = include_str!("operations.tsv");
@@ -43,7 +44,7 @@ pub enum Subject {
     Network,
     Process,
     Socket,
-    Number,
+    Number(Attribute),
     /// A name, which this filter tests.
     Name(&'static str),
     /// Nothing, or nothing that the table records.
@@ -89,7 +90,8 @@ static ROWS: LazyLock<Vec<OperationInfo>> = LazyLock::new(|| {
             "network" => Subject::Network,
             "process" => Subject::Process,
             "socket" => Subject::Socket,
-            "number" => Subject::Number,
+            "number" => Subject::Number(Attribute::Number),
+            "fcntl" => Subject::Number(Attribute::FcntlCommand),
             "-" => Subject::Unspecified,
             filter => Subject::Name(filter),
         },

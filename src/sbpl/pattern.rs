@@ -86,6 +86,7 @@ impl Pattern {
         let regex = regex.transpose()?.map(Box::new);
         let stem = match &regex {
             Some(regex) => regex.prefix().into(),
+            None if has_trailing_slash(kind, text) => matching.key(&text[..text.len() - 1]),
             None => matching.key(text),
         };
         Ok(Pattern {
@@ -104,7 +105,9 @@ impl Pattern {
 
     /// The stem in the profile's own spelling.
     pub(super) fn spelled_stem(&self) -> Cow<'_, str> {
-        if self.kind != PatternKind::Regex {
+        if has_trailing_slash(self.kind, &self.text) {
+            return Cow::Borrowed(&self.text[..self.text.len() - 1]);
+        } else if self.kind != PatternKind::Regex {
             return Cow::Borrowed(&self.text);
         }
         match Regex::parse(&self.text, PathMatching::Exact) {
@@ -115,7 +118,7 @@ impl Pattern {
         }
     }
 
-    /// Whether the pattern matches a key; for a regex of uncertain meaning, whether it might.
+    /// Whether the pattern matches a key; for one of uncertain meaning, whether it might.
     pub(super) fn matches(&self, key: &str) -> bool {
         let stem = self.stem();
         match self.kind {
@@ -131,7 +134,8 @@ impl Pattern {
     /// Whether the pattern plainly matches all that `other` does.
     pub(super) fn covers(&self, other: &Pattern) -> bool {
         let stem_decides = match (self.kind, other.kind) {
-            (_, PatternKind::Literal) => !self.is_uncertain(),
+            _ if self.is_uncertain() => false,
+            (_, PatternKind::Literal) => true,
             (PatternKind::Prefix, _) | (PatternKind::Subpath, PatternKind::Subpath) => true,
             (PatternKind::Subpath, _) => other.stem().len() > self.stem().len(),
             (PatternKind::Literal | PatternKind::Regex, _) => false,
@@ -141,16 +145,26 @@ impl Pattern {
 
     /// Whether a match says only that the kernel might match.
     pub(super) fn is_uncertain(&self) -> bool {
-        self.regex.as_ref().is_some_and(|regex| regex.uncertain)
+        has_trailing_slash(self.kind, &self.text)
+            || self.regex.as_ref().is_some_and(|regex| regex.uncertain)
     }
 
     /// What the pattern means, wherever it stands.
     fn identity(&self) -> (PatternKind, &str) {
         match self.kind {
-            PatternKind::Regex => (self.kind, &self.text),
+            _ if self.kind == PatternKind::Regex || self.is_uncertain() => (self.kind, &self.text),
             _ => (self.kind, self.stem()),
         }
     }
+}
+
+/// No Mac has been seen to match such a path or not to, and Apple's own profiles have some.
+pub(super) fn has_trailing_slash(kind: PatternKind, text: &str) -> bool {
+    matches!(kind, PatternKind::Literal | PatternKind::Subpath)
+        && text.len() > 1
+        && text.starts_with('/')
+        && text.ends_with('/')
+        && !text.ends_with("//")
 }
 
 /// Whether `path` is `directory` or lies below it. Neither is normalised, as Seatbelt does not.

@@ -48,8 +48,8 @@ impl Loader {
 
     /// Evaluates a profile, which errors and rules will call `name`.
     ///
-    /// It can read the files that it imports and has no other effect. An import that is not found
-    /// is no error: verdicts that it could change are unknown.
+    /// It can read the files that it imports and has no other effect. An import that is not found,
+    /// or one of Apple's that does not load, is no error: verdicts that it could change are unknown.
     pub fn load(&self, name: &str, text: &str) -> Result<Profile, ProfileError> {
         let (profile, errors) = scheme::run(self, SourceFile::new(name, text), 1);
         errors.into_iter().next().map_or(Ok(profile), Err)
@@ -68,20 +68,53 @@ pub struct Profile {
     operations: Vec<(bool, OnceLock<Box<Chain>>)>,
 }
 
-/// A place where rules may be missing: an import that was not found, or a use of its definitions.
+/// A place where rules may be missing: an import that was not loaded, or a use of its definitions.
 #[derive(Debug)]
 pub(super) struct Gap {
     /// How many rules precede it.
     pub position: usize,
     pub span: Span,
-    /// The file that was not found, if this is the import itself.
-    pub import: Option<String>,
+    pub cause: GapCause,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum GapCause {
+    MissingImport(String),
+    /// One of Apple's files, in a dialect that this evaluator does not know.
+    UnloadedImport {
+        name: String,
+        error: String,
+    },
+    /// `(entitlement ...)`, which only the App Sandbox defines.
+    Entitlements,
+    /// A form that needs what an earlier gap would have defined.
+    EarlierGap,
+}
+
+impl Gap {
+    pub fn fix(&self) -> &'static str {
+        match self.cause {
+            GapCause::MissingImport(_) => {
+                "pass -I DIR with a copy of /System/Library/Sandbox/Profiles"
+            }
+            _ => "try the access on a Mac, with sandbox-exec",
+        }
+    }
 }
 
 impl fmt::Display for Gap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let import = self.import.as_deref().unwrap_or_default();
-        write!(f, "the import \"{import}\", which is not on this machine")
+        match &self.cause {
+            GapCause::MissingImport(name) => {
+                write!(f, "the import \"{name}\", which is not on this machine")
+            }
+            GapCause::UnloadedImport { name, error } => write!(
+                f,
+                "the import \"{name}\", which sbgen cannot load ({error})"
+            ),
+            GapCause::Entitlements => f.write_str("the application's entitlements"),
+            GapCause::EarlierGap => f.write_str("a definition that was not loaded"),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use std::ffi::OsString;
 
 pub use file::{FileError, read_file, read_regular_file, without_byte_order_mark, write_file};
-pub use source::Source;
+pub use source::{CURLY_QUOTES, Source};
 pub use table::{Block, Table, markdown};
 pub use toml::{TomlError, TomlFormat};
 pub use url::without_credentials;

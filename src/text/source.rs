@@ -20,10 +20,16 @@ pub struct Source<'a> {
     pub text: &'a str,
 }
 
+/// What a word processor or a chat makes of quotes.
+pub const CURLY_QUOTES: [char; 4] = ['“', '”', '‘', '’'];
+
 impl Source<'_> {
     /// `message`, then the file, line and column of the bytes `span`, with their line underlined.
     pub fn excerpt(&self, span: Range<usize>, message: &str) -> String {
-        let message = &shortened(message);
+        let mut message = shortened(message).to_string();
+        if self.has_curly_quote_at(span.start) {
+            message += "; this line has curly quotes, where straight ones (\") are needed";
+        }
         if self.has_long_line_near(&span) {
             return format!("{message}\n{}", self.surroundings(span.start));
         }
@@ -37,6 +43,16 @@ impl Source<'_> {
             }
             Err(_) => format!("{}: {message}", self.name),
         }
+    }
+
+    /// Whether one starts at `offset`, or closes a string on that line.
+    fn has_curly_quote_at(&self, offset: usize) -> bool {
+        let line = self.text[self.line_start(offset)..]
+            .lines()
+            .next()
+            .unwrap_or_default();
+        self.text[self.text.floor_char_boundary(offset)..].starts_with(CURLY_QUOTES)
+            || line.contains(CURLY_QUOTES) && line.matches('"').count() % 2 == 1
     }
 
     fn line_start(&self, offset: usize) -> usize {

@@ -169,3 +169,19 @@ fn a_profile_rendered_for_linux_matches_case_as_linux_does() {
         .sbgen(&["lint", "linux.sb"])
         .assert_error(2, &["rendered for Linux"]);
 }
+
+#[test]
+fn a_program_that_cannot_be_read_is_not_said_to_start_and_a_stream_is_its_descriptor() {
+    let scratch = Scratch::new();
+    for (words, status) in [
+        ("--os linux exec /srv/tool", 1),
+        ("--os linux --read /usr exec /usr/bin/env", 0),
+        ("--os macos exec /srv/tool", 3),
+        ("--os macos write /dev/fd/2", 0),
+    ] {
+        assert_eq!(check(&scratch, words).status, status, "{words}");
+    }
+    if sbgen::Os::HOST != sbgen::Os::Macos {
+        assert_eq!(check(&scratch, "--os macos write /dev/stderr").status, 0);
+    }
+}

@@ -210,3 +210,22 @@ fn unreadable_input_is_named() {
         answer.assert_error(2, &[&format!("cannot read {file}")]);
     }
 }
+
+#[test]
+fn what_other_wrappers_print_is_read_and_other_timed_lines_are_no_clean_log() {
+    let printed = "=== Sandbox denials ===\n(my tool) file-write-create /a (b)\n(sh) process-fork\n(note) on something\n\
+        [fence:logstream] 10:20:30 ✗ file-read-data /c (d) (node:9)\n[fence:logstream] 10:20:31 ✗ lsopen (open:12)\n";
+    let fields = |event: &Value| json!([event["process"], event["operation"], event["target"]]);
+    assert_eq!(
+        Value::from_iter(events(&denials(printed, "jsonl")).iter().map(fields)),
+        json!([
+            ["my tool", "file-write-create", "/a (b)"],
+            ["sh", "process-fork", null],
+            ["node", "file-read-data", "/c (d)"],
+            ["open", "lsopen", null]
+        ])
+    );
+    denials("[other] 10:20:30 blocked /a", "table").assert_error(2, &["nothing in"]);
+    let mixed = denials(format!("{BANNER}10:20:30 blocked /a"), "table");
+    assert!(!mixed.stderr.contains("no denials"), "{mixed:?}");
+}

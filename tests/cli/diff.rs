@@ -104,3 +104,30 @@ fn a_file_that_does_not_load_is_an_error() {
     diff("sb", "(version 1)", "(version 1", "table").assert_error(2, &["new.sb:1:1"]);
     diff("json", "{}", "{}", "table").assert_error(2, &["sbgen import"]);
 }
+
+#[test]
+fn only_a_wider_policy_fails_if_asked_and_a_file_needs_no_extension() {
+    let scratch = Scratch::new();
+    scratch.write("more", "# Mine.\nread = ['/opt/a']");
+    scratch.write("less.toml", "");
+    let status = |old, new| {
+        scratch
+            .sbgen(&["diff", "--fail-on", "wider", old, new])
+            .status
+    };
+    assert_eq!(
+        [status("more", "less.toml"), status("less.toml", "more")],
+        [0, 1]
+    );
+}
+
+#[test]
+fn an_incomplete_comparison_does_not_count_to_zero() {
+    let rules = |path| {
+        profile(&format!(
+            "(import \"absent.sb\")(allow file-read-data (literal \"{path}\"))(deny file-read-data (literal \"/b\"))"
+        ))
+    };
+    let answer = diff("sb", &rules("/a"), &rules("/b"), "table");
+    assert!(answer.stdout.contains("not known if wider"), "{answer:?}");
+}

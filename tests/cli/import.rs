@@ -1,5 +1,6 @@
 //! `sbgen import`: each test asks `check` what the imported policy allows.
 
+mod fixes;
 mod lint;
 
 use serde_json::{Value, json};
@@ -137,6 +138,44 @@ fn permission_rules_keep_their_own_dialect() {
 }
 
 #[test]
+fn read_rules_grant_without_reopening_a_deny_and_a_bracket_can_be_escaped() {
+    let permissions = json!({
+        "allow": ["Read(~/notes/**)", "Read(~/vault/a)"],
+        "deny": ["Read(~/vault/**)", r"Read(./app/\[id\]/**)", r"Read(**/\[key\].ts)"],
+    });
+    Imported::from(&[(PROJECT, json!({"permissions": permissions}))]).assert_decides(&[
+        "allow read ~/notes/a",
+        "deny write ~/notes/a",
+        "deny read ~/vault/a",
+        "deny read ./app/[id]/page",
+        "allow read ./app/i/page",
+        "deny read ./a/[key].ts",
+    ]);
+}
+
+#[test]
+fn the_newer_lists_join_the_older_ones() {
+    let imported = Imported::from(&[(
+        PROJECT,
+        json!({"sandbox": {
+            "filesystem": {"allow": ["~/out"], "deny": ["./a", {"path": "./b", "access": "write"}], "ask": ["./c"]},
+            "network": {"allow": ["a.example", {"domain": "b.example", "path": "/api"}], "allowLocalPorts": [5432]},
+        }}),
+    )]);
+    imported.assert_decides(&[
+        "allow write ~/out/a",
+        "deny read ./a",
+        "allow read ./b",
+        "deny write ./b",
+        "deny read ./c",
+        "allow network-outbound tcp:localhost:5432",
+        "deny network-outbound tcp:localhost:5433",
+    ]);
+    assert_eq!(imported.network()["domains"], vec!["a.example"].into());
+    imported.assert_left_out(&["network.allow"]);
+}
+
+#[test]
 fn a_relative_path_in_user_settings_starts_at_their_directory() {
     let settings =
         json!({"sandbox": {"filesystem": {"allowRead": ["notes"], "denyRead": ["./src"]}}});
@@ -223,7 +262,7 @@ fn an_administrators_lock_discards_a_repositorys_grants_but_not_its_denies() {
 }
 
 #[test]
-fn whatever_is_not_carried_is_listed() {
+fn what_is_not_carried_is_listed_if_it_bears_on_protection() {
     let settings = json!({
         "model": "opus",
         "permissions": {"deny": ["Bash(rm *)", "Bash(curl -H key: decoy)"], "blockReadsOutsideWorkingDirectories": true},
@@ -236,16 +275,15 @@ fn whatever_is_not_carried_is_listed() {
     });
     let imported = Imported::from(&[(PROJECT, settings)]);
     imported.assert_left_out(&[
-        "model",
-        "Bash(rm *)",
-        "blockReadsOutsideWorkingDirectories",
         "docker *",
         "additionalWritePaths",
         "filesystem.disabled",
         "$HOME/y",
         "allowAllUnixSockets",
     ]);
-    assert!(!imported.policy.contains("decoy"), "{}", imported.policy);
+    for unrelated in ["model", "Bash("] {
+        assert!(!imported.policy.contains(unrelated), "{}", imported.policy);
+    }
     imported.assert_decides(&["deny write ~/x/a", "deny write /opt/a"]);
 }
 

@@ -117,3 +117,31 @@ fn unreadable_input_is_not_a_finding() {
         .sbgen(&["lint", "p.sb", "--command", "ls"])
         .assert_error(2, &["settings.json"]);
 }
+
+#[test]
+fn curly_quotes_are_named_in_each_kind_of_file() {
+    let scratch = Scratch::new();
+    for (name, text) in [
+        ("a.toml", "read = [“a”]"),
+        ("b.toml", "read = [\"a”]"),
+        ("c.json", "{“sandbox”: {}}"),
+        ("d.sb", "(version 1)(allow file-read* (subpath “/a”))"),
+    ] {
+        scratch.write(name, text);
+        let answer = scratch.sbgen(&["lint", name]);
+        assert!(format!("{answer:?}").contains("curly quotes"), "{answer:?}");
+    }
+}
+
+#[test]
+fn a_file_behind_a_closed_symlink_is_found() {
+    let scratch = Scratch::new();
+    let rules = format!("{ROOT}(allow file-read* (literal \"/private/etc/hosts\"))");
+    scratch.write("p.sb", &rules);
+    assert_eq!(lint(&scratch, &["p.sb"]).1, ["warning closed-symlink p.sb"]);
+    scratch.write(
+        "p.sb",
+        rules + "(allow file-read-metadata (literal \"/etc\"))",
+    );
+    assert_eq!(lint(&scratch, &["p.sb"]).0, 0);
+}

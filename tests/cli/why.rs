@@ -75,3 +75,25 @@ fn a_question_that_cannot_be_answered_is_refused() {
     )
     .assert_error(2, &["16 MiB"]);
 }
+
+#[test]
+fn each_flag_that_a_known_error_offers_is_valid() {
+    let scratch = Scratch::new();
+    let flags =
+        regex::Regex::new(r"`(--(template|listen|connect|domain|ancestors|env) [^`]*)`").unwrap();
+    let signatures = include_str!("../../src/diagnose/signatures.toml");
+    let mut offered = Vec::from_iter(
+        flags
+            .captures_iter(signatures)
+            .map(|found| found[1].to_owned()),
+    );
+    // The others hold a part of the error's text.
+    offered.retain(|flags| !flags.contains("${"));
+    assert!(!offered.is_empty());
+    for flags in offered {
+        let answer = scratch.sbgen(&Vec::from_iter(
+            ["render"].into_iter().chain(flags.split(' ')),
+        ));
+        assert_eq!(answer.status, 0, "{flags}: {}", answer.stderr);
+    }
+}

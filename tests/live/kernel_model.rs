@@ -67,13 +67,19 @@ fn templates_start_programs() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+#[allow(
+    clippy::print_stdout,
+    reason = "the answers are for whoever runs this on a Mac"
+)]
 fn evaluator_agrees() {
     let mut disagreements = Vec::new();
     for stage in stages() {
         let (case, kernel) = (&stage.case, stage.attempt_confined());
         let evaluator = case.evaluate();
-        if kernel != Ok(evaluator) {
-            let Case { name, source, .. } = case;
+        let Case { name, source, .. } = case;
+        if case.verdict == "unknown" {
+            println!("{name}: the kernel answers {kernel:?}; move the case to verdicts.jsonl");
+        } else if kernel != Ok(evaluator) {
             disagreements.push(format!(
                 "{name}: evaluator {evaluator}, kernel {kernel:?} ({source})"
             ));

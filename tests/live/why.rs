@@ -28,6 +28,7 @@ pub fn trials() -> Vec<Trial> {
         ordinary_failures_are_not_the_sandbox,
         verify_clears_an_innocent_denial,
         verify_follows_one_denial_to_the_next,
+        verify_drops_a_grant_that_is_not_needed,
         nesting_is_named,
         a_hang_is_named,
         blocked_and_unreachable_hosts_differ ["curl"],
@@ -368,6 +369,19 @@ fn verify_follows_one_denial_to_the_next() {
     );
     assert_verdict(&answer, "sandbox", "is not enough");
     assert_eq!(answer["verified"], false);
+}
+
+fn verify_drops_a_grant_that_is_not_needed() {
+    let scratch = Scratch::new();
+    scratch.write("../one/a.txt", "");
+    scratch.write("../two/b.txt", "");
+    let script = "cat ../one/a.txt 2> $TMPDIR/error || tried=$(cat $TMPDIR/error); cat ../two/b.txt || { echo $tried; exit 1; }";
+    let answer = why(&scratch, &["--verify"], script);
+    let flags = format!("--read {}/two/b.txt", scratch.home.display());
+    assert_eq!(
+        (&answer["remedies"][0]["flags"], &answer["verified"]),
+        (&json!(flags), &json!(true))
+    );
 }
 
 fn a_hang_is_named() {

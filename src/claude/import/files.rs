@@ -68,7 +68,10 @@ impl<'a> Importer<'a> {
     fn drop_overruled(&mut self, grants: &mut Vec<Placed<'a>>, hidden: &[Placed<'a>]) {
         grants.retain(|(grant, place)| {
             let overrules = |(deny, denied): &&Placed| {
-                self.merged.overrules(deny, grant) && (denied.encloses(place) || denied == place)
+                // Only allowRead reopens a deny, and not a Read rule.
+                let is_read_rule = grant.is_rule && grant.key == "filesystem.allowRead";
+                (is_read_rule || self.merged.overrules(deny, grant))
+                    && (denied.encloses(place) || denied == place)
             };
             let deny = hidden.iter().find(overrules);
             deny.inspect(|(deny, _)| {

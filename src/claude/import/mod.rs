@@ -1,5 +1,5 @@
-//! Settings as an sbgen policy. What a policy cannot say is listed, and never approximated by
-//! something wider.
+//! Settings as an sbgen policy. What bears on protection and a policy cannot say is listed, and
+//! never approximated by something wider.
 
 mod classes;
 mod files;
@@ -9,13 +9,12 @@ mod place;
 
 use std::fmt;
 
-use super::keys::members;
-use super::permission::Rule;
-use super::schema::SCHEMA;
-use super::scope::Scope;
+use serde_json::Value;
+
+use super::schema::{Key, SCHEMA};
 use super::settings::Settings;
 use crate::os::Os;
-use crate::policy::{Document, Target};
+use crate::policy::{Document, Port, Target};
 use merge::{Merged, Setting};
 
 /// A policy, and how it differs from the settings that it came from.
@@ -54,13 +53,26 @@ pub fn import(files: &[Settings], target: &Target) -> Import {
     importer.switches();
     for settings in files {
         importer.list_unexpressible(settings);
-        if settings.scope != Scope::Runtime {
-            importer.list_unrelated(settings);
-        }
     }
-    importer.import.changed.dedup();
-    importer.import.left_out.dedup();
-    importer.import
+    Import {
+        changed: grouped(importer.import.changed),
+        left_out: grouped(importer.import.left_out),
+        ..importer.import
+    }
+}
+
+/// One remark for each text, with all of its subjects.
+fn grouped(mut remarks: Vec<Remark>) -> Vec<Remark> {
+    remarks.dedup();
+    remarks.sort_by(|a, b| a.text.cmp(&b.text));
+    let group = |same: &[Remark]| {
+        let subjects = Vec::from_iter(same.iter().map(|one| one.subject.as_str()));
+        remark(&subjects.join("; "), &same[0].text)
+    };
+    remarks
+        .chunk_by(|a, b| a.text == b.text)
+        .map(group)
+        .collect()
 }
 
 impl Import {
@@ -152,6 +164,11 @@ impl<'a> Importer<'a> {
         if let Some(setting) = self.switch("network.allowLocalBinding") {
             self.local_ports(&setting);
         }
+        for setting in self.grants(self.merged.switches("network.allowLocalPorts")) {
+            let ports: Vec<Port> =
+                serde_json::from_value(setting.json.clone()).expect("its shape was checked");
+            self.macos_only(&setting).network.connect.extend(ports);
+        }
         if self.switch("filesystem.allowGitConfig").is_some() {
             self.import.document.unprotect.push("git-config".to_owned());
         }
@@ -173,16 +190,15 @@ impl<'a> Importer<'a> {
     /// A policy gets committed, so an object, which may hold a proxy's password, is not quoted.
     fn list_unexpressible(&mut self, settings: &Settings) {
         for (key, value) in &settings.effective {
-            let asks_for_nothing = value.is_null() || *value == false && *key != "enabled";
-            let Some(reason) = SCHEMA.keys[*key]
-                .left
-                .as_ref()
-                .filter(|_| !asks_for_nothing)
-            else {
+            let Key { left, joins, .. } = &SCHEMA.keys[*key];
+            let has_objects = value.is_object()
+                || (value.as_array()).is_some_and(|items| items.iter().any(Value::is_object));
+            let is_carried = value.is_null() || *value == false || joins.is_some() && !has_objects;
+            let Some(reason) = left.as_ref().filter(|_| !is_carried) else {
                 continue;
             };
             let mut subject = subject(settings, &settings.location(key));
-            if !value.is_object() {
+            if !has_objects {
                 subject += &format!(" = {value}");
             }
             self.leave_out(&subject, reason);
@@ -192,39 +208,10 @@ impl<'a> Importer<'a> {
             self.leave_out(&subject(settings, &finding.location), text);
         }
     }
-
-    /// What Claude Code's settings say about other things than the sandbox.
-    fn list_unrelated(&mut self, settings: &Settings) {
-        for list in ["allow", "ask", "deny"] {
-            let mut rules = settings.permissions(list);
-            rules.retain(|item| Rule::parse(item.text).feeds(list).is_none());
-            let rules: Vec<_> = rules.iter().map(|item| shortened(item.text)).collect();
-            if !rules.is_empty() {
-                let subject = subject(settings, &format!("permissions.{list} {rules:?}"));
-                self.leave_out(
-                    &subject,
-                    "these rules govern Claude Code's tools, not its sandbox",
-                );
-            }
-        }
-        let others = other_keys(settings).join(", ");
-        if !others.is_empty() {
-            let text = "not sandbox settings; Claude Code still reads them";
-            self.leave_out(&subject(settings, &others), text);
-        }
-    }
 }
 
 fn subject(settings: &Settings, location: &str) -> String {
     format!("{}: {location}", settings.file.display())
-}
-
-/// Claude Code saves approved commands whole, tokens and all, so only a rule's start is quoted.
-fn shortened(rule: &str) -> String {
-    match rule.match_indices(' ').nth(2) {
-        Some((at, _)) => format!("{} …)", &rule[..at]),
-        None => rule.to_owned(),
-    }
 }
 
 fn remark(subject: &impl fmt::Display, text: impl Into<String>) -> Remark {
@@ -232,35 +219,4 @@ fn remark(subject: &impl fmt::Display, text: impl Into<String>) -> Remark {
         subject: subject.to_string(),
         text: text.into(),
     }
-}
-
-/// The keys that are neither the sandbox's, nor feed it, nor were already reported as dropped.
-fn other_keys(settings: &Settings) -> Vec<String> {
-    let keys = |value: &serde_json::Value, prefix: &str| -> Vec<String> {
-        members(value)
-            .map(|(name, _)| format!("{prefix}{name}"))
-            .collect()
-    };
-    let read = [
-        "$schema",
-        "sandbox",
-        "permissions",
-        "permissions.allow",
-        "permissions.ask",
-        "permissions.deny",
-        "permissions.additionalDirectories",
-    ];
-    let mut others = [
-        keys(&settings.json, ""),
-        keys(&settings.json["permissions"], "permissions."),
-    ]
-    .concat();
-    others.retain(|key| {
-        !read.contains(&key.as_str())
-            && settings
-                .dropped
-                .iter()
-                .all(|dropped| dropped.location != *key)
-    });
-    others
 }

@@ -30,6 +30,18 @@ impl Place {
         if setting.json["literal"] == true {
             return vec![Place::checked(base.join(&format!("./{rest}")), &[])];
         }
+        if rest.contains("\\[") {
+            // A policy's path can hold a bracket, and its pattern cannot.
+            let (fixed, glob) = rest.split_at(
+                rest.find(['*', '?'])
+                    .map_or(rest.len(), |at| rest[..at].rfind('/').unwrap_or(0)),
+            );
+            let fixed = fixed.replace("\\[", "[").replace("\\]", "]");
+            return vec![Place::split(
+                &base,
+                &(fixed + &glob.replace("\\[", "?").replace("\\]", "?")),
+            )];
+        }
         let mut patterns = spellings(&rest);
         patterns.push(rest);
         patterns.dedup();
@@ -140,6 +152,7 @@ fn anchor(setting: &Setting, target: &Target) -> (AbsPath, String) {
 /// As in .gitignore, a rule's bare name matches anywhere; `name/**` does so only in a deny.
 fn at_any_depth(setting: &Setting) -> bool {
     let name = without_tail(setting.text);
-    let top_level_only = setting.text.ends_with("/**") && setting.key == "filesystem.allowWrite";
+    let top_level_only =
+        setting.text.ends_with("/**") && setting.key.starts_with("filesystem.allow");
     !name.contains('/') && !matches!(name, "." | ".." | "**") && !top_level_only
 }

@@ -93,6 +93,13 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
             format!("has no effect from Claude Code 2.1.285: a call that {why} stays sandboxed"),
             "remove it".to_owned(),
         )
+    } else if let Some(reason) = way_out(text) {
+        let fix = "remove it, and grant what it needs inside the sandbox";
+        (
+            "leads-out",
+            format!("opens the sandbox wide: {reason}"),
+            fix.to_owned(),
+        )
     } else if exclusion.is_exact() {
         // A whole command with its arguments can be meant exactly; a name or subcommand hardly is.
         if text.split(' ').count() > 2
@@ -107,15 +114,7 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
             format!("write {with_arguments:?}"),
         )
     } else {
-        let reason = match exclusion.prefix() {
-            "" if text.trim_matches(['*', ' ', ':']).is_empty() => "it matches every command",
-            program => CATALOGUE.escapes.program.of_name(program)?,
-        };
-        (
-            "leads-out",
-            format!("opens the sandbox wide: {reason}"),
-            "exclude the one subcommand or script that needs it".to_owned(),
-        )
+        return None;
     };
     Some(settings.finding(
         Warning,
@@ -124,6 +123,17 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
         format!("{text:?} {message}"),
         fix,
     ))
+}
+
+/// How running what this entry matches outside the sandbox lets the sandbox out.
+fn way_out(entry: &str) -> Option<&'static str> {
+    let program = entry.split([' ', ':', '*']).next()?.rsplit('/').next()?;
+    match program {
+        "" => {
+            (entry.trim_matches(['*', ' ', ':']).is_empty()).then_some("it matches every command")
+        }
+        _ => CATALOGUE.escapes.program.of_name(program),
+    }
 }
 
 /// The locations of the PreToolUse hooks that see Bash calls.

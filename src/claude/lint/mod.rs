@@ -3,6 +3,7 @@
 mod commands;
 mod network;
 mod paths;
+mod stores;
 
 use std::path::Path;
 
@@ -15,7 +16,7 @@ use crate::finding::Finding;
 use crate::finding::Severity::{self, Note, Warning};
 
 /// Switches that open a way out: the key, how serious that is, what it does, and the fix.
-const WEAKENINGS: [(&str, Severity, &str, &str); 4] = [
+const WEAKENINGS: [(&str, Severity, &str, &str); 5] = [
     (
         "allowAppleEvents",
         Warning,
@@ -33,6 +34,12 @@ const WEAKENINGS: [(&str, Severity, &str, &str); 4] = [
         Warning,
         "lifts every file rule, even the protection of settings, hooks and shell start-up files",
         "list what must be writable in filesystem.allowWrite",
+    ),
+    (
+        "allowNewRepositories",
+        Note,
+        "lets commands write the hooks and configuration of repositories that they make",
+        "remove it if you clone outside the sandbox",
     ),
     (
         "enableWeakerNetworkIsolation",
@@ -54,14 +61,36 @@ pub fn lint(file: &Path, text: &str, command: Option<&str>) -> Result<Vec<Findin
     let mut findings = settings.dropped.clone();
     findings.extend(enablement(&settings, sibling.as_ref()));
     findings.extend(paths::findings(&settings));
+    findings.extend(stores::findings(&settings));
     findings.extend(network::findings(&settings));
     findings.extend(commands::findings(&settings, &project));
     findings.extend(variables(&settings));
     findings.extend(masks(&settings));
     findings.extend(weakenings(&settings));
     findings.sort_by_key(|finding| finding.severity);
+    let mut findings = with_notes_grouped(findings);
     findings.extend(command.map(|command| commands::explanation(&settings, &project, command)));
     Ok(findings)
+}
+
+/// Of the notes that have one code and one fix, the first stays, and counts the others.
+fn with_notes_grouped(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut groups: Vec<(Finding, usize)> = Vec::new();
+    for finding in findings {
+        let notes = groups.iter_mut().rev();
+        let mut notes = notes.take_while(|(first, _)| first.severity == Note);
+        match notes.find(|(first, _)| (first.code, &first.fix) == (finding.code, &finding.fix)) {
+            Some((_, others)) => *others += 1,
+            None => groups.push((finding, 0)),
+        }
+    }
+    let counted = |(mut first, others): (Finding, usize)| {
+        if others > 0 {
+            first.message += &format!(" (and {others} more like it)");
+        }
+        first
+    };
+    groups.into_iter().map(counted).collect()
 }
 
 /// A project's two files are read together.

@@ -1,6 +1,6 @@
 //! Domains, sockets and Mach services.
 
-use crate::claude::pattern::{has_inner_star, has_wildcard, without_tail};
+use crate::claude::pattern::{has_inner_star, has_wildcard, with_tilde, without_tail};
 use crate::claude::permission::Rule;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
@@ -109,10 +109,10 @@ fn socket(settings: &Settings, item: &Item) -> Option<Finding> {
             "name the directory that holds the socket",
         ));
     }
-    let message = format!(
-        "{text:?} leads out of the sandbox: {}",
-        CATALOGUE.escapes.socket.of_path(without_tail(text))?
-    );
+    let path = with_tilde(without_tail(text));
+    let reason =
+        (CATALOGUE.escapes.socket.of_path(&path)).or(CATALOGUE.secrets.socket.of_path(&path))?;
+    let message = format!("{text:?} leads out of the sandbox: {reason}");
     Some(settings.finding(
         Warning,
         "leads-out",

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use crate::claude::pattern::{has_wildcard, without_tail};
-use crate::claude::permission::Rule;
+use crate::claude::pattern::{has_wildcard, with_tilde, without_tail};
+use crate::claude::permission::{RULE_LISTS, Rule};
 use crate::claude::scope::Scope;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
-use crate::policy::AbsPath;
 use crate::policy::catalogue::CATALOGUE;
 
 const LISTS: [&str; 5] = [
@@ -33,7 +32,7 @@ pub fn findings(settings: &Settings) -> Vec<Finding> {
     let mut grants = settings.items("filesystem.allowWrite");
     grants.extend(settings.permissions("additionalDirectories"));
     findings.extend(grants.iter().filter_map(|item| write_grant(settings, item)));
-    for list in ["allow", "ask", "deny"] {
+    for list in RULE_LISTS {
         let rules = settings.permissions(list);
         findings.extend(rules.iter().filter_map(|item| rule(settings, item, &rules)));
     }
@@ -74,11 +73,14 @@ fn spelling(settings: &Settings, item: &Item) -> Option<Finding> {
             "remove it".to_owned(),
         )
     } else if path.contains('$') {
-        let fix = "write ~/ for the home directory, and anything else in full";
+        let fix = match with_tilde(path) {
+            expanded if expanded.contains('$') => "write the path in full".to_owned(),
+            expanded => format!("write {expanded:?}"),
+        };
         (
             "path-syntax",
             format!("{path:?}: variables are not documented to expand here"),
-            fix.to_owned(),
+            fix,
         )
     } else if path.starts_with('!') {
         let fix = "reopen a path for reading with filesystem.allowRead";
@@ -180,7 +182,11 @@ fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
             fix,
         ));
     }
-    let reason = CATALOGUE.write_escape(&with_tilde(path))?;
+    let path = Some(with_tilde(path)).filter(|path| !path.is_empty())?;
+    let reason = match CATALOGUE.write_escape(&path) {
+        Some(reason) => reason.to_owned(),
+        None => CATALOGUE.write_escape_below(&path).map(|(file, why)| format!("it covers {file}, and {why}"))?,
+    };
     let message = format!("writing to {text:?} leads out of the sandbox: {reason}");
     Some(settings.finding(
         Warning,
@@ -189,14 +195,6 @@ fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
         message,
         "grant only the cache or data directory that is needed",
     ))
-}
-
-/// `/Users/NAME/x` as `~/x`, whoever NAME is: a project's file is often linted by someone else.
-fn with_tilde(path: &str) -> String {
-    match path.starts_with('/') {
-        true => AbsPath::from_text(path).with_tilde(None),
-        false => path.to_owned(),
-    }
 }
 
 fn rule(settings: &Settings, item: &Item, list: &[Item]) -> Option<Finding> {

@@ -82,19 +82,31 @@ impl DiffReport {
             .sort_by_key(|row| (!row.widens, row.depends_on.is_some()));
         self.doubts.sort();
         self.doubts.dedup();
-        self.outcome = if self.changes.iter().any(|row| row.depends_on.is_none()) {
-            Comparison::Different
-        } else if self.changes.is_empty() && self.doubts.is_empty() {
+        self.outcome = self.outcome_of(|_| true);
+        self
+    }
+
+    /// The outcome if only the changes that `counts` picks were looked for.
+    pub fn outcome_of(&self, counts: impl Fn(&Row) -> bool) -> Comparison {
+        let mut changes = self.changes.iter().filter(|row| counts(row)).peekable();
+        if changes.peek().is_none() && self.doubts.is_empty() {
             Comparison::Same
+        } else if changes.any(|row| row.depends_on.is_none()) {
+            Comparison::Different
         } else {
             Comparison::Unknown
-        };
-        self
+        }
     }
 
     pub fn blocks(&self) -> Vec<Block> {
         let wider = self.changes.iter().filter(|row| row.widens).count();
-        let counts = format!("{wider} wider, {} narrower", self.changes.len() - wider);
+        let counts = [(wider, "wider"), (self.changes.len() - wider, "narrower")]
+            .map(|(count, what)| match count {
+                _ if self.doubts.is_empty() => format!("{count} {what}"),
+                0 => format!("not known if {what}"),
+                _ => format!("at least {count} {what}"),
+            })
+            .join(", ");
         let mut blocks = vec![Block::Text(match self.outcome {
             Comparison::Same => "same: both allow and deny exactly the same".to_owned(),
             Comparison::Different => format!("different: {counts}"),

@@ -44,6 +44,7 @@ fn run(status: u8, output: &str, denials: &[Denied]) -> Facts {
         ungranted: Vec::new(),
         unreachable: Vec::new(),
         withheld: Vec::new(),
+        templates: Vec::new(),
         gap: None,
     }
 }
@@ -125,6 +126,26 @@ fn a_warning_or_an_update_check_does_not_take_the_blame() {
         Unknown,
         &["~/.tool"],
     );
+}
+
+#[test]
+fn a_missing_file_or_program_clears_the_sandbox_only_if_nothing_was_denied() {
+    for error in [
+        "config: No such file or directory",
+        "sh: 1: helper: not found",
+    ] {
+        assert_judged(run(1, error, &[read("~/.tool")]), Unknown, &["~/.tool"]);
+        assert_judged(run(1, error, &[]), NotSandbox, &[]);
+    }
+}
+
+#[test]
+fn a_template_that_is_in_use_is_not_offered_again() {
+    let mut facts = run(1, "error: gpg failed to sign the data", &[]);
+    assert_eq!(conclude(&facts).diagnosis.template(), Some("git-signing"));
+    facts.templates.push("git-signing");
+    let diagnosis = conclude(&facts).diagnosis;
+    assert_eq!((diagnosis.verdict, diagnosis.template()), (Unknown, None));
 }
 
 #[test]

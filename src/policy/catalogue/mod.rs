@@ -5,6 +5,7 @@ mod classifier;
 mod lists;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
@@ -161,6 +162,24 @@ impl Catalogue {
         };
         let protected = || Some(self.groups.iter().find(protects)?.why.as_str());
         self.escapes.write.of_path(path).or_else(protected)
+    }
+
+    /// The same for the first protected or watched path that is `directory` or lies below it.
+    pub fn write_escape_below(&self, directory: &str) -> Option<(String, &str)> {
+        let protected = self.groups.iter().map(|group| (&group.paths.home, group.why.as_str()));
+        let watched = self.watched.iter().map(|key| (&key.paths, "it names commands that run later, outside the sandbox"));
+        protected.chain(watched).find_map(|(paths, why)| {
+            let mut paths = paths.iter().filter_map(|path| default_path(path));
+            Some((paths.find(|path| Path::new(path).starts_with(directory))?, why))
+        })
+    }
+
+    /// Each credential store at its default place, spelled with `~`, and what it holds.
+    pub fn stores(&self) -> impl Iterator<Item = (String, &str)> {
+        self.credentials.iter().flat_map(|store| {
+            let paths = store.paths.iter().filter_map(|path| default_path(path));
+            paths.map(|path| (path, store.why.as_str()))
+        })
     }
 
     /// The name and value of a variable that makes writing to `path` unnecessary.

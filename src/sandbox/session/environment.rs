@@ -69,7 +69,7 @@ pub fn build(
     for (name, value) in &resolved.set_env {
         let value = match value {
             EnvValue::Exact(value) => value.clone(),
-            EnvValue::Expandable(value) => inside.expand(value).map_err(|unset| PolicyError::Invalid {
+            EnvValue::Expandable(value) => inside.expand_all(value).map_err(|unset| PolicyError::Invalid {
                 file: format!("the variable {name}"),
                 problem: format!("{unset} has no value in the sandbox; pass it, or give a default as in ${{{unset}:-text}}"),
             })?,

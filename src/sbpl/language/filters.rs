@@ -26,6 +26,8 @@ pub(in crate::sbpl) enum Maker {
     Ancestors,
     Name(u8, PatternKind),
     Opaque(u8, PatternKind),
+    /// `syscall-group-NAME`, whose members Apple does not publish.
+    SyscallGroup,
     Network(Side),
     Is(Attribute),
     All,
@@ -56,6 +58,7 @@ const MAKERS: &[(&str, Maker)] = &[
     ("socket-protocol", Maker::Is(Attribute::SocketProtocol)),
     ("syscall-number", Maker::Is(Attribute::Number)),
     ("privilege-id", Maker::Is(Attribute::Number)),
+    ("fcntl-command", Maker::Is(Attribute::FcntlCommand)),
     ("require-all", Maker::All),
     ("require-any", Maker::Any),
     ("require-not", Maker::Not),
@@ -65,6 +68,9 @@ impl Maker {
     pub(super) fn named(name: &str) -> Option<Maker> {
         if let Some((_, maker)) = MAKERS.iter().find(|row| row.0 == name) {
             return Some(*maker);
+        }
+        if name.starts_with("syscall-group-") {
+            return Some(Maker::SyscallGroup);
         }
         let (base, kind) = match name.rsplit_once('-') {
             Some((base, "prefix")) => (base, PatternKind::Prefix),
@@ -155,7 +161,7 @@ impl Machine<'_> {
             (Maker::Any, _) => any(self.each(arguments, Self::filter)?),
             (Maker::Not, &[inner]) => Filter::Not(Box::new(self.filter(inner)?)),
             (Maker::Not, _) => return Err(misuse("require-not takes one filter")),
-            _ if is_unknown => {
+            _ if is_unknown || maker == Maker::SyscallGroup => {
                 let text = self.form_text();
                 self.opaque(text)?
             }

@@ -7,6 +7,7 @@ use filters::Maker;
 use super::error::{misuse, problem};
 use super::filter::Filter;
 use super::operation::Operation;
+use super::profile::GapCause;
 use super::rule::{Action, Modifier, Rule};
 use super::scheme::{Machine, Result, Value, store};
 use super::target::Attribute;
@@ -45,6 +46,9 @@ pub(super) enum Builtin {
     /// `apply-message-filter`, whose rules are about messages, not about the operation.
     MessageFilter,
     Version,
+    /// `sbpl-version-compatible?`: whether the profile asks for this version or an older one.
+    VersionCompatible,
+    Entitlement,
     Param,
     Import,
 }
@@ -67,7 +71,8 @@ pub(super) struct Collected {
     modifiers: Vec<Modifier>,
     /// What the enclosing `with-filter` forms and similar ones add to each rule.
     pub enclosing: Vec<Value>,
-    pub has_version: bool,
+    /// The first that is declared, which is the profile's own and not an import's.
+    pub version: Option<i64>,
 }
 
 /// The value that SBPL gives to `name`, whose symbol is `symbol`.
@@ -78,6 +83,8 @@ pub(super) fn predefined(name: &str, symbol: u32) -> Option<Value> {
         "with" => Builtin::With,
         "apply-message-filter" => Builtin::MessageFilter,
         "version" => Builtin::Version,
+        "sbpl-version-compatible?" => Builtin::VersionCompatible,
+        "entitlement" => Builtin::Entitlement,
         "param" | "getenv" => Builtin::Param,
         "import" => Builtin::Import,
         "else" => return Some(Value::Bool(true)),
@@ -113,9 +120,19 @@ impl Machine<'_> {
             (Builtin::Filter(maker), _) => return self.make_filter(maker, arguments),
             (Builtin::With, [name, rest @ ..]) => return self.modifier(*name, rest),
             (Builtin::MessageFilter, _) => self.drop_inner_rules(),
-            (Builtin::Version, [Value::Integer(1..=3)]) => self.collected.has_version = true,
+            (Builtin::Version, &[Value::Integer(version @ 1..=3)]) => {
+                self.collected.version.get_or_insert(version);
+            }
             (Builtin::Version, _) => return Err(misuse("the version must be 1, 2 or 3")),
             (_, [Value::Unknown(_)]) => return Ok(self.skip_unknown()),
+            (Builtin::VersionCompatible, &[version]) => {
+                let own = self.collected.version.unwrap_or(1);
+                return Ok(Value::Bool(own <= self.integer(version)?));
+            }
+            (Builtin::Entitlement, _) => {
+                self.note_gap(GapCause::Entitlements);
+                return Ok(self.skip_unknown());
+            }
             (Builtin::Param, &[key]) => return self.param(key),
             (Builtin::Import, &[name]) => {
                 let name = self.string(name)?;

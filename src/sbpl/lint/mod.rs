@@ -34,6 +34,7 @@ pub fn lint(loader: &Loader, name: &str, text: &str, places: &SensitivePaths) ->
     // A profile that does not load allows nothing, so there is nothing more to check.
     if errors.is_empty() {
         linter.check_order();
+        linter.check_links();
         linter.check_exposure(places);
     }
     for error in errors {

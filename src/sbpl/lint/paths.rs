@@ -6,8 +6,9 @@ use std::collections::HashSet;
 use super::{Linter, note_if};
 use crate::os::PRIVATE_LINKS;
 use crate::sbpl::filter::Filter;
-use crate::sbpl::pattern::{Pattern, PatternKind, is_within};
+use crate::sbpl::pattern::{Pattern, PatternKind, has_trailing_slash, is_within};
 use crate::sbpl::token::quoted;
+use crate::sbpl::{Action, Operation, Rule, Target, Verdict, VnodeType};
 
 const DATA_VOLUME: &str = "/system/volumes/data";
 /// The directories of the data volume that the kernel names by their short path.
@@ -41,7 +42,8 @@ impl Linter<'_> {
                 });
             }
         }
-        let keys = patterns.iter().flat_map(|(rule, one)| {
+        let certain = patterns.iter().filter(|(_, one)| !one.is_uncertain());
+        let keys = certain.flat_map(|(rule, one)| {
             let operations = rule.operations.iter();
             operations.map(|&operation| (rule.action, operation, one.kind, one.stem()))
         });
@@ -64,6 +66,40 @@ impl Linter<'_> {
             let (kind, text) = (pattern.kind.name(), quoted(&pattern.text));
             let message = format!("({kind} {text}) {cause}");
             self.report(&pattern.span, note_if(has_both), code, message, fix);
+        }
+    }
+
+    /// The kernel checks each symlink that a path crosses, and programs write `/etc`, not `/private/etc`.
+    pub(super) fn check_links(&mut self) {
+        let reads = |rule: &&Rule| {
+            let covers = |operation: &Operation| operation.covers(Operation::FILE_READ_DATA);
+            rule.action == Action::Allow && rule.operations.iter().any(covers)
+        };
+        for link in PRIVATE_LINKS {
+            let target = Target::path(link).with_vnode_type(VnodeType::Symlink);
+            if self
+                .profile
+                .decide(Operation::FILE_READ_METADATA, &target)
+                .verdict
+                != Verdict::Deny
+            {
+                continue;
+            }
+            let real = format!("/private{link}");
+            let filters = self
+                .profile
+                .rules
+                .iter()
+                .filter(reads)
+                .flat_map(|rule| &rule.filters);
+            let mut patterns = filters.filter_map(|one| one.pattern_for(Operation::FILE_READ_DATA));
+            if let Some(pattern) = patterns.find(|one| is_within(one.stem(), &real)) {
+                let message = format!(
+                    "what is in {real} cannot be opened by way of {link}, since that symlink is closed"
+                );
+                let fix = format!("add (allow file-read-metadata (literal {}))", quoted(link));
+                self.warn(&pattern.span, "closed-symlink", message, fix);
+            }
         }
     }
 }
@@ -104,6 +140,13 @@ fn mistake(pattern: &Pattern) -> Option<Mistake> {
             cause,
             Some(normalized(&pattern.spelled_stem())),
         )
+    } else if has_trailing_slash(pattern.kind, &pattern.text) {
+        let cause = "has a trailing slash: whether it then matches anything is not measured";
+        (
+            "unnormalized-path",
+            cause.to_owned(),
+            Some(normalized(&pattern.text)),
+        )
     } else if pattern.kind != PatternKind::Regex && stem.contains('*') {
         let cause = "matches only a name with a real `*` in it: Seatbelt has no globs";
         ("glob-in-path", cause.to_owned(), None)
@@ -123,10 +166,8 @@ fn stray_part(stem: &str, is_whole: bool) -> Option<&'static str> {
     let has = |part: &str| stem.contains(&format!("{part}/")) || (is_whole && stem.ends_with(part));
     if stem.contains("//") {
         Some("a doubled slash")
-    } else if stem.contains("/.") && (has("/.") || has("/..")) {
-        Some("a `.` or `..`")
     } else {
-        (is_whole && stem.len() > 1 && stem.ends_with('/')).then_some("a trailing slash")
+        (has("/.") || has("/..")).then_some("a `.` or `..`")
     }
 }
 

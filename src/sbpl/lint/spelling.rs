@@ -4,6 +4,7 @@ use super::Linter;
 use crate::finding::Severity;
 use crate::sbpl::filter::Filter;
 use crate::sbpl::pattern::Pattern;
+use crate::sbpl::profile::GapCause;
 use crate::sbpl::regex::Quirk;
 use crate::sbpl::rule::{Action, Rule};
 use crate::sbpl::span::Span;
@@ -20,10 +21,20 @@ const MAX_QUIRKS: usize = 8;
 impl Linter<'_> {
     pub(super) fn check_spelling(&mut self) {
         self.check_tokens();
-        for gap in self.profile.gaps.iter().filter(|gap| gap.import.is_some()) {
+        for gap in self
+            .profile
+            .gaps
+            .iter()
+            .filter(|gap| gap.cause != GapCause::EarlierGap)
+        {
             let message = format!("what the profile allows was not checked: it depends on {gap}");
-            let fix = "pass -I DIR with a copy of /System/Library/Sandbox/Profiles";
-            self.report(&gap.span, Severity::Note, "missing-import", message, fix);
+            self.report(
+                &gap.span,
+                Severity::Note,
+                "missing-import",
+                message,
+                gap.fix(),
+            );
         }
         for rule in &self.profile.rules {
             self.check_sysctl_write(rule);

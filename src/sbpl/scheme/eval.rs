@@ -7,6 +7,7 @@ use super::{Machine, read};
 use crate::sbpl::error::{Problem, misuse, past_limit, problem};
 use crate::sbpl::language::{self, Builtin};
 use crate::sbpl::operation::Operation;
+use crate::text::CURLY_QUOTES;
 
 /// Of calls that are not tail calls. It fits a 2 MiB stack in an unoptimised build.
 const MAX_DEPTH: usize = 500;
@@ -174,6 +175,9 @@ impl Machine<'_> {
             return Ok(Some(*value));
         }
         let name = self.heap.name(symbol);
+        if &*name == "*import-path*" {
+            return Ok(Some(self.import_path()));
+        }
         let predefined = (language::predefined(&name, symbol))
             .or_else(|| Special::named(&name).map(Value::Special))
             .or_else(|| Primitive::named(&name).map(Value::Primitive));
@@ -216,6 +220,9 @@ pub fn tail(form: Value, scope: FrameId) -> Evaluated {
 
 pub fn unbound(name: &str) -> Problem {
     let fix = match language::nearest(name) {
+        _ if name.starts_with(CURLY_QUOTES) => {
+            "replace the curly quotes with straight ones".to_owned()
+        }
         Some(near) => format!("define it, or write `{near}` if that was meant"),
         None => "define it before this line".to_owned(),
     };

@@ -6,7 +6,8 @@ mod heap;
 mod primitives;
 mod read;
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ pub(super) use heap::{Result, Value, store};
 
 use super::error::{LIMIT, Problem, ProfileError, misuse, past_limit, problem};
 use super::language::Collected;
-use super::profile::{Gap, Loader, Profile};
+use super::profile::{Gap, GapCause, Loader, Profile};
 use super::span::{SourceFile, Span};
 use super::token::quoted;
 use crate::text;
@@ -23,6 +24,10 @@ use crate::text;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_IMPORT_DEPTH: usize = 32;
 const SYSTEM_IMPORT_DIRS: [&str; 2] = ["/System/Library/Sandbox/Profiles", "/usr/share/sandbox"];
+/// How the names of Apple's imports begin, by which a copy elsewhere is known.
+const SYSTEM_IMPORT_NAMES: [&str; 4] = ["system.sb", "bsd.sb", "dyld-support.sb", "com.apple."];
+/// Stands in for a parameter that is needed and not set, so that one run finds them all.
+const UNSET_VALUE: &str = "/unset";
 
 /// The state of one profile's evaluation.
 pub(super) struct Machine<'l> {
@@ -31,6 +36,8 @@ pub(super) struct Machine<'l> {
     pub collected: Collected,
     files: Vec<Arc<SourceFile>>,
     gaps: Vec<Gap>,
+    /// Each use of a parameter that is not set, where a string is needed.
+    unset: Vec<(Rc<str>, Span)>,
     /// The imports that are being evaluated, outermost first.
     importing: Vec<PathBuf>,
     /// The innermost form of the profile's own that is being evaluated. A failure leaves it set.
@@ -51,12 +58,14 @@ pub(super) fn run(
         collected: Collected::default(),
         files: Vec::new(),
         gaps: Vec::new(),
+        unset: Vec::new(),
         importing: Vec::new(),
         here: CompactSpan::default(),
         depth: 0,
         has_library: false,
     };
-    let errors = machine.run_file(file, max_errors);
+    let mut errors = machine.run_file(file, max_errors);
+    errors.splice(..0, machine.unset_parameters());
     let rules = machine.collected.rules;
     let profile = Profile::new(rules, machine.gaps, machine.files, loader.matching);
     (profile, errors)
@@ -70,7 +79,16 @@ impl Machine<'_> {
         };
         let mut errors = Vec::new();
         while let Some(form) = self.heap.pop(&mut forms) {
-            let Err(problem) = self.eval_item(form, FrameId::Global) else {
+            let (unset, rules) = (self.unset.len(), self.collected.rules.len());
+            let result = self.eval_item(form, FrameId::Global);
+            if self.unset.len() > unset {
+                // What it made or refused came of a made-up value.
+                self.collected.rules.truncate(rules);
+                if result.is_err() {
+                    return errors;
+                }
+            }
+            let Err(problem) = result else {
                 continue;
             };
             // What follows a failed definition or import would only fail in its turn.
@@ -82,12 +100,20 @@ impl Machine<'_> {
                 return errors;
             }
         }
-        if !self.collected.has_version && self.gaps.is_empty() {
+        if self.collected.version.is_none() && self.gaps.is_empty() {
             self.here = CompactSpan::default();
             let fix = "start the profile with (version 1)";
             errors.push(self.error(problem("no-version", "no version specified", fix)));
         }
         errors
+    }
+
+    fn unset_parameters(&self) -> Option<ProfileError> {
+        let span = self.unset.first()?.1.clone();
+        let mut seen = HashSet::new();
+        let names = self.unset.iter().map(|(name, _)| &**name);
+        let problem = needs_parameters(&Vec::from_iter(names.filter(|name| seen.insert(*name))));
+        Some(ProfileError { problem, span })
     }
 
     fn read_file(&mut self, file: Arc<SourceFile>) -> Result<Value> {
@@ -112,7 +138,7 @@ impl Machine<'_> {
         let own_dirs = self.loader.import_dirs.iter().cloned();
         let dirs = own_dirs.chain(SYSTEM_IMPORT_DIRS.map(PathBuf::from));
         let Some(path) = dirs.map(|dir| dir.join(name)).find(|path| path.is_file()) else {
-            self.note_gap(Some(name.to_owned()));
+            self.note_gap(GapCause::MissingImport(name.to_owned()));
             return Ok(());
         };
         let identity = path.canonicalize().unwrap_or_else(|_| path.clone());
@@ -125,26 +151,50 @@ impl Machine<'_> {
         }
         let text = text::read_file(&path)
             .map_err(|error| problem("import", error, "import a readable SBPL file"))?;
-        let mut forms = self.read_file(SourceFile::new(&path.to_string_lossy(), &text))?;
+        let (here, unset) = (self.here, self.unset.len());
         self.importing.push(identity);
+        let result = self.run_import(SourceFile::new(&path.to_string_lossy(), &text));
+        self.importing.pop();
+        match result {
+            // macOS loads its own files, so the fault is this evaluator's.
+            Err(problem)
+                if is_apples(&path) && problem.code != LIMIT && self.unset.len() == unset =>
+            {
+                let error = format!("line {}: {}", self.span().line(), problem.message);
+                self.here = here;
+                let name = name.to_owned();
+                self.note_gap(GapCause::UnloadedImport { name, error });
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn run_import(&mut self, file: Arc<SourceFile>) -> Result<()> {
+        let mut forms = self.read_file(file)?;
         while let Some(form) = self.heap.pop(&mut forms) {
             self.eval_item(form, FrameId::Global)?;
         }
-        self.importing.pop();
         Ok(())
     }
 
-    fn note_gap(&mut self, import: Option<String>) {
+    /// `*import-path*`, by which a file tells whether it is being imported.
+    fn import_path(&mut self) -> Value {
+        let path = self.importing.last().map(|path| path.to_string_lossy());
+        path.map_or(Value::Bool(false), |path| self.heap.string(&path))
+    }
+
+    pub fn note_gap(&mut self, cause: GapCause) {
         self.gaps.push(Gap {
             position: self.collected.rules.len(),
             span: self.span(),
-            import,
+            cause,
         });
     }
 
     /// Gives up on the current form, which needs a missing import and may have held rules.
     pub fn skip_unknown(&mut self) -> Value {
-        self.note_gap(None);
+        self.note_gap(GapCause::EarlierGap);
         let text = self.form_text();
         Value::Unknown(self.heap.string_id(&text))
     }
@@ -169,8 +219,13 @@ impl Machine<'_> {
     }
 
     pub fn string(&mut self, value: Value) -> Result<Rc<str>> {
-        let Value::String(id) = value else {
-            return Err(self.expected("a string", value));
+        let id = match value {
+            Value::String(id) => id,
+            Value::Unset(name) => {
+                self.unset.push((self.heap.text(name), self.span()));
+                return Ok(UNSET_VALUE.into());
+            }
+            _ => return Err(self.expected("a string", value)),
         };
         let text = self.heap.text(id);
         self.heap.count_bytes(text.len());
@@ -188,10 +243,7 @@ impl Machine<'_> {
         let Value::Unset(name) = value else {
             return misuse(format!("expected {wanted}, got {}", self.show(value)));
         };
-        let name = self.heap.text(name);
-        let flag = text::shell_word(&name);
-        let message = format!("the profile needs the parameter {name}, which is not set");
-        problem("unset-parameter", message, format!("pass -D {flag}=VALUE"))
+        needs_parameters(&[&self.heap.text(name)])
     }
 
     /// A simple value as it is written, and any other by its kind.
@@ -212,4 +264,30 @@ impl Machine<'_> {
             _ => "a function".to_owned(),
         }
     }
+}
+
+fn is_apples(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    SYSTEM_IMPORT_DIRS.iter().any(|dir| file.starts_with(dir))
+        || SYSTEM_IMPORT_NAMES
+            .iter()
+            .any(|start| name.starts_with(start))
+}
+
+fn needs_parameters(names: &[&str]) -> Problem {
+    let message = match names {
+        [name] => format!("the profile needs the parameter {name}, which is not set"),
+        _ => format!(
+            "the profile needs the parameters {}, which are not set",
+            names.join(", ")
+        ),
+    };
+    let flags = names
+        .iter()
+        .map(|name| format!(" -D {}=VALUE", text::shell_word(name)));
+    problem(
+        "unset-parameter",
+        message,
+        format!("pass{}", String::from_iter(flags)),
+    )
 }

@@ -15,6 +15,7 @@ pub enum Attribute {
     SocketProtocol,
     /// Of a system call or a privilege.
     Number,
+    FcntlCommand,
     /// 1 if an address is one that `localhost` matches, else 0.
     Localhost,
     Port,
@@ -48,6 +49,7 @@ impl Attribute {
             Attribute::SocketType => "socket-type",
             Attribute::SocketProtocol => "socket-protocol",
             Attribute::Number => "syscall-number",
+            Attribute::FcntlCommand => "fcntl-command",
             Attribute::Localhost | Attribute::Port => "remote",
         }
     }
@@ -61,6 +63,7 @@ impl Attribute {
             Attribute::SocketType => "the socket's type",
             Attribute::SocketProtocol => "the socket's protocol",
             Attribute::Number => "the number of the call",
+            Attribute::FcntlCommand => "the fcntl command",
             Attribute::Localhost => "the host",
             Attribute::Port => "the port",
         }

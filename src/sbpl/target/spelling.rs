@@ -43,8 +43,9 @@ impl<'a> Target<'a> {
                 "self, children, pgrp, same-sandbox or others",
             ),
             Subject::Socket => (socket(text), "domain:N type:N protocol:N"),
-            Subject::Number => (
-                number(text).map(|n| Target::default().with(Attribute::Number, n)),
+            Subject::Number(attribute) => (
+                (attribute.value_named(text).or(number(text)))
+                    .map(|n| Target::default().with(attribute, n)),
                 "a number",
             ),
             Subject::Name(_) => return Ok(name(text)),
@@ -171,7 +172,15 @@ impl fmt::Display for Target<'_> {
         for &(key, fact) in facts {
             words.extend(spelled(fact).map(|value| format!("{key}:{value}")));
         }
-        words.extend(spelled(Attribute::Process).or(spelled(Attribute::Number)));
+        words.extend(
+            [
+                Attribute::Process,
+                Attribute::Number,
+                Attribute::FcntlCommand,
+            ]
+            .into_iter()
+            .find_map(spelled),
+        );
         f.write_str(&words.join(" "))
     }
 }

@@ -93,6 +93,76 @@ fn an_import_is_evaluated_in_place() {
 }
 
 #[test]
+fn an_import_can_ask_how_it_is_used() {
+    let dir = tempfile::tempdir().unwrap();
+    let base = r#"(version 3)
+        (unless *import-path* (allow file-write*))
+        (when (sbpl-version-compatible? 1) (allow file-read*))
+        (deny syscall-unix (syscall-group-close))"#;
+    fs::write(dir.path().join("base.sb"), base).unwrap();
+
+    let imported = load_with(
+        &Loader::new().import_dir(dir.path()),
+        r#"(import "base.sb")"#,
+    );
+
+    assert_verdicts(
+        &imported,
+        &[
+            "deny file-write-data /a",
+            "allow file-read-data /a",
+            "unknown syscall-unix 6",
+        ],
+    );
+    assert_verdicts(
+        &Profile::parse(base).unwrap(),
+        &["allow file-write-data /a", "deny file-read-data /a"],
+    );
+}
+
+#[test]
+fn an_import_of_apples_that_does_not_load_makes_verdicts_unknown_and_ones_own_is_an_error() {
+    let dir = tempfile::tempdir().unwrap();
+    for name in ["system.sb", "own.sb"] {
+        fs::write(
+            dir.path().join(name),
+            "(allow sysctl-read)\n(with-filter (target self) (newer-form))",
+        )
+        .unwrap();
+    }
+    let loader = Loader::new().import_dir(dir.path());
+
+    let profile = load_with(
+        &loader,
+        r#"(import "system.sb") (allow file-read-data (literal "/after"))"#,
+    );
+
+    assert_verdicts(
+        &profile,
+        &["unknown file-read-data /a", "allow file-read-data /after"],
+    );
+    let cause = profile
+        .decide(crate::sbpl::Operation::FILE_READ_DATA, &Target::path("/a"))
+        .depends_on();
+    assert!(
+        cause
+            .unwrap()
+            .contains("line 2: unbound variable: newer-form")
+    );
+    assert!(loader.load("p", r#"(version 1)(import "own.sb")"#).is_err());
+}
+
+#[test]
+fn one_error_names_each_parameter_that_is_needed() {
+    let error = error(
+        r#"(define home (string-append (param "A") "/x"))
+           (if (param "OPTIONAL") (allow file-write*))
+           (allow file-read* (subpath (param "B")) (literal (param "A")))"#,
+    );
+    assert!(error.ends_with("pass -D A=VALUE -D B=VALUE"), "{error}");
+}
+
+#[test]
 fn only_a_later_rule_on_the_very_operation_outranks_a_missing_import() {
     let profile = load(
         r#"(allow file-read-data (literal "/before"))

@@ -36,7 +36,8 @@ static TARGETS: LazyLock<Vec<Target>> = LazyLock::new(|| {
 
 fn filter() -> impl Strategy<Value = String> {
     let test = prop_oneof![
-        4 => r#"\((literal|subpath|prefix) "/([abA]{1,2}(/[ab]?)?)?"\)"#,
+        // Only a prefix has a known meaning with a trailing slash.
+        4 => r#"\(((literal|subpath) "/([abA]{1,2}(/[ab])?)?|prefix "/([abA]{1,2}(/[ab]?)?)?)"\)"#,
         2 => r#"\(regex "(\^/)?((a|b|/|\.|\[\^a\]|\(a\|b/\))[*+?]?){1,3}\$?"\)"#,
         1 => r"\(vnode-type DIRECTORY\)",
     ];

@@ -5,8 +5,9 @@ use crate::os::Os;
 use crate::sbpl::Operation;
 
 #[test]
-fn verdicts_observed_on_macs_are_reproduced() {
-    for line in include_str!("../../../tests/data/verdicts.jsonl").lines() {
+fn verdicts_observed_on_macs_are_reproduced_and_open_questions_stay_unknown() {
+    let observed = include_str!("../../../tests/data/verdicts.jsonl").lines();
+    for line in observed.chain(include_str!("../../../tests/data/questions.jsonl").lines()) {
         let case: serde_json::Value = serde_json::from_str(line).unwrap();
         let field = |name| case[name].as_str().unwrap();
         let profile = Profile::parse(field("profile")).unwrap();

@@ -9,7 +9,7 @@ const LOCAL: &str = ".claude/settings.local.json";
 const USER: &str = "../.claude/settings.json";
 
 /// The findings in `text` that are more than notes. The exit status must agree with them.
-fn lint(file: &str, text: impl ToString) -> Vec<Value> {
+pub fn lint(file: &str, text: impl ToString) -> Vec<Value> {
     let scratch = Scratch::new();
     scratch.write(file, text.to_string());
     let answer = scratch.sbgen(&["lint", "--format", "json", file]);
@@ -173,7 +173,7 @@ fn paths_are_read_in_their_own_dialect() {
     let write = |path: &str| sandbox(&format!(r#""filesystem": {{"allowWrite": ["{path}"]}}"#));
     assert_finds(PROJECT, write("/dist"), "path-dialect", r#""./dist""#);
     assert_finds(USER, write("./dist"), "path-dialect", "~/.claude");
-    assert_finds(PROJECT, write("$HOME/.cache"), "path-syntax", "~/");
+    assert_finds(PROJECT, write("$HOME/out"), "path-syntax", "~/");
     assert_finds(
         PROJECT,
         write(".git/hooks"),
@@ -241,6 +241,26 @@ fn entries_that_do_nothing_or_too_much_are_named() {
         ),
         (r#""excludedCommands": ["bash *"]"#, "leads-out", "any code"),
         (
+            r#""excludedCommands": ["./gradlew test:*"]"#,
+            "leads-out",
+            "build scripts",
+        ),
+        (
+            r#""filesystem": {"allowWrite": ["~/.rustup"]}"#,
+            "leads-out",
+            "toolchain",
+        ),
+        (
+            r#""filesystem": {"allow": ["~/.gradle"]}"#,
+            "leads-out",
+            "build tools",
+        ),
+        (
+            r#""filesystem": {"denyRead": ["~"], "allowRead": ["~/.ssh/id_rsa", "~/.ssh/known_hosts"]}"#,
+            "store-reopened",
+            "id_rsa",
+        ),
+        (
             r#""credentials": {"envVars": [{"name": "TOKEN", "mode": "deny"}]}"#,
             "credential-unprotected",
             "TOKEN",
@@ -258,6 +278,18 @@ fn entries_that_do_nothing_or_too_much_are_named() {
     ] {
         assert_finds(PROJECT, sandbox(inside), code, words);
     }
+}
+
+#[test]
+fn notes_of_one_kind_are_one_finding() {
+    let scratch = Scratch::new();
+    scratch.write(
+        PROJECT,
+        sandbox(r#""filesystem": {"denyWrite": ["*.a", "*.b", "*.c"]}"#),
+    );
+    let findings = scratch.sbgen(&["lint", "--format", "json", PROJECT]).json()["findings"].take();
+    assert_eq!(findings.as_array().unwrap().len(), 1);
+    assert!(findings[0]["message"].as_str().unwrap().contains("2 more"));
 }
 
 #[test]

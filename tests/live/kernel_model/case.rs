@@ -1,4 +1,4 @@
-//! Verdicts that others observed on Macs.
+//! Verdicts that others observed on Macs, and questions that nobody has put to one.
 
 use regex::{Captures, Regex};
 use sbgen::internals::sbpl::{Profile, Target, Verdict};
@@ -20,6 +20,7 @@ pub struct Case {
 impl Case {
     pub fn all() -> impl Iterator<Item = Case> {
         let lines = include_str!("../../data/verdicts.jsonl").lines();
+        let lines = lines.chain(include_str!("../../data/questions.jsonl").lines());
         lines.map(|line| serde_json::from_str(line).unwrap())
     }
 
