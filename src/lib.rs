@@ -81,6 +81,7 @@ pub mod internals {
         pub use crate::denial::*;
     }
     pub use crate::enforced::Enforced;
+    pub use crate::executable::Libraries;
     pub mod measure {
         pub use crate::measure::*;
     }

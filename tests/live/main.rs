@@ -13,6 +13,7 @@ mod kernel_model;
 mod launcher;
 mod learn;
 mod library;
+mod macos_builds;
 mod network;
 mod opt_ins;
 mod own_setup;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
         agent_home::trials(),
         installs::trials(),
         escapes::trials(),
+        macos_builds::trials(),
         network::trials(),
         learn::trials(),
         library::trials(),

@@ -185,7 +185,9 @@ fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
     let path = Some(with_tilde(path)).filter(|path| !path.is_empty())?;
     let reason = match CATALOGUE.write_escape(&path) {
         Some(reason) => reason.to_owned(),
-        None => CATALOGUE.write_escape_below(&path).map(|(file, why)| format!("it covers {file}, and {why}"))?,
+        None => CATALOGUE
+            .write_escape_below(&path)
+            .map(|(file, why)| format!("it covers {file}, and {why}"))?,
     };
     let message = format!("writing to {text:?} leads out of the sandbox: {reason}");
     Some(settings.finding(

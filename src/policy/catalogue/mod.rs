@@ -166,11 +166,22 @@ impl Catalogue {
 
     /// The same for the first protected or watched path that is `directory` or lies below it.
     pub fn write_escape_below(&self, directory: &str) -> Option<(String, &str)> {
-        let protected = self.groups.iter().map(|group| (&group.paths.home, group.why.as_str()));
-        let watched = self.watched.iter().map(|key| (&key.paths, "it names commands that run later, outside the sandbox"));
+        let protected = self
+            .groups
+            .iter()
+            .map(|group| (&group.paths.home, group.why.as_str()));
+        let watched = self.watched.iter().map(|key| {
+            (
+                &key.paths,
+                "it names commands that run later, outside the sandbox",
+            )
+        });
         protected.chain(watched).find_map(|(paths, why)| {
             let mut paths = paths.iter().filter_map(|path| default_path(path));
-            Some((paths.find(|path| Path::new(path).starts_with(directory))?, why))
+            Some((
+                paths.find(|path| Path::new(path).starts_with(directory))?,
+                why,
+            ))
         })
     }
 

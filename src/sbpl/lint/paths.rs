@@ -98,7 +98,14 @@ impl Linter<'_> {
                     "what is in {real} cannot be opened by way of {link}, since that symlink is closed"
                 );
                 let fix = format!("add (allow file-read-metadata (literal {}))", quoted(link));
-                self.warn(&pattern.span, "closed-symlink", message, fix);
+                // Below the others lie workspaces, which programs reach by their real paths.
+                self.report(
+                    &pattern.span,
+                    note_if(link != "/etc"),
+                    "closed-symlink",
+                    message,
+                    fix,
+                );
             }
         }
     }

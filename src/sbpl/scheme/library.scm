@@ -73,6 +73,8 @@
 
 ;; Shorthands that Seatbelt predefines.
 (define (_IO group number) (+ (* 256 (char->integer (string-ref group 0))) number))
+;; It escapes `${...}`, which this evaluator never expands.
+(define (variable-quote text) text)
 (define (tty) (vnode-type TTY))
 (define (debug-mode) (system-attribute sandbox-debug-mode))
 (define (process-is-plugin) (process-attribute is-plugin))
