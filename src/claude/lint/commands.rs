@@ -127,7 +127,13 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
 
 /// How running what this entry matches outside the sandbox lets the sandbox out.
 fn way_out(entry: &str) -> Option<&'static str> {
-    let program = entry.split([' ', ':', '*']).next()?.rsplit('/').next()?;
+    let program = entry
+        .split_whitespace()
+        .next()?
+        .split([':', '*'])
+        .next()?
+        .rsplit('/')
+        .next()?;
     match program {
         "" => {
             (entry.trim_matches(['*', ' ', ':']).is_empty()).then_some("it matches every command")

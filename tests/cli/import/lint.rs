@@ -240,6 +240,7 @@ fn entries_that_do_nothing_or_too_much_are_named() {
             "2.1.285",
         ),
         (r#""excludedCommands": ["bash *"]"#, "leads-out", "any code"),
+        (r#""excludedCommands": [" make * "]"#, "leads-out", "build"),
         (
             r#""excludedCommands": ["./gradlew test:*"]"#,
             "leads-out",
