@@ -109,7 +109,7 @@ impl LogRecord {
             LogRecord::from_message(message, sender(columns, message))
         });
         let is_short = line.len() <= MAX_MESSAGE;
-        match denial.or_else(|| wrappers::parse(line).filter(|_| is_short)) {
+        match denial.or_else(|| is_short.then(|| wrappers::parse(line))?) {
             Some(record) => record,
             None if line.starts_with("=== Messages dropped") => LogRecord::Loss,
             None if looks_like_denial(line) => LogRecord::Damaged,

@@ -40,6 +40,9 @@ pub struct Diagnosis {
     /// Whether it can happen without a denial being recorded.
     #[serde(skip)]
     pub unrecorded: bool,
+    /// The template that the known error's fix offers.
+    #[serde(skip)]
+    pub template: Option<String>,
 }
 
 impl Diagnosis {
@@ -54,6 +57,7 @@ impl Diagnosis {
             quote: String::new(),
             weak: false,
             unrecorded: false,
+            template: None,
         }
     }
 
@@ -61,15 +65,6 @@ impl Diagnosis {
     pub fn of_setuid(cause: String) -> Diagnosis {
         let fix = "Run it outside the sandbox. In place of ps or top, try `lsof`.";
         Diagnosis::new(WhyVerdict::NoFix, cause, fix)
-    }
-
-    /// The first template that the fix names.
-    pub fn template(&self) -> Option<&str> {
-        self.fix
-            .split_once("--template ")?
-            .1
-            .split(['`', ' '])
-            .next()
     }
 
     pub fn in_claude_code(self, fix: impl Into<String>) -> Diagnosis {

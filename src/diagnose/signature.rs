@@ -32,6 +32,7 @@ struct Signature {
     verdict: WhyVerdict,
     cause: String,
     fix: String,
+    template: Option<String>,
     claude_code: Option<String>,
     source: Option<String>,
 }
@@ -100,6 +101,7 @@ impl Signature {
             quote: quote.to_owned(),
             weak: self.weak,
             unrecorded: self.unrecorded,
+            template: self.template.clone(),
             ..Diagnosis::new(self.verdict, fill(&self.cause), fill(&self.fix))
         }
     }

@@ -90,7 +90,8 @@ impl<'a> Analysis<'a> {
         let errors = lines.join("\n").trim().to_owned();
         let is_given = |known: &Diagnosis| {
             known
-                .template()
+                .template
+                .as_deref()
                 .is_some_and(|name| facts.templates.contains(&name))
         };
         Analysis {
@@ -105,6 +106,7 @@ impl<'a> Analysis<'a> {
                 true => Diagnosis {
                     verdict: WhyVerdict::Unknown,
                     fix: "The template for that is in use already; `sbgen templates` says what it needs of you.".to_owned(),
+                    template: None,
                     ..known
                 },
                 false => known,

@@ -142,10 +142,14 @@ fn a_missing_file_or_program_clears_the_sandbox_only_if_nothing_was_denied() {
 #[test]
 fn a_template_that_is_in_use_is_not_offered_again() {
     let mut facts = run(1, "error: gpg failed to sign the data", &[]);
-    assert_eq!(conclude(&facts).diagnosis.template(), Some("git-signing"));
+    assert_eq!(
+        conclude(&facts).diagnosis.template.as_deref(),
+        Some("git-signing")
+    );
     facts.templates.push("git-signing");
     let diagnosis = conclude(&facts).diagnosis;
-    assert_eq!((diagnosis.verdict, diagnosis.template()), (Unknown, None));
+    assert_eq!((diagnosis.verdict, diagnosis.template), (Unknown, None));
+    assert!(!diagnosis.fix.contains("--template"));
 }
 
 #[test]

@@ -48,6 +48,20 @@ fn each_sample_gets_its_answer_plain_or_as_a_terminal_shows_it() {
 }
 
 #[test]
+fn a_known_error_whose_fix_offers_a_template_names_it() {
+    for [.., text] in samples() {
+        let Some(known) = known_error(&text.replace("\\n", "\n")) else {
+            continue;
+        };
+        let offered = known
+            .fix
+            .split_once("--template ")
+            .and_then(|(_, rest)| rest.split(['`', ' ']).next());
+        assert_eq!(known.template.as_deref(), offered, "{text}");
+    }
+}
+
+#[test]
 fn each_signature_has_a_sample() {
     let sampled: BTreeSet<_> = samples().map(|[_, signature, ..]| signature).collect();
     let missing: Vec<_> = signature::names()
