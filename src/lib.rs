@@ -80,6 +80,9 @@ pub mod internals {
     pub mod denial {
         pub use crate::denial::*;
     }
+    pub mod diagnose {
+        pub use crate::diagnose::*;
+    }
     pub use crate::enforced::Enforced;
     pub use crate::executable::Libraries;
     pub mod measure {

@@ -49,9 +49,15 @@ impl Denied {
         let (name, with_parent) = (from_slash(0), from_slash(1));
         // A name such as `config` or `lock` is too common a word to count alone.
         let is_telling = name.contains('.') || self.short.starts_with('.');
-        mentions(text, with_parent)
-            || mentions(text, &self.short)
-            || is_telling && mentions(text, name)
+        // A refused listing, unlike a refused `mkdir` or `stat`, stops nothing further down.
+        let is_listing = self.group.operation == Operation::FILE_READ_DATA;
+        let is_named = |name| endings(text, name).any(|rest| !is_listing || !goes_deeper(rest));
+        is_named(with_parent) || is_named(&self.short) || is_telling && is_named(name)
+    }
+
+    pub(super) fn is_same(&self, other: &Denied) -> bool {
+        let (one, other) = (&self.group, &other.group);
+        (&one.operation, &one.target) == (&other.operation, &other.target)
     }
 
     pub(super) fn is_read(&self) -> bool {
@@ -86,10 +92,28 @@ impl Denied {
 
 /// Whether `text` has `name`, and not as part of a longer name.
 pub fn mentions(text: &str, name: &str) -> bool {
-    let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');
-    text.match_indices(name).any(|(at, _)| {
-        !text[..at].ends_with(in_name) && !text[at + name.len()..].starts_with(in_name)
+    endings(text, name).next().is_some()
+}
+
+/// What follows each mention of `name`.
+fn endings<'t>(text: &'t str, name: &'t str) -> impl Iterator<Item = &'t str> {
+    text.match_indices(name).filter_map(|(at, name)| {
+        let rest = &text[at + name.len()..];
+        (!text[..at].ends_with(is_in_name) && !rest.starts_with(is_in_name)).then_some(rest)
     })
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || matches!(c, '_' | '-')
+}
+
+fn goes_deeper(rest: &str) -> bool {
+    let below = rest.strip_prefix('/');
+    below.is_some_and(|name| name.trim_start_matches('.').starts_with(is_in_name))
+}
+
+pub fn groups<'a>(denials: impl IntoIterator<Item = &'a Denied>) -> Vec<Group> {
+    Vec::from_iter(denials.into_iter().map(|denied| denied.group.clone()))
 }
 
 impl fmt::Display for Denied {

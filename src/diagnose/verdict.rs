@@ -5,7 +5,6 @@
 
 use super::denied::{Denied, mentions};
 use super::{Diagnosis, WhyVerdict, error_text, why_text};
-use crate::denial::Group;
 use crate::sandbox::proxy::Failure;
 use crate::sandbox::{Exit, Ungranted};
 
@@ -16,6 +15,9 @@ const MAX_REFUSALS: usize = 200;
 /// Without one of these in its error, a refused host was more likely an update check.
 const NETWORK_WORDS: &str =
     "403 proxy tunnel connect network fetch download socket resolve timed timeout health";
+
+const DOUBTFUL_SUCCESS: &str =
+    "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
 
 /// What one run showed.
 #[derive(Clone, Debug)]
@@ -43,18 +45,21 @@ pub struct Conclusion<'a> {
     pub to_grant: Vec<&'a Denied>,
 }
 
-impl Conclusion<'_> {
-    pub fn groups_to_grant(&self) -> Vec<Group> {
-        Vec::from_iter(self.to_grant.iter().map(|denied| denied.group.clone()))
-    }
-}
-
 pub fn conclude(facts: &Facts) -> Conclusion<'_> {
     let case = Analysis::new(facts);
     match facts.exit {
         Exit::Code(0) => case.success(),
         _ => case.failure(),
     }
+}
+
+/// The cause, once a run has shown that the command works if `denials` are granted.
+pub fn proven_cause(facts: &Facts, denials: &[&Denied]) -> String {
+    let opening = match facts.exit {
+        Exit::Code(0) => DOUBTFUL_SUCCESS.to_owned(),
+        _ => format!("{}:", ending(facts.exit)),
+    };
+    cause(&opening, denials)
 }
 
 struct Analysis<'a> {
@@ -112,17 +117,13 @@ impl<'a> Analysis<'a> {
                 false => known,
             }),
             errors,
-            ended: match facts.exit {
-                Exit::TimedOut => "The command hung until the time limit".to_owned(),
-                exit => format!("The command failed ({exit})"),
-            },
+            ended: ending(facts.exit),
         }
     }
 
     fn success(&self) -> Conclusion<'a> {
-        let opening = "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
         if let Some(ungranted) = self.ungranted_in(&self.refusals) {
-            return attribute_to_ungranted(ungranted, opening);
+            return attribute_to_ungranted(ungranted, DOUBTFUL_SUCCESS);
         }
         if self.denials.is_empty() {
             let cause =
@@ -135,7 +136,7 @@ impl<'a> Analysis<'a> {
         }
         let noticed =
             self.select(|denied| denied.is_named_in(&self.refusals) || denied.hides_project_file());
-        attribute_to(noticed, opening).unwrap_or_else(|| {
+        attribute_to(noticed, DOUBTFUL_SUCCESS).unwrap_or_else(|| {
             let denials = list(&self.denials);
             let caveat = "A denied read can change an answer without a word.";
             let cause = format!("The command succeeded, although {denials}. {caveat}");
@@ -326,15 +327,25 @@ impl<'a> Analysis<'a> {
     }
 }
 
-/// The verdict is that of the culprit which is hardest to lift.
+fn ending(exit: Exit) -> String {
+    match exit {
+        Exit::TimedOut => "The command hung until the time limit".to_owned(),
+        exit => format!("The command failed ({exit})"),
+    }
+}
+
+fn cause(opening: &str, denials: &[&Denied]) -> String {
+    let rule = denials
+        .first()
+        .map(|first| format!(" Decided by {}.", first.rule));
+    format!("{opening} {}.{}", list(denials), rule.unwrap_or_default())
+}
+
+/// The verdict is that of the denial which is hardest to lift.
 fn attribute_to<'a>(mut responsible: Vec<&'a Denied>, opening: &str) -> Option<Conclusion<'a>> {
     let first = *responsible.iter().min_by_key(|denied| denied.verdict)?;
     responsible.retain(|denied| denied.verdict == first.verdict);
-    let cause = format!(
-        "{opening} {}. Decided by {}.",
-        list(&responsible),
-        first.rule
-    );
+    let cause = cause(opening, &responsible);
     let fix = first.advice.as_deref().unwrap_or("Grant it.");
     responsible.retain(|denied| denied.is_grantable());
     Some(Conclusion {

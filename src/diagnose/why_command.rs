@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::canary::Canary;
 use super::check::{self, Check, CheckStatus};
+use super::denied::groups;
 use super::remedy;
 use super::report::{Observed, PolicyStamp, WhyReport};
 use super::verdict::{Facts, conclude};
@@ -31,6 +32,9 @@ pub struct WhyCommand<'a> {
     pub verify: bool,
 }
 
+/// Runs the command in the sandbox, with its denials recorded.
+pub type Launcher<'a> = &'a dyn Fn(&Policy, &Target) -> Result<Run, SessionError>;
+
 /// One sandboxed run of the command.
 pub(super) struct CommandRun {
     pub run: Run,
@@ -50,12 +54,27 @@ impl CommandRun {
 
 impl WhyCommand<'_> {
     pub fn answer(&self) -> Result<WhyReport, SessionError> {
+        self.answer_with(&|policy, target| {
+            let job = Job {
+                cwd: self.cwd.clone(),
+                io: Io::Capture,
+                time_limit: Some(self.time_limit),
+                observe: Observe::Denials,
+                always_proxy: true,
+                ..Job::new(&self.command)
+            };
+            session::run(self.backend, policy, target, job)
+        })
+    }
+
+    /// For a command that needs more around it than a policy, as a probe does.
+    pub fn answer_with(&self, launch: Launcher) -> Result<WhyReport, SessionError> {
         let enforced = Enforced::standalone(&self.policy, &self.target, None)?;
         let stamp = PolicyStamp::of(&self.policy, &enforced);
         let mut observed = Observed::new(shell_command(&self.command), self.backend.name(), stamp);
         observed.checks.extend(check::of_policy(enforced.policy()));
 
-        let first = match self.first_attempt(&mut observed) {
+        let first = match self.first_attempt(launch, &mut observed) {
             Err(SessionError::Launch(error)) => return not_started(error, observed),
             result => result?,
         };
@@ -64,13 +83,17 @@ impl WhyCommand<'_> {
             if first.facts.exit != Exit::Code(0) && program::is_setuid(&first.run.program) {
                 program::setuid(&first.run.program)
             } else {
-                self.diagnose(&first, &mut observed)?
+                self.diagnose(launch, &first, &mut observed)?
             };
         Ok(WhyReport::of_run(diagnosis, observed))
     }
 
     /// The canary goes first, so that the command never runs where the policy does not hold.
-    fn first_attempt(&self, observed: &mut Observed) -> Result<CommandRun, SessionError> {
+    fn first_attempt(
+        &self,
+        launch: Launcher,
+        observed: &mut Observed,
+    ) -> Result<CommandRun, SessionError> {
         let canary = Canary::send(self.backend, &self.policy, &self.target)?;
         if canary == Canary::Escaped {
             let reason = "a canary read a denied file, so the policy is not enforced here";
@@ -78,25 +101,27 @@ impl WhyCommand<'_> {
         }
         observed.sandboxed = canary.sandboxed();
         observed.checks.push(canary.check());
-        self.attempt(&self.policy, &self.target)
+        self.attempt(launch, &self.policy, &self.target)
     }
 
     fn diagnose(
         &self,
+        launch: Launcher,
         first: &CommandRun,
         observed: &mut Observed,
     ) -> Result<Diagnosis, SessionError> {
         let conclusion = conclude(&first.facts);
-        let (denials, mut diagnosis) = (conclusion.groups_to_grant(), conclusion.diagnosis);
+        let (denials, mut diagnosis) = (groups(conclusion.to_grant), conclusion.diagnosis);
         let advisor = advisor(&self.policy, &self.target, &first.run)?;
         if self.verify {
             let verifier = Verifier {
                 why_command: self,
+                launch,
                 first,
                 advisor,
                 observed,
             };
-            return verifier.verify(diagnosis, denials);
+            return verifier.verify(diagnosis);
         }
         let cache_dir = remedy::cache_in_workspace(&advisor);
         observed.remedies = remedy::all(&advisor, &denials, Some(&first.name()), &cache_dir);
@@ -106,18 +131,11 @@ impl WhyCommand<'_> {
 
     pub(super) fn attempt(
         &self,
+        launch: Launcher,
         policy: &Policy,
         target: &Target,
     ) -> Result<CommandRun, SessionError> {
-        let job = Job {
-            cwd: self.cwd.clone(),
-            io: Io::Capture,
-            time_limit: Some(self.time_limit),
-            observe: Observe::Denials,
-            always_proxy: true,
-            ..Job::new(&self.command)
-        };
-        let run = session::run(self.backend, policy, target, job)?;
+        let run = launch(policy, target)?;
         let advisor = advisor(policy, target, &run)?;
         let facts = facts::gather(&run, &shell_command(&self.command), &advisor);
         Ok(CommandRun { run, facts })

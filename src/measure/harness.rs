@@ -8,7 +8,7 @@ use super::attempt::Attempt;
 use super::placeholders::Placeholders;
 use super::probe::{Home, Probe};
 use super::probe_env::{ProbeEnv, UserEnv};
-use super::scratch::DECOY_TEXT;
+use super::scratch::{DECOY_TEXT, Scratch};
 use super::suite::Suite;
 use super::{Progress, report};
 use crate::enforced::Enforced;
@@ -111,8 +111,18 @@ impl<'a> Harness<'a> {
     pub(super) fn attempt(&self, probe: &Probe, setup: Setup) -> Result<Attempt, SessionError> {
         (self.progress)(Progress::Run(&probe.name));
         let (env, service) = self.probe_env(probe, setup.home)?;
-        if let Some(failed) = self.set_up(probe, &env)? {
-            return Ok(Attempt::new(failed, &env));
+        self.attempt_in(&env, service, probe, setup)
+    }
+
+    pub(super) fn attempt_in(
+        &self,
+        env: &ProbeEnv,
+        service: Option<Service>,
+        probe: &Probe,
+        setup: Setup,
+    ) -> Result<Attempt, SessionError> {
+        if let Some(failed) = self.set_up(probe, env)? {
+            return Ok(Attempt::new(failed, env));
         }
         let policy = env.confine(setup.policy_for(probe)?, setup.overrides);
         let typed = probe.input.clone().map(|input| Io::Terminal { input });
@@ -120,10 +130,10 @@ impl<'a> Harness<'a> {
             io: typed.unwrap_or(Io::Capture),
             observe: setup.observe,
             services: Vec::from_iter(service),
-            ..job(probe, &env, [&probe.script])
+            ..job(probe, env, [&probe.script])
         };
         let started = Instant::now();
-        let mut run = self.launch(&policy, &env, job)?;
+        let mut run = self.launch(&policy, env, job)?;
         let time = started.elapsed();
         let resolved = run.enforced.policy();
         run.outcome.warnings.extend_from_slice(&resolved.warnings);
@@ -135,7 +145,7 @@ impl<'a> Harness<'a> {
         let templates = resolved.templates.iter().map(ToString::to_string).collect();
         let leak = setup
             .try_decoys
-            .then(|| self.readable_decoy(probe, &env, &policy, resolved));
+            .then(|| self.readable_decoy(probe, env, &policy, resolved));
         let leak = leak
             .transpose()?
             .flatten()
@@ -145,7 +155,7 @@ impl<'a> Harness<'a> {
             templates,
             grants,
             leak,
-            ..Attempt::new(run, &env)
+            ..Attempt::new(run, env)
         })
     }
 
@@ -223,7 +233,8 @@ impl<'a> Harness<'a> {
         probe: &Probe,
         home: Home,
     ) -> Result<(ProbeEnv, Option<Service>), SessionError> {
-        let made = ProbeEnv::new(probe, home, self.suite, &self.user);
+        let made = Scratch::new()
+            .and_then(|scratch| ProbeEnv::new(scratch, probe, home, self.suite, &self.user));
         Ok(made.map_err(LaunchError::setup(&format!(
             "set up the probe {}",
             probe.name

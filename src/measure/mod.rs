@@ -11,10 +11,12 @@ mod host;
 mod minimize;
 mod model;
 mod own;
-mod parallel;
+pub mod parallel;
 mod placeholders;
 mod probe;
 mod probe_env;
+#[cfg(feature = "internals")]
+pub mod repeated;
 mod report;
 mod run_probe;
 mod scratch;

@@ -104,12 +104,12 @@ impl UserEnv {
 impl ProbeEnv {
     /// A service is the server, for the back end to start where the probe reaches it directly.
     pub fn new(
+        scratch: Scratch,
         probe: &Probe,
         home: Home,
         suite: &Suite,
         user: &UserEnv,
     ) -> io::Result<(ProbeEnv, Option<Service>)> {
-        let scratch = Scratch::new()?;
         let content = Content {
             files: Some(scratch.served.clone()),
             model_command: probe.model_command.clone(),
@@ -275,6 +275,7 @@ mod tests {
 
     fn enforced(probe: &Probe, env: Environment, overrides: &[Override]) -> Enforced {
         let (probe_env, _) = ProbeEnv::new(
+            Scratch::new().unwrap(),
             probe,
             Home::Empty,
             &Suite::builtin().unwrap(),

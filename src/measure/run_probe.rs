@@ -153,21 +153,25 @@ pub fn tool(harness: &Harness, probe: &Probe, results: &[Measured]) -> Result<To
 }
 
 impl ProbeCase {
-    /// Runs a probe that has passed once more, under a changed policy. A tool that hangs for want
-    /// of a grant then costs a multiple of its usual time, and not its whole limit.
+    /// A tool that hangs for want of a grant then costs a multiple of its usual time, and not its
+    /// whole limit.
+    pub fn with_short_limit(&self) -> Probe {
+        let seconds = self.seconds.mul_add(10.0, 10.0) as u16;
+        Probe {
+            time_limit: seconds.try_into().ok(),
+            ..self.probe.clone()
+        }
+    }
+
+    /// Runs a probe that has passed once more, under a changed policy.
     pub fn retry(
         &self,
         harness: &Harness,
         overrides: &[Override],
     ) -> Result<ProbeResult, SessionError> {
-        let seconds = self.seconds.mul_add(10.0, 10.0) as u16;
-        let probe = Probe {
-            time_limit: seconds.try_into().ok(),
-            ..self.probe.clone()
-        };
         self.evaluate(
             harness,
-            &probe,
+            &self.with_short_limit(),
             Setup {
                 overrides,
                 ..Setup::usual(self.home, None)

@@ -27,13 +27,20 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> io::Result<Scratch> {
-        // On macOS, profiles open parts of the folder that TMPDIR names, for mktemp and xcrun.
-        let parent = if Os::HOST == Os::Macos {
-            "/tmp".into()
-        } else {
-            std::env::temp_dir()
-        };
-        let folder = TempTree::new_in(&parent, "sbgen-probe-")?;
+        Scratch::in_folder(new_folder()?)
+    }
+
+    /// A new one at the same path.
+    #[cfg(feature = "internals")]
+    pub fn reset(self) -> io::Result<Scratch> {
+        let old = new_folder()?;
+        for path in [&self.home, &self.served, &self.state] {
+            fs::rename(path, old.path().join(path.file_name().unwrap_or_default()))?;
+        }
+        Scratch::in_folder(self._folder)
+    }
+
+    fn in_folder(folder: TempTree) -> io::Result<Scratch> {
         let root = folder.path().canonicalize()?;
         let (home, workspace) = (root.join("home"), root.join("home/project"));
         let (served, state) = (root.join("served"), root.join("state"));
@@ -90,4 +97,14 @@ impl Scratch {
         fs::create_dir_all(path.parent().unwrap_or(&self.home))?;
         Ok(path)
     }
+}
+
+fn new_folder() -> io::Result<TempTree> {
+    // On macOS, profiles open parts of the folder that TMPDIR names, for mktemp and xcrun.
+    let parent = if Os::HOST == Os::Macos {
+        "/tmp".into()
+    } else {
+        std::env::temp_dir()
+    };
+    TempTree::new_in(&parent, "sbgen-probe-")
 }

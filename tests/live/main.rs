@@ -25,6 +25,7 @@ mod time_limit;
 mod toolchains;
 mod tools;
 mod why;
+mod why_accuracy;
 mod workday;
 
 fn main() -> std::process::ExitCode {
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         learn::trials(),
         library::trials(),
         why::trials(),
+        why_accuracy::trials(),
         workday::trials(),
         docs::trials(),
         time_limit::trials(),

@@ -321,3 +321,15 @@ fn a_file_that_landlock_could_not_grant_is_the_sandbox() {
         );
     }
 }
+
+#[test]
+fn a_refused_listing_is_not_blamed_for_a_path_below_it() {
+    let denials = [read("~/data"), read("~/data/a.csv")];
+    let refusal = |path| format!("tool: /Users/ann/{path}: Operation not permitted");
+    assert_judged(
+        run(1, &refusal("data/a.csv"), &denials),
+        Sandbox,
+        &["~/data/a.csv"],
+    );
+    assert_judged(run(1, &refusal("data/"), &denials), Sandbox, &["~/data"]);
+}

@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 pub use self::protocol::Protocol;
 
 /// Parts of the names that agents give their shell tools, and the names of the argument.
-const SHELL_NAMES: [&str; 3] = ["bash", "shell", "exec"];
-const COMMAND_ARGUMENTS: [&str; 2] = ["command", "cmd"];
+const SHELL_NAMES: [&str; 4] = ["bash", "shell", "exec", "command"];
+const COMMAND_ARGUMENTS: [&str; 3] = ["command", "cmd", "commands"];
 
 #[derive(Debug, PartialEq)]
 enum Reply<'a> {
@@ -55,7 +55,11 @@ fn call<'a>(tool: &'a str, schema: &Value, command: &str) -> Option<Reply<'a>> {
     let required = elements(&schema["required"]).filter_map(Value::as_str);
     let mut arguments =
         Map::from_iter(required.map(|name| (name.to_owned(), any_value(&properties[name]))));
-    arguments.insert(argument.to_owned(), json!(command));
+    let value = match properties[argument]["type"] == "array" {
+        true => json!([command]),
+        false => json!(command),
+    };
+    arguments.insert(argument.to_owned(), value);
     let arguments = Value::Object(arguments);
     Some(Reply::Call { tool, arguments })
 }
@@ -67,6 +71,7 @@ fn any_value(schema: &Value) -> Value {
         return Value::Null;
     }
     match schema["type"].as_str() {
+        _ if schema["enum"].is_array() => schema["enum"][0].clone(),
         Some("boolean") => json!(false),
         _ => json!("a probe"),
     }
