@@ -23,6 +23,8 @@ pub struct HomeSection {
     /// Variables that name the folder above the home, such as `XDG_DATA_HOME`. They are set to one
     /// that has the private home, and symlinks to its neighbours in which something is granted.
     pub parent_variables: Vec<String>,
+    /// That folder is read-only, so that it can hold the private home itself, and not a symlink to it.
+    pub read_only_parent: bool,
     /// Names in the home outside to which the private home has symlinks.
     pub links: Vec<Glob>,
     pub json: Vec<JsonSection>,
@@ -67,6 +69,7 @@ pub struct AgentHome {
     pub named: AbsPath,
     pub variables: Vec<String>,
     pub parent_variables: Vec<String>,
+    pub read_only_parent: bool,
     pub links: Vec<Glob>,
     pub json: Vec<JsonFile>,
     pub note: Option<String>,
@@ -177,6 +180,7 @@ impl Resolver<'_> {
                 known
                     .parent_variables
                     .extend_from_slice(&home.parent_variables);
+                known.read_only_parent |= home.read_only_parent;
                 known.links.extend_from_slice(&home.links);
                 known
                     .json
@@ -190,6 +194,7 @@ impl Resolver<'_> {
                 named: AbsPath::from_text(&named),
                 variables: home.variables.clone(),
                 parent_variables: home.parent_variables.clone(),
+                read_only_parent: home.read_only_parent,
                 links: home.links.clone(),
                 json,
                 note,

@@ -10,8 +10,9 @@ use libtest_mimic::Trial;
 use crate::support::Scratch;
 
 /// Agents come only from the project's own install, never from the developer's.
-const AGENTS: [&str; 8] = [
-    "aider", "claude", "codex", "copilot", "gemini", "opencode", "pi", "qwen",
+const AGENTS: [&str; 11] = [
+    "aider", "claude", "cline", "codex", "copilot", "droid", "gemini", "kilo", "opencode", "pi",
+    "qwen",
 ];
 
 /// Where `.ci/install-tools` links what it installs.

@@ -34,7 +34,10 @@ pub struct ForLaunch<'a> {
 struct Slot {
     /// The directory that the agent is given.
     home: AbsPath,
-    /// The directory above it, and those for the workspace and for all workspaces.
+    /// What the agent's `parent_variables` name. Unless it is read-only, sbgen reaches no file
+    /// through it, since the sandbox can replace its links.
+    parent: AbsPath,
+    /// The directory that holds both, and those for the workspace and for all workspaces.
     directory: AbsPath,
     workspace: AbsPath,
     everywhere: AbsPath,
@@ -55,8 +58,14 @@ impl Slot {
         let name = format!("homes/{}", state::directory_name(&home.outside));
         let workspace = state.workspace.join(&name);
         let directory = workspace.join(&number.to_string());
+        // Their names differ, so that what an earlier run could write is never taken as read-only.
+        let (parent, inside) = match home.read_only_parent {
+            true => ("fixed", format!("fixed/{}", home.named.name())),
+            false => ("parent", "home".to_owned()),
+        };
         Slot {
-            home: directory.join("home"),
+            home: directory.join(&inside),
+            parent: directory.join(parent),
             directory,
             workspace,
             everywhere: state.root.join(&name),
@@ -76,24 +85,19 @@ impl Slot {
         }
     }
 
-    /// What the agent's `parent_variables` name. sbgen reaches no file through it, since the
-    /// sandbox can replace its links.
-    fn parent(&self) -> AbsPath {
-        self.directory.join("parent")
-    }
-
     fn grants(&self, home: &AgentHome) -> Vec<Grant> {
-        let parent = (!home.parent_variables.is_empty()).then(|| self.parent());
         let why = format!("a private home in place of {}", home.outside);
-        let grant = |path| Grant {
+        let grant = |path: &AbsPath, access| Grant {
             names_credential: true,
-            ..Grant::new(Region::subpath(path), Access::Write, Origin::Launch, &why)
+            ..Grant::new(Region::subpath(path.clone()), access, Origin::Launch, &why)
         };
-        [self.home.clone()]
-            .into_iter()
-            .chain(parent)
-            .map(grant)
-            .collect()
+        let mut grants = vec![grant(&self.home, Access::Write)];
+        if home.read_only_parent {
+            grants.push(grant(&self.parent, Access::Read));
+        } else if !home.parent_variables.is_empty() {
+            grants.push(grant(&self.parent, Access::Write));
+        }
+        grants
     }
 
     fn link_home(&self, home: &AgentHome, notices: &mut Vec<String>) -> io::Result<()> {
@@ -126,8 +130,12 @@ impl Slot {
         let names = ways.filter_map(|way| way.split('/').next());
         let mut links = BTreeMap::from_iter(names.map(|name| (name.to_owned(), above.join(name))));
         links.retain(|name, path| !name.is_empty() && path.as_path().exists());
-        links.insert(home.named.name().to_owned(), self.home.clone());
-        replace_links(&self.parent(), links, notices)
+        let name = home.named.name().to_owned();
+        match home.read_only_parent {
+            true => links.remove(&name),
+            false => links.insert(name, self.home.clone()),
+        };
+        replace_links(&self.parent, links, notices)
     }
 }
 
@@ -227,7 +235,7 @@ impl Homes {
             slot.link_parent(home, resolved, &mut self.notices)?;
         }
         for variable in &home.parent_variables {
-            env.insert(variable.into(), slot.parent().as_str().into());
+            env.insert(variable.into(), slot.parent.as_str().into());
         }
         self.grants.extend(slot.grants(home));
         Ok(())
