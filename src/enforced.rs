@@ -9,11 +9,15 @@ use crate::policy::{Additions, Hosts, Policy, PolicyError, Resolved, Target};
 use crate::render::render;
 use crate::sbpl::{Loader, Profile};
 
+const MAX_PROFILE_MIB: usize = 8;
+/// A rendered profile of this size is within the loader's limit on evaluation steps.
+const ALWAYS_LOADS_BYTES: usize = 3 << 20;
+
 #[derive(Debug)]
 pub struct Enforced {
     policy: Resolved,
     text: String,
-    /// A launch does not ask, so it does not pay for loading.
+    /// Loaded on first use, since most launches never need it.
     profile: OnceLock<Profile>,
 }
 
@@ -54,8 +58,13 @@ impl Enforced {
             policy,
             profile: OnceLock::new(),
         };
-        // Only a user's own rule can name an operation or filter that does not exist.
-        if (enforced.policy.rules.iter()).any(|(origin, _)| origin.is_user()) {
+        if enforced.text.len() > ALWAYS_LOADS_BYTES {
+            let fits = enforced.text.len() <= MAX_PROFILE_MIB << 20;
+            let profile = fits.then(|| enforced.load().ok()).flatten();
+            let profile = profile.ok_or_else(|| enforced.too_large())?;
+            let _ = enforced.profile.set(profile);
+        } else if (enforced.policy.rules.iter()).any(|(origin, _)| origin.is_user()) {
+            // Only a user's own rule can name an operation or filter that does not exist.
             let _ = enforced.profile.set(enforced.load()?);
         }
         Ok(enforced)
@@ -84,6 +93,15 @@ impl Enforced {
     pub fn listing(&self, endpoint: &Endpoint) -> Listing<'_> {
         let network = &self.policy.network;
         Listing::without_lookup(endpoint, &network.domains, &network.deny_domains)
+    }
+
+    fn too_large(&self) -> PolicyError {
+        PolicyError::TooLarge {
+            grants: self.policy.grants.len(),
+            denies: self.policy.denies.len(),
+            repositories: self.policy.repositories.len(),
+            limit_mib: MAX_PROFILE_MIB,
+        }
     }
 
     fn load(&self) -> Result<Profile, PolicyError> {

@@ -25,7 +25,7 @@ pub struct State {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Versioned<T> {
+struct WithFormat<T> {
     format: u32,
     #[serde(flatten)]
     content: T,
@@ -87,18 +87,18 @@ pub fn load<T: DeserializeOwned + Default>(file: &AbsPath) -> io::Result<T> {
         read => read?,
     };
     let damaged = |error| io::Error::other(format!("{file} is damaged ({error}); remove it"));
-    let head: Versioned<()> = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let head: WithFormat<()> = serde_json::from_slice(&bytes).map_err(damaged)?;
     if head.format != FORMAT {
         let problem = format!("{file} has format {}; upgrade sbgen", head.format);
         return Err(io::Error::other(problem));
     }
-    let whole: Versioned<T> = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let whole: WithFormat<T> = serde_json::from_slice(&bytes).map_err(damaged)?;
     Ok(whole.content)
 }
 
 pub fn save(file: &AbsPath, content: &impl Serialize) -> io::Result<()> {
     let format = FORMAT;
-    replace(file, &serde_json::to_vec(&Versioned { format, content })?)
+    replace(file, &serde_json::to_vec(&WithFormat { format, content })?)
 }
 
 /// Puts a file that only its owner can read at `file`, in one step. A symlink there is replaced,

@@ -45,7 +45,9 @@ pub fn choose(target: &Target, command: &[OsString]) -> Vec<Choice> {
         let by_command = by_command(&document, target, command).map(Reason::Command);
         let reason = (by_command.or_else(has_file)).or(detect.always.then_some(Reason::Always))?;
         let refusal = match &reason {
-            Reason::Command(_) if is_from_project(command, target) && opens_a_way_out(template) => {
+            Reason::Command(_)
+                if is_from_project(command, target) && opens_hosts_or_secrets(template) =>
+            {
                 Some(format!(
                     "the program is the project's own; to give it these hosts and secrets, pass -t {}",
                     template.name
@@ -84,17 +86,11 @@ fn is_from_project(command: &[OsString], target: &Target) -> bool {
         .and_then(|name| which::which_in(name, target.variable("PATH"), &cwd).ok());
     let found = found.map(|program| target.follow(&cwd.join(program).to_string_lossy()));
     let workspace = target.real_workspace();
-    found.is_some_and(|found| {
-        found
-            .links
-            .iter()
-            .chain([&found.path])
-            .any(|step| workspace.contains(step))
-    })
+    found.is_some_and(|found| found.steps().any(|step| workspace.contains(step)))
 }
 
 /// Whether it, or a template that it extends, names a host, a secret or a protected group.
-fn opens_a_way_out(template: &Template) -> bool {
+fn opens_hosts_or_secrets(template: &Template) -> bool {
     template
         .document()
         .all_sections()
@@ -109,7 +105,7 @@ fn opens_a_way_out(template: &Template) -> bool {
                 || !(section.env.pass.is_empty()
                     && section.unprotect.is_empty()
                     && section.home.is_empty())
-                || extended.any(|template| opens_a_way_out(&template))
+                || extended.any(|template| opens_hosts_or_secrets(&template))
         })
 }
 
@@ -117,9 +113,7 @@ fn opens_a_way_out(template: &Template) -> bool {
 /// path from the top and its name.
 fn project_files(workspace: &AbsPath) -> Vec<(String, String)> {
     let here = AbsPath::real(Path::new(".")).filter(|here| workspace.contains(here));
-    let way = here
-        .iter()
-        .flat_map(|here| [here.clone()].into_iter().chain(here.ancestors()));
+    let way = here.iter().flat_map(AbsPath::upward);
     let mut pending = VecDeque::from_iter(
         way.take_while(|step| step != workspace)
             .map(|step| (step, MAX_DEPTH)),
@@ -172,9 +166,11 @@ mod tests {
             (template.document().detect)
                 .is_some_and(|detect| detect.always || !detect.files.is_empty())
         });
-        assert!(by_files.clone().count() > 5 && opens_a_way_out(&Template::named("gh").unwrap()));
+        assert!(
+            by_files.clone().count() > 5 && opens_hosts_or_secrets(&Template::named("gh").unwrap())
+        );
         for (template, os) in by_files.flat_map(|one| [(one, Os::Macos), (one, Os::Linux)]) {
-            assert!(!opens_a_way_out(template), "{}", template.name);
+            assert!(!opens_hosts_or_secrets(template), "{}", template.name);
             let policy = Policy {
                 auto: true,
                 ..Policy::from_templates([template.name])

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use self::detect::{Choice, Reason};
 use self::project::ProjectPolicy;
+use crate::os::Os;
 use crate::parent::inbox::Inbox;
 use crate::policy::host::HostPattern;
 use crate::policy::{AbsPath, Policy, PolicyError, PolicyFile, Target};
@@ -26,18 +27,19 @@ pub struct Auto {
     enclosing: Vec<PolicyFile>,
     /// By `sbgen allow --save`.
     pub saved_hosts: Vec<HostPattern>,
+    os: Os,
 }
 
 impl Auto {
     pub fn find(target: &Target, command: &[OsString]) -> Result<Auto, PolicyError> {
         // The files are on this machine, whichever system the profile is for.
-        let host = Target::new(crate::Os::HOST, &target.home, &target.workspace)?;
+        let host = Target::new(Os::HOST, &target.home, &target.workspace)?;
         let user = host.place(USER_POLICY).expect("the variable has a default");
         let user = match Path::new(&user).symlink_metadata() {
             Ok(_) => PolicyFile::load(user.as_ref())?,
             Err(_) => Vec::new(),
         };
-        // A run could make a subfolder a repository of its own, and so leave these behind.
+        // A run could make a subfolder a repository of its own. The denies above must still hold there.
         let mut enclosing = Vec::new();
         for above in own_directories_above(&host.real_workspace(), &host.real_home()) {
             let found = ProjectPolicy::at(&above, &host)?;
@@ -54,6 +56,7 @@ impl Auto {
             project: ProjectPolicy::at(&host.workspace, &host)?,
             user,
             enclosing,
+            os: target.os,
         })
     }
 
@@ -84,14 +87,14 @@ impl Auto {
         policy
             .files
             .splice(..0, files.chain(self.enclosing.iter().cloned()));
-        if policy.merged().network.mode.is_none() {
+        policy.auto = true;
+        if policy.network_mode(self.os).is_none() {
             policy
                 .flags
                 .network
                 .domains
                 .extend_from_slice(&self.saved_hosts);
         }
-        policy.auto = true;
         policy
     }
 }
@@ -104,7 +107,8 @@ pub fn repository_top(directory: &AbsPath, home: &AbsPath) -> Option<AbsPath> {
     upward.find(|top| top.join(".git").as_path().exists())
 }
 
-/// Anyone can make `/tmp/.git` or `/tmp/sbgen.toml`.
+/// Stops at the home directory, a sticky directory or another owner's: anyone can make `/tmp/.git`
+/// or `/tmp/sbgen.toml`.
 fn own_directories_above(directory: &AbsPath, home: &AbsPath) -> impl Iterator<Item = AbsPath> {
     const STICKY: u32 = 0o1000;
     let owner = directory.as_path().metadata().map(|found| found.uid()).ok();

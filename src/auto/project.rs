@@ -156,6 +156,7 @@ fn first_grant(document: &Document) -> Option<String> {
     all.keys().find(differs).cloned()
 }
 
+/// How many values a key holds, at any depth of tables.
 fn count(value: Option<&toml::Value>) -> usize {
     match value {
         Some(toml::Value::Table(table)) => table.values().map(|one| count(Some(one))).sum(),

@@ -49,7 +49,7 @@ const CAN_SIGN: &str = "SBGEN_GIT_SIGNING";
 /// git's status for a fatal error, which a failure to sign is.
 const FATAL: i32 = 128;
 
-/// Most calls of git do not start sbgen at all.
+/// The `git` script. It starts sbgen only for the verbs above, so that other calls cost little.
 pub fn script(sbgen: &str, git: &str) -> String {
     let verbs = [&WRITES_CONFIG[..], &WRITES_TREE, &SIGNS]
         .concat()
@@ -69,7 +69,7 @@ pub struct Git<'a> {
     arguments: &'a [OsString],
 }
 
-/// Returns git's status, and a note for the user. Where there is nothing to add, it becomes git.
+/// Returns git's status, and a note for the user. Where there is nothing to add, it execs git.
 pub fn run(program: &OsStr, words: &[OsString]) -> Result<(ExitStatus, Option<String>)> {
     let mut at = 0;
     while let Some(option) = words
@@ -78,12 +78,12 @@ pub fn run(program: &OsStr, words: &[OsString]) -> Result<(ExitStatus, Option<St
     {
         at += 1 + usize::from(TAKE_A_VALUE.iter().any(|name| option == name));
     }
-    let become_git = || Err(Command::new(program).args(words).exec()).context("cannot start git");
+    let exec_git = || Err(Command::new(program).args(words).exec()).context("cannot start git");
     let (Some(verb), Some(channel)) = (
         words.get(at).and_then(|verb| verb.to_str()),
         protocol::channel(),
     ) else {
-        return become_git();
+        return exec_git();
     };
     let git = Git {
         program,
@@ -99,7 +99,7 @@ pub fn run(program: &OsStr, words: &[OsString]) -> Result<(ExitStatus, Option<St
             (status.code() == Some(FATAL)).then(|| note.to_owned()),
         ));
     } else if !WRITES_CONFIG.contains(&verb) && !WRITES_TREE.contains(&verb) {
-        return become_git();
+        return exec_git();
     }
     let text = read_file(channel.join(PROFILE).as_path())?;
     let profile = Loader::new().path_matching(Os::HOST).load(PROFILE, &text)?;
@@ -116,7 +116,7 @@ pub fn run(program: &OsStr, words: &[OsString]) -> Result<(ExitStatus, Option<St
         Some(git_dir) if is_denied(&profile, &git_dir.join("config")) => {
             Ok((mirror::run(&git, &git_dir, &channel, words)?, None))
         }
-        _ => become_git(),
+        _ => exec_git(),
     }
 }
 
@@ -161,7 +161,7 @@ impl Git<'_> {
     }
 
     /// The output of another verb in the same repository, if that succeeds.
-    fn ask(&self, words: &[&str]) -> Option<String> {
+    fn query(&self, words: &[&str]) -> Option<String> {
         let mut command = Command::new(self.program);
         let output = command
             .args(self.options)
@@ -178,7 +178,7 @@ impl Git<'_> {
 
     fn path(&self, query: &[&str]) -> Option<AbsPath> {
         AbsPath::real(
-            self.ask(&[&["rev-parse", "--path-format=absolute"], query].concat())?
+            self.query(&[&["rev-parse", "--path-format=absolute"], query].concat())?
                 .as_ref(),
         )
     }
@@ -194,7 +194,7 @@ impl Git<'_> {
     }
 
     fn is_on(&self, key: &str) -> bool {
-        self.ask(&["config", "--type=bool-or-str", key])
+        self.query(&["config", "--type=bool-or-str", key])
             .is_some_and(|value| value != "false")
     }
 

@@ -2,7 +2,7 @@
 
 use super::Git;
 
-const NAMES: [&str; 5] = [
+const LIST_NAMES: [&str; 5] = [
     "-z",
     "--name-only",
     "--no-renames",
@@ -33,7 +33,9 @@ pub fn files(git: &Git) -> Vec<String> {
     let first = operands.first().copied();
     let list = |words: &[&str]| {
         let (verb, rest) = words.split_at(if words[0] == "stash" { 2 } else { 1 });
-        let listed = git.ask(&[verb, &NAMES, rest].concat()).unwrap_or_default();
+        let listed = git
+            .query(&[verb, &LIST_NAMES, rest].concat())
+            .unwrap_or_default();
         Vec::from_iter(
             listed
                 .split('\0')
@@ -60,7 +62,7 @@ pub fn files(git: &Git) -> Vec<String> {
         ]);
         if !is_forced
             && git
-                .ask(&["merge-base", "--is-ancestor", base, "HEAD"])
+                .query(&["merge-base", "--is-ancestor", base, "HEAD"])
                 .is_some()
         {
             return Vec::new();
@@ -84,7 +86,7 @@ pub fn files(git: &Git) -> Vec<String> {
         "merge" => operands.iter().flat_map(|other| merged(other)).collect(),
         "rebase" if operands.is_empty() => rebased("@{upstream}"),
         "rebase" => operands.iter().flat_map(|base| rebased(base)).collect(),
-        "pull" => match git.ask(&[&["fetch", "--quiet"], &operands[..]].concat()) {
+        "pull" => match git.query(&[&["fetch", "--quiet"], &operands[..]].concat()) {
             None => Vec::new(),
             Some(_) if git.has(&["-r", "--rebase"]) || git.is_on("pull.rebase") => {
                 rebased("FETCH_HEAD")
@@ -108,20 +110,9 @@ pub fn files(git: &Git) -> Vec<String> {
                     } else {
                         &paths
                     };
-                    let others = git.ask(
-                        &[
-                            &[
-                                "ls-files",
-                                "-z",
-                                "--others",
-                                "--exclude-standard",
-                                "--full-name",
-                                "--",
-                            ],
-                            scope,
-                        ]
-                        .concat(),
-                    );
+                    let untracked = ["ls-files", "-z", "--others", "--exclude-standard"];
+                    let others =
+                        git.query(&[&untracked[..], &["--full-name", "--"], scope].concat());
                     files.extend(
                         others
                             .iter()
@@ -167,14 +158,14 @@ fn operands<'a>(git: &Git<'a>) -> (Vec<&'a str>, Vec<&'a str>) {
 
 /// `switch NAME` also finds a remote's branch of that name.
 fn commit(git: &Git, name: &str) -> Option<String> {
-    let own = git.ask(&[
+    let own = git.query(&[
         "rev-parse",
         "--quiet",
         "--verify",
         &format!("{name}^{{commit}}"),
     ]);
     let remote = || {
-        git.ask(&[
+        git.query(&[
             "for-each-ref",
             "--count=1",
             "--format=%(objectname)",

@@ -24,7 +24,7 @@ const FIRST_EPHEMERAL_PORT: u16 = 49152;
 const SHORTEST_STEM: usize = 3;
 
 /// Families of operations on a name, and the filter that tests it.
-const NAMED: [(&str, Filter); 6] = [
+const NAMED_OPERATIONS: [(&str, Filter); 6] = [
     ("mach-lookup", Filter::GlobalName),
     ("sysctl-read", Filter::SysctlName),
     ("system-info", Filter::InfoType),
@@ -153,7 +153,10 @@ impl Advisor {
             family.is_some_and(|(family, operation)| family.covers(operation))
         };
         // A name with a space has a suffix such as `(per-pid)`, which asks for another filter.
-        let found = NAMED.iter().find(applies).filter(|_| !name.contains(' '));
+        let found = NAMED_OPERATIONS
+            .iter()
+            .find(applies)
+            .filter(|_| !name.contains(' '));
         let &(_, filter) = found.ok_or(Refusal::NoGrant)?;
         self.limits.check_name(name)?;
         Ok(Need::Named {
@@ -246,7 +249,7 @@ impl Advisor {
 
     /// The directory of the first name in `path` that is new and random, and that name's stem.
     fn random_part(&self, path: &AbsPath) -> Option<(AbsPath, String)> {
-        let steps = std::iter::once(path.clone()).chain(path.ancestors());
+        let steps = path.upward();
         let new = steps.take_while(|step| !self.exists(step) && !self.limits.is_shared(step));
         new.filter_map(|step| Some((step.parent()?, temporary::stem(step.name())?.to_owned())))
             .last()

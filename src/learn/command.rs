@@ -99,7 +99,7 @@ impl Runner for CommandRunner<'_> {
             cwd: self.experiment.cwd.clone(),
             io: Io::Capture,
             time_limit: Some(self.time_limit()),
-            // Where the record says what a run made, the reset needs it of every run.
+            // If the back end records which files a run made, the reset needs that for each run.
             observe: if mode == Mode::Plain && self.reset.created.is_none() {
                 Observe::Nothing
             } else {

@@ -101,7 +101,7 @@ impl Risk {
     }
 }
 
-/// Changes what the next run meets, and says whether there was anything to change.
+/// Adds needs or makes directories for the next run, and says whether there were any.
 fn advance(
     advisor: &Advisor,
     wanted: &mut Vec<Wanted>,

@@ -77,7 +77,7 @@ fn narrow(
     grant: &Candidate,
 ) -> Result<Option<Vec<Candidate>>, SessionError> {
     let mut trials = 0..NARROWING_TRIALS;
-    // An error of `None` is the end of the trials.
+    // `Err(None)` stops the search once the trials are used up.
     let mut try_parts = |parts: &[Candidate]| {
         trials.next().ok_or(None)?;
         trial(runner, advisor, &[others, parts].concat()).map_err(Some)

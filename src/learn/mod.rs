@@ -99,6 +99,7 @@ pub fn from_log(advisor: &Advisor, mut denials: Vec<Group>) -> LearnedPolicy {
     } = advisor.propose(&denials);
     refused.retain(|(_, refusal)| !matches!(refusal, Refusal::AlreadyAllowed));
     LearnedPolicy {
+        // The command is not known, so only the denied processes count as tools that ran.
         grants: advisor.prefer_templates(advisor.merge_grants(&wanted), Some("")),
         refused,
         proof: Proof::Unproven,

@@ -1,5 +1,6 @@
 //! Templates in place of the grants that they cover.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::advisor::Advisor;
@@ -58,7 +59,7 @@ impl Advisor {
 
         let mut templates = Vec::new();
         while let Some(best) = (fitting.iter().filter(|offer| offer.count(&grants) > 0))
-            .min_by_key(|offer| (usize::MAX - offer.count(&grants), offer.size))
+            .min_by_key(|offer| (Reverse(offer.count(&grants)), offer.size))
         {
             let covered = grants.extract_if(.., |grant| best.covers(grant));
             templates.push(Candidate {
@@ -105,7 +106,8 @@ impl Advisor {
 }
 
 impl Offer {
-    /// A denial does not say whether it was of a symlink, which a template's root may not become.
+    /// Goes by the verdict for what is not a symlink. A denial does not give the kind of file, and
+    /// every writable grant refuses a symlink at its top.
     fn covers(&self, grant: &Candidate) -> bool {
         grant.parts.iter().all(|part| {
             part.cause

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::{Access, Deny, Grant, Origin, PathSet, Port, Region, Resolved, ResolvedPath, matches};
+use super::{
+    Access, Deny, Grant, Origin, PathSet, Port, Region, Resolved, ResolvedPath, directory,
+};
 
 /// Each lengthens the profile that `sandbox-exec` has to compile.
 const MAX_OTHER_FILES: usize = 500;
@@ -46,19 +48,20 @@ impl Resolved {
         self.hosts = additions.hosts;
         self.tag = additions.tag;
         if self.tag.is_some() {
-            self.drop_idle_credential_denies();
+            self.drop_unneeded_credential_denies();
             self.deny_other_programs_files();
         }
     }
 
-    /// The newest come first, since they are the likeliest to be in use.
+    /// Denies what the `only_new` grants match now. The newest come first,
+    /// since they are the likeliest to be in use.
     fn deny_other_programs_files(&mut self) {
         let (shared, others): (Vec<&Grant>, Vec<_>) =
             self.grants.iter().partition(|grant| grant.only_new);
         let mut found = Vec::from_iter(
             shared
                 .iter()
-                .flat_map(|grant| matches::existing(&grant.region)),
+                .flat_map(|grant| directory::existing(&grant.region)),
         );
         if found.is_empty() {
             return;
@@ -89,9 +92,9 @@ impl Resolved {
         }
     }
 
-    /// Where no grant comes near a store, the default denies it already, and a launch need not pay
-    /// for loading the rule.
-    fn drop_idle_credential_denies(&mut self) {
+    /// A store that no grant overlaps is denied by default, and loading its rule would only slow
+    /// the launch.
+    fn drop_unneeded_credential_denies(&mut self) {
         let granted = self.granted(Access::Metadata);
         self.denies.retain(|deny| {
             let mut places = deny.links.iter().chain([&deny.region.path]);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AbsPath, EnvValue, Grant, Region, Resolved, Scope, Target, matches};
+use super::{AbsPath, EnvValue, Grant, Region, Resolved, Scope, Target, directory};
 use crate::text::read_regular_file;
 
 /// It applies when all of its conditions hold.
@@ -78,7 +78,7 @@ impl Installed {
             let below = |glob: &String| Region::glob(root.clone(), glob, Scope::Literal);
             self.globs.iter().map(below)
         });
-        let files = Vec::from_iter(patterns.flat_map(|pattern| matches::existing(&pattern)));
+        let files = Vec::from_iter(patterns.flat_map(|pattern| directory::existing(&pattern)));
         let has_text = |file: &AbsPath| {
             read_regular_file(file.as_path()).is_some_and(|text| text.contains(&self.text))
         };

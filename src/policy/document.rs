@@ -6,15 +6,15 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::agent_home::HomeSection;
-use super::builtin::Template;
-use super::catalogue::{CATALOGUE, CredentialStore, ProtectedPaths, WatchedKey};
+
+use super::catalogue::{CredentialStore, ProtectedPaths, WatchedKey};
 use super::conditional::Conditional;
 use super::host::{Forward, HostPattern};
 use super::secret::{Route, SecretSection};
 use super::settings::Settings;
-use super::{AbsPath, Access, Entry, Glob, PolicyError, Port, SystemRule};
+use super::{AbsPath, Access, Entry, Glob, Port, SystemRule};
 use crate::os::Os;
-use crate::text::{Source, TomlFormat};
+use crate::text::TomlFormat;
 
 pub const FORMAT: TomlFormat = TomlFormat {
     version: 2,
@@ -141,7 +141,7 @@ pub fn is_path(name: &str) -> bool {
     name.contains(['/', '.'])
 }
 
-/// What the directories above a grant give away.
+/// What can be read of the directories above a grant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
@@ -204,148 +204,18 @@ pub struct FirstCopy {
 }
 
 impl Document {
-    pub fn parse(source: Source) -> Result<Document, PolicyError> {
-        let document: Document = FORMAT.parse(source)?;
-        let invalid = |problem: &str| {
-            Err(PolicyError::Invalid {
-                file: source.name.to_owned(),
-                problem: problem.to_owned(),
-            })
-        };
-        for section in [&document.macos, &document.linux].into_iter().flatten() {
-            if section.macos.is_some()
-                || section.linux.is_some()
-                || section.format.is_some()
-                || section.description.is_some()
-            {
-                return invalid(
-                    "`format`, `description`, [macos] and [linux] belong at the top level, not inside an OS section",
-                );
-            }
-        }
-        for section in document.all_sections() {
-            let network = &section.network;
-            if network.mode.is_some() && !(network.domains.is_empty() && network.forward.is_empty())
-            {
-                return invalid(
-                    "`mode` overrides `domains` and `forward`; under [network], keep one or the other",
-                );
-            }
-            let unknown_template = section
-                .extends
-                .iter()
-                .filter(|name| !is_path(name) || !std::ptr::eq(section, &document))
-                .chain(
-                    section
-                        .conditional
-                        .iter()
-                        .flat_map(|one| &one.unless_template),
-                )
-                .find_map(|name| Some((name, Template::named(name).err()?)));
-            let unknown_group = || {
-                section
-                    .unprotect
-                    .iter()
-                    .filter(|name| !is_path(name))
-                    .chain(section.protected.keys())
-                    .chain(section.home.iter().flat_map(|home| &home.group))
-                    .find_map(|name| Some((name, CATALOGUE.group(name).err()?)))
-            };
-            if let Some((name, error)) = unknown_template.or_else(unknown_group) {
-                return Err(source.error_at_value(name, &error.to_string()).into());
-            }
-            let lists = [
-                &section.read,
-                &section.metadata,
-                &section.deny,
-                &section.deny_write,
-            ];
-            if let Some(entry) = lists
-                .into_iter()
-                .flatten()
-                .find(|entry| entry.create || entry.touch)
-            {
-                return invalid(&format!(
-                    "`{}` on {:?} has no effect outside `write`; remove it",
-                    if entry.create { "create" } else { "touch" },
-                    entry.path
-                ));
-            }
-            let others = [
-                &section.write,
-                &section.metadata,
-                &section.deny,
-                &section.deny_write,
-            ];
-            if let Some(entry) = others
-                .into_iter()
-                .flatten()
-                .find(|entry| entry.follow_links)
-            {
-                return invalid(&format!(
-                    "`follow_links` on {:?} works only in `read`; remove it",
-                    entry.path
-                ));
-            }
-            let mut others = [
-                &section.read,
-                &section.write,
-                &section.metadata,
-                &section.deny_write,
-            ]
+    /// The entries of this section's lists of paths, each with the key of its list.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&'static str, &Entry)> {
+        let lists = [
+            ("read", &self.read),
+            ("write", &self.write),
+            ("metadata", &self.metadata),
+            ("deny", &self.deny),
+            ("deny_write", &self.deny_write),
+        ];
+        lists
             .into_iter()
-            .flatten();
-            if let Some(entry) = others.find(|entry| entry.absent) {
-                return invalid(&format!(
-                    "`absent` on {:?} works only in `deny`; remove it",
-                    entry.path
-                ));
-            }
-            let is_plain =
-                |name: &str| !matches!(name, "" | "." | ".." | "~") && !name.contains(['*', '$']);
-            if let Some(path) =
-                (section.worktrees.iter()).find(|path| !path.split('/').all(is_plain))
-            {
-                return invalid(&format!(
-                    "{path:?} in `worktrees` must be a plain path below the workspace, such as \"trees\""
-                ));
-            }
-            let grants = [&section.read, &section.write, &section.metadata];
-            if let Some(entry) = grants
-                .into_iter()
-                .flatten()
-                .find(|entry| !entry.except.is_empty())
-            {
-                return invalid(&format!(
-                    "`except` on {:?} works only in a deny; remove it",
-                    entry.path
-                ));
-            }
-            if section
-                .auto
-                .iter()
-                .flat_map(|auto| auto.all_sections())
-                .any(|auto| auto.names_secrets().is_some())
-            {
-                return invalid(
-                    "`route`, `secret` and `route_secrets` do not work under [auto]; move them to the top level",
-                );
-            }
-            if section
-                .caches
-                .values()
-                .any(|name| name.is_empty() || is_path(name))
-            {
-                return invalid("in `caches`, each value is a plain name, with no dot or slash");
-            }
-            if let Some(problem) = (section.settings.iter().find_map(Settings::problem))
-                .or(section.route.iter().find_map(Route::problem))
-                .or(section.home.iter().find_map(HomeSection::problem))
-            {
-                return invalid(problem);
-            }
-        }
-        Ok(document)
+            .flat_map(|(key, list)| list.iter().map(move |entry| (key, entry)))
     }
 
     /// What this section grants, apart from metadata.
@@ -369,13 +239,6 @@ impl Document {
 
     /// The oldest format that can hold this document, so that more releases can read it.
     pub fn oldest_format(&self) -> u32 {
-        let lists = [
-            &self.read,
-            &self.write,
-            &self.metadata,
-            &self.deny,
-            &self.deny_write,
-        ];
         let mut sections = [&self.macos, &self.linux].into_iter().flatten();
         let mut names = self.extends.iter().chain(&self.unprotect);
         let mut ports = self.network.listen.iter().chain(&self.network.connect);
@@ -391,7 +254,7 @@ impl Document {
         let needs_2 = has_only_keys_of_1.contains(&false)
             || names.any(|name| is_path(name))
             || ports.any(|port| matches!(port, Port::Range(..)))
-            || lists.into_iter().flatten().any(Entry::needs_format_2)
+            || self.entries().any(|(_, entry)| entry.needs_format_2())
             || sections.any(|section| section.oldest_format() == 2);
         if needs_2 { 2 } else { 1 }
     }

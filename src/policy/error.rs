@@ -27,6 +27,17 @@ pub enum PolicyError {
         "{start:?}… is longer than the {limit} bytes that a profile's string can hold; name a directory further up"
     )]
     TooLong { start: String, limit: usize },
+    #[error(
+        "the profile for these {grants} grants, {denies} denies and {repositories} repositories is too large: \
+         the limit is {limit_mib} MiB, and less with many globs; \
+         name directories in place of their files, or work in a folder with fewer repositories"
+    )]
+    TooLarge {
+        grants: usize,
+        denies: usize,
+        repositories: usize,
+        limit_mib: usize,
+    },
     #[error("a [[rule]] of the policy is not valid SBPL: {0}")]
     BadRule(String),
 }

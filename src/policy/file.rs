@@ -6,6 +6,8 @@ use super::{Document, PolicyError, absolute, is_path};
 use crate::text::{Source, read_file};
 
 const MAX_FILES: usize = 32;
+/// For a file and those that it extends. Resolving takes some 70 bytes of memory for each byte.
+const MAX_MIB: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct PolicyFile {
@@ -26,7 +28,7 @@ impl PolicyFile {
     /// The same, with `text` for the file's content.
     pub fn from_text(path: &Path, text: String) -> Result<Vec<PolicyFile>, PolicyError> {
         let mut files = Vec::new();
-        load(path, text, &mut Vec::new(), &mut files)?;
+        load(path, text, &mut Vec::new(), &mut files, &mut 0)?;
         Ok(files)
     }
 
@@ -38,14 +40,25 @@ impl PolicyFile {
     }
 }
 
-/// `chain` holds the files through which this one was reached.
+/// `chain` holds the files through which this one was reached, and `bytes` the size of all so far.
 fn load(
     path: &Path,
     text: String,
     chain: &mut Vec<PathBuf>,
     files: &mut Vec<PolicyFile>,
+    bytes: &mut usize,
 ) -> Result<(), PolicyError> {
     let name = path.display().to_string();
+    *bytes += text.len();
+    if *bytes > MAX_MIB << 20 {
+        let problem = format!(
+            "a policy file and those that it extends hold at most {MAX_MIB} MiB together; name directories in place of their files"
+        );
+        return Err(PolicyError::Invalid {
+            file: name,
+            problem,
+        });
+    }
     let source = Source {
         name: &name,
         text: &text,
@@ -65,7 +78,7 @@ fn load(
                 format!("a policy has at most {MAX_FILES} files; join some")
             }
             Ok(real) if real.is_file() => {
-                load(&extended, read_file(&extended)?, chain, files)?;
+                load(&extended, read_file(&extended)?, chain, files, bytes)?;
                 continue;
             }
             _ => format!(

@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{AbsPath, Document, Entry, PathSet, Policy, Region, Target};
+use super::{AbsPath, Document, Entry, PathSet, Policy, Region, Target, is_path};
 
 pub struct Given {
     /// The workspace, and the user's write grants.
     pub writable: PathSet,
     /// The variables that the user passes.
     pub passed: BTreeSet<String>,
+    /// The groups whose protection the user lifts.
     pub unprotected: BTreeSet<String>,
+    /// The single paths whose protection the user lifts.
+    pub unprotected_paths: PathSet,
     denied: PathSet,
     named: HashSet<AbsPath>,
 }
@@ -17,11 +20,7 @@ pub struct Given {
 impl Given {
     /// An entry that cannot be placed is skipped here, and is an error once it is applied.
     pub fn new(policy: &Policy, target: &Target) -> Given {
-        let sections = || {
-            policy
-                .documents()
-                .flat_map(|document| document.sections(target.os))
-        };
+        let sections = || policy.sections(target.os);
         let regions = |list: fn(&Document) -> &Vec<Entry>| {
             let of_entry = |entry: &Entry| {
                 let paths = entry.paths(target).unwrap_or_default();
@@ -33,14 +32,20 @@ impl Given {
         let named = read.iter().chain(&write).map(|region| region.path.clone());
         let named = named.collect();
         write.push(Region::subpath(target.real_workspace()));
+        let (paths, groups): (BTreeSet<_>, _) = sections()
+            .flat_map(|section| section.unprotect.clone())
+            .partition(|name| is_path(name));
+        let paths = paths
+            .iter()
+            .filter_map(|written| target.place(written).ok());
+        let paths = Vec::from_iter(paths.map(|path| Region::subpath(target.follow(&path).path)));
         Given {
             writable: PathSet::new(target.os, &write),
             passed: sections()
                 .flat_map(|section| section.env.pass.clone())
                 .collect(),
-            unprotected: sections()
-                .flat_map(|section| section.unprotect.clone())
-                .collect(),
+            unprotected: groups,
+            unprotected_paths: PathSet::new(target.os, &paths),
             denied: PathSet::new(target.os, &regions(|one| &one.deny)),
             named,
         }

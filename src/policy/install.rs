@@ -9,7 +9,7 @@ use super::{
 };
 use crate::executable::{Libraries, Shebang};
 
-/// Interpreters of interpreters: the kernel itself stops at four.
+/// An interpreter can be a script too. The kernel follows four of those.
 const MAX_INTERPRETERS: usize = 4;
 /// Several times what a browser or a video encoder loads.
 const MAX_LIBRARIES: usize = 1000;
@@ -39,7 +39,7 @@ impl Resolved {
             grants: Vec::new(),
         };
         for program in programs {
-            finder.follow(program, program.rsplit('/').next().unwrap_or(program), 0);
+            finder.grant_program(program, program.rsplit('/').next().unwrap_or(program), 0);
         }
         self.grants.extend(finder.grants);
     }
@@ -82,7 +82,7 @@ struct Finder<'a> {
 
 impl Finder<'_> {
     /// Grants the install of `program`, then that of its interpreter.
-    fn follow(&mut self, program: &str, wanted_by: &str, depth: usize) {
+    fn grant_program(&mut self, program: &str, wanted_by: &str, depth: usize) {
         let Some(ResolvedPath { path, links }) = self.find(program) else {
             return;
         };
@@ -101,7 +101,7 @@ impl Finder<'_> {
                 });
             }
         }
-        self.grant_way(&path, links, &origin);
+        self.grant_links(&path, links, &origin);
         let trusted = !self.writable.holds(&path);
         if trusted && !self.in_baseline.holds(&path) {
             self.grant_libraries(&path, &origin);
@@ -111,12 +111,13 @@ impl Finder<'_> {
             .filter(|_| depth < MAX_INTERPRETERS)
         {
             if trusted || !interpreter.contains('/') {
-                self.follow(interpreter, wanted_by, depth + 1);
+                self.grant_program(interpreter, wanted_by, depth + 1);
             }
         }
     }
 
-    fn grant_way(&mut self, path: &AbsPath, links: Vec<AbsPath>, origin: &Origin) {
+    /// Lets the symlinks that lead to `path` be read, unless they can be already.
+    fn grant_links(&mut self, path: &AbsPath, links: Vec<AbsPath>, origin: &Origin) {
         let is_known = |link: &AbsPath| self.grants.iter().any(|grant| grant.links.contains(link));
         if !links
             .iter()
@@ -168,11 +169,9 @@ impl Finder<'_> {
                 let Some(found) = candidates.iter().find(is_there) else {
                     continue;
                 };
-                let ResolvedPath { path, links } = self.target.follow(found);
-                let is_chosen_inside = links
-                    .iter()
-                    .chain([&path])
-                    .any(|step| self.writable.holds(step));
+                let followed = self.target.follow(found);
+                let is_chosen_inside = followed.steps().any(|step| self.writable.holds(step));
+                let ResolvedPath { path, links } = followed;
                 if is_chosen_inside || seen.len() >= MAX_LIBRARIES || !seen.insert(found.clone()) {
                     continue;
                 }
@@ -184,7 +183,7 @@ impl Finder<'_> {
                     self.grants
                         .push(Grant::new(region, Access::Read, origin.clone(), why));
                 }
-                self.grant_way(&path, links, origin);
+                self.grant_links(&path, links, origin);
                 if !self.in_baseline.holds(&path) {
                     pending.push((path, named, run_paths.clone()));
                 }

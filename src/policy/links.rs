@@ -10,11 +10,11 @@ use super::AbsPath;
 
 #[derive(Clone, Debug, Default)]
 pub struct Links {
-    seen: Option<Arc<Mutex<HashMap<AbsPath, Found>>>>,
+    seen: Option<Arc<Mutex<HashMap<AbsPath, Lookup>>>>,
 }
 
 #[derive(Debug)]
-enum Found {
+enum Lookup {
     Link(String),
     Other,
     Nothing,
@@ -30,35 +30,35 @@ impl Links {
     /// Where the symlink at `path` points, if there is one.
     pub fn at(&self, path: &AbsPath) -> Option<String> {
         let Some(seen) = &self.seen else {
-            return Found::at(path).destination();
+            return Lookup::at(path).destination();
         };
         let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(found) = seen.get(path) {
             return found.destination();
         }
         let found = match path.parent().and_then(|parent| seen.get(&parent)) {
-            Some(Found::Nothing) => Found::Nothing,
-            _ => Found::at(path),
+            Some(Lookup::Nothing) => Lookup::Nothing,
+            _ => Lookup::at(path),
         };
         seen.entry(path.clone()).or_insert(found).destination()
     }
 }
 
-impl Found {
-    fn at(path: &AbsPath) -> Found {
+impl Lookup {
+    fn at(path: &AbsPath) -> Lookup {
         match fs::read_link(path) {
             Ok(destination) => destination
                 .into_os_string()
                 .into_string()
-                .map_or(Found::Other, Found::Link),
-            Err(error) if error.kind() == ErrorKind::NotFound => Found::Nothing,
-            Err(_) => Found::Other,
+                .map_or(Lookup::Other, Lookup::Link),
+            Err(error) if error.kind() == ErrorKind::NotFound => Lookup::Nothing,
+            Err(_) => Lookup::Other,
         }
     }
 
     fn destination(&self) -> Option<String> {
         match self {
-            Found::Link(destination) => Some(destination.clone()),
+            Lookup::Link(destination) => Some(destination.clone()),
             _ => None,
         }
     }

@@ -1,16 +1,13 @@
 //! The files that a pattern matches at launch, named one by one where the pattern is not enough.
 
-use std::fs;
+use std::collections::HashSet;
 
-use super::{
-    AbsPath, Access, Deny, Exception, Glob, Grant, Origin, PathSet, Region, Resolved, Scope, Target,
-};
+use super::directory::{MAX_VISITS, children, existing, is_searched};
+use super::{AbsPath, Access, Deny, Glob, Grant, PathSet, Region, Resolved, Scope, Target};
 use crate::os::Os;
 
 /// Each costs a rule and, on Linux, perhaps a mount.
 const MAX_MATCHES: usize = 200;
-const MAX_VISITS: usize = 200_000;
-const LINK_DEPTH: usize = 3;
 
 /// Landlock has no patterns, so without this such a grant would open nothing.
 pub fn grant_present_matches(resolved: &mut Resolved) {
@@ -21,6 +18,15 @@ pub fn grant_present_matches(resolved: &mut Resolved) {
         grant.access > Access::Metadata && grant.region.glob.is_some() && !grant.only_new
     });
     for grant in patterns.cloned().collect::<Vec<_>>() {
+        let glob = grant.region.glob.as_ref();
+        if grant.region.path.is_root() && glob.is_some_and(|glob| glob.as_str().starts_with("**/"))
+        {
+            resolved.warnings.push(format!(
+                "{} grants nothing on Linux, where each launch would have to search the whole disk for it; start it at a directory below /",
+                grant.region
+            ));
+            continue;
+        }
         let found = search(
             resolved,
             &grant.region,
@@ -41,21 +47,17 @@ pub fn deny_present_matches(resolved: &mut Resolved) {
         .denies
         .iter()
         .filter(|deny| deny.origin.is_user() && deny.region.glob.is_some());
+    let movable = resolved.grants.iter().filter(|grant| {
+        grant.origin.is_user_or_workspace()
+            && grant.access == Access::Write
+            && grant.region.is_tree()
+    });
+    let movable = Vec::from_iter(movable.map(|grant| grant.region.path.clone()));
     for deny in patterns.cloned().collect::<Vec<_>>() {
         let base = &deny.region.path;
-        let is_given = |grant: &&Grant| grant.origin.is_user() || grant.origin == Origin::Workspace;
-        let movable = resolved
-            .grants
+        let inner = movable
             .iter()
-            .filter(is_given)
-            .filter(|grant| grant.access == Access::Write && grant.region.is_tree());
-        let inner = movable.map(|grant| {
-            if grant.region.path.contains(base) {
-                base
-            } else {
-                &grant.region.path
-            }
-        });
+            .map(|tree| if tree.contains(base) { base } else { tree });
         let roots = inner.filter(|root| base.contains(root)).cloned().collect();
         let found = search(
             resolved,
@@ -63,9 +65,10 @@ pub fn deny_present_matches(resolved: &mut Resolved) {
             roots,
             "moving a directory can uncover the rest",
         );
-        let is_spared = |found: &Region| match &deny.exception {
-            Some(Exception::Regions(spared)) => spared.iter().any(|one| one.holds(&found.path)),
-            _ => false,
+        let is_spared = |found: &Region| {
+            deny.exception
+                .as_ref()
+                .is_some_and(|one| one.spares(&found.path))
         };
         resolved
             .denies
@@ -104,22 +107,23 @@ fn search(
     roots: Vec<AbsPath>,
     consequence: &str,
 ) -> impl Iterator<Item = Region> + use<> {
-    let deepest = match &pattern.glob {
-        Some(glob) if !glob.is_recursive() => pattern.path.depth() + glob.names().count(),
-        _ => usize::MAX,
-    };
+    let leading = PathSet::new(resolved.target.os, &leading_directories(pattern));
+    // One root can lie in another.
+    let mut searched = HashSet::new();
     let matching = PathSet::new(resolved.target.os, [pattern]);
     let (mut pending, mut found, mut visits) = (roots, Vec::new(), 0);
     while let Some(directory) = pending.pop() {
         if visits > MAX_VISITS || found.len() > MAX_MATCHES {
             pending.push(directory);
             break;
+        } else if !searched.insert(directory.clone()) {
+            continue;
         }
         for (path, kind) in children(&directory) {
             visits += 1;
             if matching.holds(&path) {
                 found.extend((!kind.is_symlink()).then_some(path));
-            } else if is_searched(&path, kind) && path.depth() < deepest {
+            } else if is_searched(&path, kind) && leading.holds(&path) {
                 pending.push(path);
             }
         }
@@ -134,52 +138,16 @@ fn search(
         .map(move |path| Region::new(path, scope))
 }
 
-/// The paths that a pattern without `**` matches now, through any symlinks, as a shell finds them.
-pub fn existing(pattern: &Region) -> Vec<AbsPath> {
-    let mut found = vec![pattern.path.clone()];
-    for name in pattern.glob.iter().flat_map(Glob::names) {
-        let step = |directory: &AbsPath| {
-            if !name.contains('*') {
-                return vec![directory.join(name)];
-            }
-            let paths = children(directory).into_iter().map(|(path, _)| path);
-            Vec::from_iter(paths.filter(|path| Glob::new(name).matches_name(path.name())))
-        };
-        found = found.iter().flat_map(step).take(MAX_VISITS).collect();
-    }
-    found.retain(|path| path.as_path().exists());
-    found
-}
-
-/// The symlinks in `directory`, down to the depth at which dotfile managers put them.
-pub fn symlinks_in(directory: &AbsPath) -> Vec<AbsPath> {
-    let (mut pending, mut links) = (vec![directory.clone()], Vec::new());
-    while let Some(next) = pending.pop() {
-        for (path, kind) in children(&next) {
-            if kind.is_symlink() {
-                links.push(path);
-            } else if is_searched(&path, kind) && path.depth() < directory.depth() + LINK_DEPTH {
-                pending.push(path);
-            }
-        }
-    }
-    links
-}
-
-fn is_searched(path: &AbsPath, kind: fs::FileType) -> bool {
-    kind.is_dir() && !matches!(path.name(), ".git" | "node_modules")
-}
-
-/// What is in a directory, sorted. Names that are not UTF-8 cannot be written in a profile.
-pub fn children(directory: &AbsPath) -> Vec<(AbsPath, fs::FileType)> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let described = entries.filter_map(|entry| {
-        Some((
-            directory.join(entry.file_name().to_str()?),
-            entry.file_type().ok()?,
-        ))
+/// The directories below which `pattern` can have a match.
+fn leading_directories(pattern: &Region) -> Vec<Region> {
+    let names = Vec::from_iter(pattern.glob.iter().flat_map(Glob::names));
+    let up_to = |count: usize, scope| match count {
+        0 => Region::new(pattern.path.clone(), scope),
+        _ => Region::glob(pattern.path.clone(), &names[..count].join("/"), scope),
+    };
+    let regions = (1..names.len()).map(|count| match names[count - 1] {
+        "**" => up_to(count - 1, Scope::Subpath),
+        _ => up_to(count, Scope::Literal),
     });
-    let mut found: Vec<_> = described.collect();
-    found.sort_by(|a, b| a.0.cmp(&b.0));
-    found
+    regions.collect()
 }

@@ -6,6 +6,7 @@ pub mod builtin;
 pub mod catalogue;
 mod conditional;
 mod deny_spelling;
+mod directory;
 mod document;
 mod entry;
 mod error;
@@ -30,20 +31,24 @@ pub mod settings;
 mod system;
 mod target;
 mod unprotect;
+mod validate;
 mod writer;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::os::Os;
+
 pub use additions::{Additions, Hosts};
 pub use agent_home::{AgentHome, JsonFile};
 pub use deny_spelling::likely_mistake;
+pub use directory::children;
 pub use document::{Ancestors, Document, FirstCopy, NetworkMode, NetworkSection, is_path};
 pub use entry::{Entry, Evidence};
 pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use glob::{Glob, regex_escaped};
-pub use matches::children;
+
 pub use network::{Network, OWN_LOOPBACK, Port};
 pub use overrides::Override;
 pub use path::AbsPath;
@@ -79,6 +84,32 @@ impl Policy {
     pub fn documents(&self) -> impl Iterator<Item = &Document> {
         let files = self.files.iter().map(|file| &file.document);
         files.chain([&self.flags])
+    }
+
+    /// The sections of the files and flags that apply on `os`, in order.
+    pub fn sections(&self, os: Os) -> impl Iterator<Item = &Document> {
+        self.documents()
+            .flat_map(move |document| self.sections_of(document, os))
+    }
+
+    /// The same for one document, which may be a template.
+    fn sections_of<'d>(
+        &self,
+        document: &'d Document,
+        os: Os,
+    ) -> impl Iterator<Item = &'d Document> + use<'d> {
+        let auto = document.auto.as_deref().filter(|_| self.auto);
+        [document]
+            .into_iter()
+            .chain(auto)
+            .flat_map(move |part| part.sections(os))
+    }
+
+    /// The last network mode that the files and flags set for `os`.
+    pub fn network_mode(&self, os: Os) -> Option<NetworkMode> {
+        self.sections(os)
+            .filter_map(|section| section.network.mode)
+            .last()
     }
 
     /// Adds a policy file, after the files that it extends.

@@ -69,8 +69,7 @@ impl AbsPath {
 
     /// The home directory that this path is or lies in, whoever's it is.
     pub fn enclosing_home(&self) -> Option<AbsPath> {
-        let mut upward = [self.clone()].into_iter().chain(self.ancestors());
-        upward.find(AbsPath::is_a_home)
+        self.upward().find(AbsPath::is_a_home)
     }
 
     /// This path with `~` for `home`, or for anyone else's home directory.
@@ -99,7 +98,12 @@ impl AbsPath {
             .map(|path| AbsPath(path.to_owned()))
     }
 
-    /// The way from here down to `other`; empty if they are the same.
+    /// This path, and then its ancestors.
+    pub fn upward(&self) -> impl Iterator<Item = AbsPath> {
+        std::iter::once(self.clone()).chain(self.ancestors())
+    }
+
+    /// The relative path from here down to `other`; empty if they are the same.
     pub fn way_to<'a>(&self, other: &'a AbsPath) -> Option<&'a str> {
         let rest = other.0.strip_prefix(&self.0)?;
         if self.is_root() || rest.is_empty() {

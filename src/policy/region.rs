@@ -24,7 +24,7 @@ pub enum Scope {
     Prefix,
 }
 
-/// A resolved path and its set.
+/// A set of paths: those that a resolved path, a scope and perhaps a glob stand for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Region {
     pub path: AbsPath,
@@ -75,7 +75,7 @@ impl fmt::Display for Region {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path)?;
         if let Some(glob) = &self.glob {
-            write!(f, "/{glob}")?;
+            write!(f, "{}{glob}", if self.path.is_root() { "" } else { "/" })?;
         }
         f.write_str(if self.scope == Scope::Prefix { "*" } else { "" })
     }

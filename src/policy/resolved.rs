@@ -86,7 +86,7 @@ pub struct Grant {
     pub create: Option<FileKind>,
     /// What it matches at launch is denied.
     pub only_new: bool,
-    /// Its named path lies in a credential store, which it therefore opens that far.
+    /// Its named path lies in a credential store, so the deny of the store does not apply to it.
     pub names_credential: bool,
 }
 
@@ -154,6 +154,10 @@ impl Origin {
     pub fn is_user(&self) -> bool {
         matches!(self, Origin::PolicyFile(_) | Origin::Flag)
     }
+
+    pub fn is_user_or_workspace(&self) -> bool {
+        self.is_user() || *self == Origin::Workspace
+    }
 }
 
 impl fmt::Display for Origin {
@@ -204,6 +208,22 @@ impl Deny {
             origin,
             links: Vec::new(),
             why: why.into(),
+        }
+    }
+
+    /// Whether `path` lies in its region, and not in its exception.
+    pub fn applies_to(&self, path: &AbsPath) -> bool {
+        self.region.holds(path) && !self.exception.as_ref().is_some_and(|one| one.spares(path))
+    }
+}
+
+impl Exception {
+    pub fn spares(&self, path: &AbsPath) -> bool {
+        match self {
+            Exception::Directories => path.as_path().is_dir(),
+            Exception::Regions(spared) => spared.iter().any(|one| one.holds(path)),
+            Exception::Outside(directories) => !directories.iter().any(|one| one.contains(path)),
+            Exception::Several(all) => all.iter().any(|one| one.spares(path)),
         }
     }
 }

@@ -37,6 +37,13 @@ pub struct ResolvedPath {
     pub links: Vec<AbsPath>,
 }
 
+impl ResolvedPath {
+    /// The symlinks and the destination. Whoever can write one of them decides what the path holds.
+    pub fn steps(&self) -> impl Iterator<Item = &AbsPath> {
+        self.links.iter().chain([&self.path])
+    }
+}
+
 impl Target {
     /// A target with this process's environment. Relative paths start at the current directory.
     pub fn new(
@@ -155,9 +162,8 @@ impl Target {
     /// Where `written` is under this environment, and where it would be with fewer of its
     /// variables set. A secret stays behind at its old place when a variable moves the tool.
     pub fn all_places(&self, written: &str) -> Vec<String> {
-        let defaults =
-            std::iter::successors(Some(written.to_owned()), |text| without_variable(text));
-        let mut places = Vec::from_iter(defaults.filter_map(|text| self.place(&text).ok()));
+        let mut places =
+            Vec::from_iter(with_defaults(written).filter_map(|text| self.place(&text).ok()));
         places.dedup();
         places
     }
@@ -269,16 +275,19 @@ pub(super) fn starts_with_variable(text: &str) -> bool {
     Reference::leading(text).is_some()
 }
 
-/// `written` with its default in place of its leading variable.
-fn without_variable(written: &str) -> Option<String> {
-    let reference = Reference::leading(written)?;
-    Some(format!("{}{}", reference.default?, reference.rest))
+/// `written`, and then again and again with the default in place of the leading variable.
+fn with_defaults(written: &str) -> impl Iterator<Item = String> {
+    std::iter::successors(Some(written.to_owned()), |text| {
+        let reference = Reference::leading(text)?;
+        Some(format!("{}{}", reference.default?, reference.rest))
+    })
 }
 
 /// `written` as it is when no variable is set, such as `~/.npm`.
 pub fn default_path(written: &str) -> Option<String> {
-    let defaults = std::iter::successors(Some(written.to_owned()), |text| without_variable(text));
-    defaults.last().filter(|path| !starts_with_variable(path))
+    with_defaults(written)
+        .last()
+        .filter(|path| !starts_with_variable(path))
 }
 
 /// `path` from the current directory, as text.

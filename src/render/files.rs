@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::filter::Filter;
-use super::section::{Action, Head, Section};
+use super::filter::FilterExpr;
+use super::section::{Head, Section};
 use crate::os::Os;
 use crate::policy::{
     AbsPath, Access, Ancestors, Deny, Evidence, Exception, Grant, JsonFile, Origin, PathSet,
-    PolicyError, Resolved,
+    PolicyError, Region, Resolved, Scope,
 };
+use crate::sbpl::Action;
 
 type Rendered = Result<Section, PolicyError>;
 
@@ -45,7 +46,7 @@ pub fn grants(
             (false, _) => comment += &format!(" (needed by {tools})"),
         }
         let head = Head::new(Action::Allow, operations, comment);
-        section.add(&head, &Filter::region(&grant.region)?);
+        section.add(&head, &FilterExpr::region(&grant.region)?);
     }
     Ok(section)
 }
@@ -58,6 +59,9 @@ pub fn denies(
 ) -> Rendered {
     let mut section = Section::new(title);
     let denies = Vec::from_iter(resolved.denies.iter().filter(|deny| belongs(deny)));
+    let sockets = resolved.network.sockets.iter();
+    let sockets = Vec::from_iter(sockets.map(|socket| Region::subpath(socket.path.clone())));
+    let sockets = PathSet::new(resolved.target.os, &sockets);
     // Many patterns within the same many directories name each once, not once for each pair.
     let share_directories = |a: &&Deny, b: &&Deny| {
         matches!(a.exception, Some(Exception::Outside(_)))
@@ -65,22 +69,19 @@ pub fn denies(
     };
     for alike in denies.chunk_by(share_directories) {
         let deny = alike[0];
-        let overlaps =
-            |path: &AbsPath| path.contains(&deny.region.path) || deny.region.path.contains(path);
-        // File rules do not govern a connection to a socket.
-        let hides_socket = resolved
-            .network
-            .sockets
-            .iter()
-            .any(|socket| overlaps(&socket.path));
+        let start = match deny.region.scope {
+            Scope::Prefix if deny.region.glob.is_none() => &deny.region.path.join(".."),
+            _ => &deny.region.path,
+        };
         let operations = match deny.origin {
             _ if !deny.hides => DENY_WRITING,
             Origin::Credential => DENY_CREDENTIAL,
-            _ if hides_socket => &format!("{DENY_ALL} network-outbound"),
+            // File rules do not govern a connection to a socket.
+            _ if sockets.touches(start) => &format!("{DENY_ALL} network-outbound"),
             _ => DENY_ALL,
         };
-        let regions = alike.iter().map(|deny| Filter::region(&deny.region));
-        let mut filter = Filter::any(regions.collect::<Result<Vec<_>, _>>()?);
+        let regions = alike.iter().map(|deny| FilterExpr::region(&deny.region));
+        let mut filter = FilterExpr::any(regions.collect::<Result<Vec<_>, _>>()?);
         if let Some(exception) = &deny.exception {
             filter = filter.except(exception)?;
         }
@@ -134,7 +135,7 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
             !readable.holds(step)
         };
         if is_needed {
-            section.add(&head, &Filter::literal(step)?);
+            section.add(&head, &FilterExpr::literal(step)?);
         }
     }
     // Landlock could only grant a directory with all that is below it.
@@ -142,7 +143,7 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
         let given = resolved
             .grants
             .iter()
-            .filter(|grant| grant.origin.is_user() || grant.origin == Origin::Workspace);
+            .filter(|grant| grant.origin.is_user_or_workspace());
         let directories: BTreeSet<_> = given
             .flat_map(|grant| grant.region.path.ancestors())
             .collect();
@@ -153,13 +154,13 @@ pub fn ancestors(resolved: &Resolved) -> Rendered {
             .iter()
             .filter(|directory| !stores.holds(directory))
         {
-            section.add(&head, &Filter::literal(directory)?);
+            section.add(&head, &FilterExpr::literal(directory)?);
         }
     }
     Ok(section)
 }
 
-/// Rules match paths, so whatever can be moved or replaced can be taken out from under one.
+/// Rules match paths, so moving a directory above a denied file would end the deny. These forbid it.
 pub fn pins(resolved: &Resolved) -> Rendered {
     let mut section = Section::new("Paths that cannot be moved or replaced");
     let writable = resolved.granted(Access::Write);
@@ -172,7 +173,7 @@ pub fn pins(resolved: &Resolved) -> Rendered {
                 deny.origin
             );
             let head = Head::new(Action::Deny, "file-write-create file-write-unlink", comment);
-            section.add(&head, &Filter::literal(step)?);
+            section.add(&head, &FilterExpr::literal(step)?);
         }
     }
 
@@ -180,7 +181,7 @@ pub fn pins(resolved: &Resolved) -> Rendered {
     let head = Head::new(Action::Deny, "file-write-unlink", comment);
     let files = resolved.homes.iter().flat_map(|home| &home.json);
     for region in files.filter_map(JsonFile::refused_saves) {
-        section.add(&head, &Filter::region(&region)?);
+        section.add(&head, &FilterExpr::region(&region)?);
     }
 
     let is_root = |path: &&AbsPath| path.parent().is_some_and(|parent| !writable.holds(&parent));
@@ -196,11 +197,11 @@ pub fn pins(resolved: &Resolved) -> Rendered {
     let [unlink, create] = ["file-write-unlink", "file-write-create"]
         .map(|operation| Head::new(Action::Deny, operation, comment));
     for root in roots {
-        let root = Filter::literal(root)?;
+        let root = FilterExpr::literal(root)?;
         section.add(&unlink, &root);
         section.add(
             &create,
-            &Filter::all([root, Filter::fixed("vnode-type", "SYMLINK")]),
+            &FilterExpr::all([root, FilterExpr::fixed("vnode-type", "SYMLINK")]),
         );
     }
     Ok(section)

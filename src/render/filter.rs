@@ -10,86 +10,86 @@ const MAX_STRING_BYTES: usize = 1000;
 
 /// A filter of a rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Filter {
+pub enum FilterExpr {
     /// One test, as SBPL.
     Test(String),
     /// `require-all` or `require-any`, and at least two filters.
-    Group(&'static str, Vec<Filter>),
-    Not(Box<Filter>),
+    Group(&'static str, Vec<FilterExpr>),
+    Not(Box<FilterExpr>),
 }
 
-impl Filter {
-    pub fn all(filters: impl IntoIterator<Item = Filter>) -> Filter {
-        Filter::group("require-all", filters)
+impl FilterExpr {
+    pub fn all(filters: impl IntoIterator<Item = FilterExpr>) -> FilterExpr {
+        FilterExpr::group("require-all", filters)
     }
 
-    pub fn any(filters: impl IntoIterator<Item = Filter>) -> Filter {
-        Filter::group("require-any", filters)
+    pub fn any(filters: impl IntoIterator<Item = FilterExpr>) -> FilterExpr {
+        FilterExpr::group("require-any", filters)
     }
 
     /// Takes apart groups of the same kind, and does not wrap a single filter.
-    fn group(kind: &'static str, filters: impl IntoIterator<Item = Filter>) -> Filter {
+    fn group(kind: &'static str, filters: impl IntoIterator<Item = FilterExpr>) -> FilterExpr {
         let members = filters.into_iter().flat_map(|filter| match filter {
-            Filter::Group(inner, members) if inner == kind => members,
+            FilterExpr::Group(inner, members) if inner == kind => members,
             other => vec![other],
         });
-        match <[Filter; 1]>::try_from(Vec::from_iter(members)) {
+        match <[FilterExpr; 1]>::try_from(Vec::from_iter(members)) {
             Ok([only]) => only,
-            Err(members) => Filter::Group(kind, members),
+            Err(members) => FilterExpr::Group(kind, members),
         }
     }
 
     /// A test whose argument is not a user's text.
-    pub fn fixed(name: &str, argument: impl std::fmt::Display) -> Filter {
-        Filter::Test(format!("({name} {argument})"))
+    pub fn fixed(name: &str, argument: impl std::fmt::Display) -> FilterExpr {
+        FilterExpr::Test(format!("({name} {argument})"))
     }
 
-    pub fn literal(path: &AbsPath) -> Result<Filter, PolicyError> {
-        Filter::path(Scope::Literal, path)
+    pub fn literal(path: &AbsPath) -> Result<FilterExpr, PolicyError> {
+        FilterExpr::path(Scope::Literal, path)
     }
 
-    fn path(scope: Scope, path: &AbsPath) -> Result<Filter, PolicyError> {
+    fn path(scope: Scope, path: &AbsPath) -> Result<FilterExpr, PolicyError> {
         let name = match scope {
             Scope::Subpath => "subpath",
             Scope::Literal => "literal",
             Scope::Prefix => "prefix",
         };
-        Ok(Filter::fixed(name, string(path.as_str())?))
+        Ok(FilterExpr::fixed(name, string(path.as_str())?))
     }
 
-    pub fn region(region: &Region) -> Result<Filter, PolicyError> {
+    pub fn region(region: &Region) -> Result<FilterExpr, PolicyError> {
         match &region.glob {
-            None => Filter::path(region.scope, &region.path),
+            None => FilterExpr::path(region.scope, &region.path),
             Some(glob) if glob.as_str().contains('*') => {
-                Filter::glob(&region.path, glob, region.scope)
+                FilterExpr::glob(&region.path, glob, region.scope)
             }
-            Some(plain) => Filter::path(region.scope, &region.path.join(plain.as_str())),
+            Some(plain) => FilterExpr::path(region.scope, &region.path.join(plain.as_str())),
         }
     }
 
     /// `subpath` is reported to treat composed and decomposed accents as equal, and regexes have
     /// not been measured. So where the directory's name is not ASCII, or too long to repeat, the
     /// regex only counts its components and `subpath` names them.
-    fn glob(directory: &AbsPath, glob: &Glob, scope: Scope) -> Result<Filter, PolicyError> {
+    fn glob(directory: &AbsPath, glob: &Glob, scope: Scope) -> Result<FilterExpr, PolicyError> {
         let below = |directory: &str| regex(&format!("^{directory}/{}", glob.regex(scope)));
         match below(&regex_escaped(directory.as_str().trim_end_matches('/'))) {
             Ok(spelled_out) if directory.as_str().is_ascii() => Ok(spelled_out),
-            _ => Ok(Filter::all([
-                Filter::path(Scope::Subpath, directory)?,
+            _ => Ok(FilterExpr::all([
+                FilterExpr::path(Scope::Subpath, directory)?,
                 below(&"/[^/]+".repeat(directory.depth()))?,
             ])),
         }
     }
 
     /// This filter, less what `exception` spares.
-    pub fn except(self, exception: &Exception) -> Result<Filter, PolicyError> {
+    pub fn except(self, exception: &Exception) -> Result<FilterExpr, PolicyError> {
         let rest = match exception {
-            Exception::Directories => Filter::any(
-                ["REGULAR-FILE", "SYMLINK"].map(|kind| Filter::fixed("vnode-type", kind)),
+            Exception::Directories => FilterExpr::any(
+                ["REGULAR-FILE", "SYMLINK"].map(|kind| FilterExpr::fixed("vnode-type", kind)),
             ),
             Exception::Regions(spared) => {
-                let outside = |region| Ok(Filter::Not(Box::new(Filter::region(region)?)));
-                Filter::all(
+                let outside = |region| Ok(FilterExpr::Not(Box::new(FilterExpr::region(region)?)));
+                FilterExpr::all(
                     spared
                         .iter()
                         .map(outside)
@@ -99,34 +99,34 @@ impl Filter {
             Exception::Outside(directories) => {
                 let trees = directories
                     .iter()
-                    .map(|one| Filter::path(Scope::Subpath, one));
-                Filter::any(trees.collect::<Result<Vec<_>, _>>()?)
+                    .map(|one| FilterExpr::path(Scope::Subpath, one));
+                FilterExpr::any(trees.collect::<Result<Vec<_>, _>>()?)
             }
-            Exception::Several(all) => return all.iter().try_fold(self, Filter::except),
+            Exception::Several(all) => return all.iter().try_fold(self, FilterExpr::except),
         };
-        Ok(Filter::all([self, rest]))
+        Ok(FilterExpr::all([self, rest]))
     }
 
     /// A filter of a system rule. Words were checked to be single tokens when the policy was resolved.
-    pub fn system(filter: policy::Filter, value: &str) -> Result<Filter, PolicyError> {
+    pub fn system(filter: policy::Filter, value: &str) -> Result<FilterExpr, PolicyError> {
         let name = serde_json::json!(filter);
         let name = name
             .as_str()
             .unwrap_or_default()
             .replace("remote-", "remote ");
         Ok(match filter.takes_words() {
-            true => Filter::fixed(&name, value),
-            false => Filter::fixed(&name, string(value)?),
+            true => FilterExpr::fixed(&name, value),
+            false => FilterExpr::fixed(&name, string(value)?),
         })
     }
 
     /// As SBPL that starts at column `indent`. A group of more than plain tests takes several lines.
     pub fn text(&self, indent: usize) -> String {
         match self {
-            Filter::Test(text) => text.clone(),
-            Filter::Not(inner) => format!("(require-not {})", inner.text(indent)),
-            Filter::Group(kind, members) => {
-                let between = match members.iter().all(|one| matches!(one, Filter::Test(_))) {
+            FilterExpr::Test(text) => text.clone(),
+            FilterExpr::Not(inner) => format!("(require-not {})", inner.text(indent)),
+            FilterExpr::Group(kind, members) => {
+                let between = match members.iter().all(|one| matches!(one, FilterExpr::Test(_))) {
                     true => " ".to_owned(),
                     false => format!("\n{}", " ".repeat(indent + 2)),
                 };
@@ -138,11 +138,11 @@ impl Filter {
 }
 
 /// In a raw string where it can be, since that keeps backslashes single.
-fn regex(pattern: &str) -> Result<Filter, PolicyError> {
+fn regex(pattern: &str) -> Result<FilterExpr, PolicyError> {
     let quoted = string(pattern)?;
     Ok(match pattern.contains(|c| c == '"' || steers_terminal(c)) {
-        true => Filter::fixed("regex", quoted),
-        false => Filter::fixed("regex", format_args!("#\"{pattern}\"")),
+        true => FilterExpr::fixed("regex", quoted),
+        false => FilterExpr::fixed("regex", format_args!("#\"{pattern}\"")),
     })
 }
 

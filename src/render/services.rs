@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::filter::Filter;
-use super::section::{Action, Head, Section};
+use super::filter::FilterExpr;
+use super::section::{Head, Section};
 use crate::policy::{Condition, Hosts, Network, OWN_LOOPBACK, PolicyError, Port, Region, Resolved};
+use crate::sbpl::Action;
 
 const HTTPS: u16 = 443;
 
@@ -28,14 +29,17 @@ pub fn system(resolved: &Resolved) -> Result<Section, PolicyError> {
         let groups = rule.only.iter().map(|(filter, values)| {
             values
                 .iter()
-                .map(|value| Filter::system(*filter, value))
+                .map(|value| FilterExpr::system(*filter, value))
                 .collect()
         });
-        let groups: Vec<Vec<Filter>> = groups.collect::<Result<_, _>>()?;
+        let groups: Vec<Vec<FilterExpr>> = groups.collect::<Result<_, _>>()?;
         match &groups[..] {
-            [] => _ = section.add_unfiltered(&head),
+            [] => section.add_unfiltered(&head),
             [filters] => filters.iter().for_each(|filter| section.add(&head, filter)),
-            _ => section.add(&head, &Filter::all(groups.into_iter().map(Filter::any))),
+            _ => section.add(
+                &head,
+                &FilterExpr::all(groups.into_iter().map(FilterExpr::any)),
+            ),
         }
     }
     Ok(section)
@@ -51,11 +55,12 @@ pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> 
             &filter,
         );
     };
-    let loopback = |port: Port| Filter::fixed("remote tcp", format_args!("\"localhost:{port}\""));
+    let loopback =
+        |port: Port| FilterExpr::fixed("remote tcp", format_args!("\"localhost:{port}\""));
     if network.open {
         connect(
             "--network open: every host and port",
-            Filter::fixed("remote", "ip"),
+            FilterExpr::fixed("remote", "ip"),
         );
     }
     let domains = network
@@ -93,7 +98,7 @@ pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> 
         for port in ports {
             connect(
                 &comment,
-                Filter::fixed("remote tcp", format_args!("\"*:{port}\"")),
+                FilterExpr::fixed("remote tcp", format_args!("\"*:{port}\"")),
             );
         }
     }
@@ -111,30 +116,20 @@ pub fn network(network: &Network, hosts: Hosts) -> Result<Section, PolicyError> 
     for port in &network.listen {
         section.add(
             &head,
-            &Filter::fixed("local tcp", format_args!("\"localhost:{port}\"")),
+            &FilterExpr::fixed("local tcp", format_args!("\"localhost:{port}\"")),
         );
     }
-    let head = Head::new(
-        Action::Allow,
-        "network-bind network-inbound network-outbound",
-        "Unix sockets",
-    );
+    let all = "network-bind network-inbound network-outbound";
     if network.own_loopback {
         let comment = "--auto: every port of a loopback that is the sandbox's own, where the host can make one";
-        let own = Head::new(
-            Action::Allow,
-            "network-bind network-inbound network-outbound",
-            comment,
-        );
-        section.add(
-            &own,
-            &Filter::fixed("literal", format_args!("\"{OWN_LOOPBACK}\"")),
-        );
+        let own = FilterExpr::fixed("literal", format_args!("\"{OWN_LOOPBACK}\""));
+        section.add(&Head::new(Action::Allow, all, comment), &own);
     }
+    let head = Head::new(Action::Allow, all, "Unix sockets");
     for socket in &network.sockets {
         section.add(
             &head,
-            &Filter::region(&Region::subpath(socket.path.clone()))?,
+            &FilterExpr::region(&Region::subpath(socket.path.clone()))?,
         );
     }
     Ok(section)

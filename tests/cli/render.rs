@@ -3,8 +3,10 @@
 mod auto;
 mod git;
 mod installs;
+mod limits;
 mod policy_files;
 mod quoting;
+mod secrets;
 mod setups;
 
 use sbgen::Os;
@@ -198,6 +200,19 @@ fn a_deny_wins_over_every_kind_of_grant() {
     profile.denies("file-write-unlink", &["/Users/me/app/a/", "/Users/me/app/"]);
     profile.allows("file-write-unlink", &["/Users/me/app/a/other"]);
     assert!(profile.warnings.contains("the deny wins"));
+}
+
+#[test]
+fn a_deny_closes_a_granted_socket_by_prefix_and_in_any_case() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "p.toml",
+        "deny = [{ path = '/srv/db', match = 'prefix' }, '/SRV/Cache']\n\
+        network.sockets = ['/srv/db1', '/srv/cache', '/srv/web']",
+    );
+    let profile = Rendered::for_mac_in(&scratch, &["--policy", "p.toml"]);
+    profile.denies("network-outbound", &["/srv/db1/s", "/srv/cache/s"]);
+    profile.allows("network-outbound", &["/srv/web/s"]);
 }
 
 #[test]

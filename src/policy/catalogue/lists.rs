@@ -18,7 +18,7 @@ pub struct Escapes {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Secrets {
+pub struct SecretPlaces {
     pub file: Reasons,
     pub socket: Reasons,
     pub service: Reasons,
@@ -60,11 +60,11 @@ pub struct Trees(Vec<Glob>);
 
 /// Paths or names, each with the reason why it is listed.
 #[derive(Debug, Deserialize)]
-pub struct Reasons(Vec<Reason>);
+pub struct Reasons(Vec<Listed>);
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Reason {
+struct Listed {
     paths: Trees,
     exactly: Vec<Glob>,
     names: Vec<Glob>,
@@ -94,7 +94,7 @@ impl Reasons {
         self.find(|one| one.names.iter().any(overlaps))
     }
 
-    fn find(&self, applies: impl Fn(&&Reason) -> bool) -> Option<&str> {
+    fn find(&self, applies: impl Fn(&&Listed) -> bool) -> Option<&str> {
         Some(&self.0.iter().find(applies)?.why)
     }
 }

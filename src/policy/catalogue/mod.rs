@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 pub use classifier::{Classifier, Sensitive};
-use lists::{ClaudeSandbox, Escapes, Places, Redirect, Secrets};
+use lists::{ClaudeSandbox, Escapes, Places, Redirect, SecretPlaces};
 
 use super::agent_home::HomeSection;
 use super::settings::{Settings, Syntax};
@@ -48,7 +48,7 @@ pub struct Catalogue {
     #[serde(rename = "route")]
     pub routes: Vec<super::secret::Route>,
     pub escapes: Escapes,
-    pub secrets: Secrets,
+    pub secrets: SecretPlaces,
     redirects: Vec<Redirect>,
     pub places: Places,
     pub claude_sandbox: ClaudeSandbox,

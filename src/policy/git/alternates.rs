@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{AbsPath, Repository, is_git_dir};
-use crate::policy::matches::children;
+use crate::policy::children;
 use crate::text::read_regular_file;
 
 /// As many levels of alternates as git follows.

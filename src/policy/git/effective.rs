@@ -9,7 +9,7 @@ use super::config::expand_path;
 use super::{AbsPath, Config, Repository};
 use crate::policy::Target;
 use crate::policy::catalogue::CATALOGUE;
-use crate::policy::matches::symlinks_in;
+use crate::policy::directory::symlinks_in;
 
 /// Far more files than anyone's configuration includes.
 const MAX_FILES: usize = 200;
@@ -58,7 +58,7 @@ impl Effective {
 
     /// What `repository` adds to the `user`'s.
     pub fn of(repository: &Repository, user: &Effective, target: &Target) -> Effective {
-        let (own, common) = (&repository.git_dir, repository.obeyed_dir());
+        let (own, common) = (&repository.git_dir, repository.config_dir());
         let mut found = Effective::default();
         let files = [common.join("config"), own.join("config.worktree")];
         found.read(files.map(|file| file.as_path().to_owned()).into(), target);

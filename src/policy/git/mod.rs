@@ -15,7 +15,7 @@ pub use effective::Effective;
 pub use search::MAX_DIRECTORIES;
 pub use survey::{Found, Hazard, Place, Survey};
 
-use super::AbsPath;
+use super::{AbsPath, children};
 use crate::text::read_regular_file;
 
 /// A checkout, or a bare repository. Paths are the host's own, with symlinks resolved.
@@ -51,11 +51,11 @@ impl Repository {
     /// The repository whose git directory is `directory`. Those of linked worktrees are left to
     /// their checkouts.
     fn bare(directory: &AbsPath) -> Option<Repository> {
-        let borrows = || {
+        let has_common_dir = || {
             let has = |name| directory.join(name).as_path().exists();
             has("HEAD") && has("commondir") && !is_worktree_dir(directory)
         };
-        (is_git_dir(directory) || borrows()).then(|| Repository {
+        (is_git_dir(directory) || has_common_dir()).then(|| Repository {
             top: None,
             git_dir: directory.clone(),
             common_dir: directory.clone(),
@@ -94,8 +94,9 @@ impl Repository {
         self.git_dir != self.common_dir
     }
 
-    /// Where git takes configuration and hooks from. It does not ask for a pointer back.
-    pub fn obeyed_dir(&self) -> AbsPath {
+    /// Where git takes configuration and hooks from. Git follows `commondir` even if that
+    /// directory does not point back, so this can differ from `common_dir`.
+    pub fn config_dir(&self) -> AbsPath {
         follow(&self.git_dir.join("commondir"), "").unwrap_or_else(|| self.git_dir.clone())
     }
 
@@ -108,7 +109,7 @@ impl Repository {
     pub fn git_dirs(&self) -> Vec<AbsPath> {
         let mut found = vec![
             self.common_dir.clone(),
-            self.obeyed_dir(),
+            self.config_dir(),
             self.git_dir.clone(),
         ];
         found.dedup();
@@ -193,11 +194,8 @@ fn follow(file: &AbsPath, label: &str) -> Option<AbsPath> {
 
 /// Sorted, and without symlinks.
 fn subdirectories(directory: &AbsPath) -> Vec<AbsPath> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    let directories = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    let mut found: Vec<_> = directories
-        .filter_map(|entry| Some(directory.join(entry.file_name().to_str()?)))
-        .collect();
-    found.sort();
-    found
+    let directories = children(directory)
+        .into_iter()
+        .filter(|(_, kind)| kind.is_dir());
+    directories.map(|(path, _)| path).collect()
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Guards, is_device};
+use super::{Protection, is_device};
 use crate::policy::catalogue::CATALOGUE;
 use crate::policy::{AbsPath, Access, Deny, Origin, Region, Resolved, ResolvedPath};
 
 /// Denies each credential store as far as no grant names it. Naming goes by the named path,
 /// so that a symlink elsewhere cannot stand in for the name.
-pub fn hide(resolved: &mut Resolved, guards: &Guards) {
+pub fn hide(resolved: &mut Resolved, protection: &Protection) {
     let Resolved {
         target,
         grants,
@@ -25,10 +25,10 @@ pub fn hide(resolved: &mut Resolved, guards: &Guards) {
         grant.origin.is_user() || matches!(grant.origin, Origin::Template(_) | Origin::Workspace)
     });
     let mut chosen: Vec<_> = chosen.map(|grant| (by_text(&grant.named), grant)).collect();
-    for store in CATALOGUE.credentials.iter().chain(&guards.credentials) {
+    for store in CATALOGUE.credentials.iter().chain(&protection.credentials) {
         let places = store.paths.iter().flat_map(|path| {
             // The tools' settings have given the target more variables since.
-            let mut places = guards.secret_places(path);
+            let mut places = protection.secret_places(path);
             places.extend(target.all_places(path));
             places
         });

@@ -9,11 +9,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::catalogue::{CATALOGUE, CredentialStore, FoundAtLaunch, Group, ProtectedPaths};
+use super::directory::children;
 use super::git::{Effective, Survey};
-use super::matches::children;
 use super::{AbsPath, Access, Document, Policy, PolicyFile, Region, Resolved, Scope, Target};
 use projects::Projects;
-use rules::Rules;
+use rules::DenyBuilder;
 
 /// How many nested checkouts, and how many git directories, have rules of their own. Only those
 /// get mounts on Linux. Patterns cover the rest.
@@ -21,7 +21,7 @@ const NAMED_TOPS: usize = 16;
 const NAMED_GIT_DIRS: usize = 128;
 
 /// How one policy changes the built-in lists.
-pub struct Guards {
+pub struct Protection {
     pub unprotected: BTreeSet<&'static str>,
     /// As [`Document::worktrees`].
     pub worktrees: Vec<String>,
@@ -33,11 +33,11 @@ pub struct Guards {
     inside: Vec<Target>,
 }
 
-impl Guards {
+impl Protection {
     /// `with_flags` has the values of `--env`.
-    pub fn new(outside: Target, with_flags: &Target, policy: &Policy) -> Guards {
+    pub fn new(outside: Target, with_flags: &Target, policy: &Policy) -> Protection {
         let mut inside = Vec::from_iter((!policy.exact_env.is_empty()).then(|| with_flags.clone()));
-        let sections = policy.documents().flat_map(|one| one.sections(outside.os));
+        let sections = policy.sections(outside.os);
         let mut values = sections.flat_map(|section| &section.env.set).peekable();
         if values.peek().is_some() {
             let mut known = with_flags.clone();
@@ -49,7 +49,7 @@ impl Guards {
             known.env.extend(values);
             inside.push(known);
         }
-        Guards {
+        Protection {
             unprotected: BTreeSet::new(),
             worktrees: Vec::new(),
             credentials: Vec::new(),
@@ -79,17 +79,17 @@ impl Guards {
 }
 
 /// Finds the writable repositories, grants their git directories, and adds the built-in denies.
-pub fn apply(resolved: &mut Resolved, guards: &Guards, files: &[PolicyFile]) {
-    let is_protected = |group: &&Group| !guards.unprotected.contains(group.name.as_str());
+pub fn apply(resolved: &mut Resolved, protection: &Protection, files: &[PolicyFile]) {
+    let is_protected = |group: &&Group| !protection.unprotected.contains(group.name.as_str());
     let groups = || CATALOGUE.groups.iter().filter(is_protected);
     let with_worktrees = groups().any(|group| group.also.contains(&FoundAtLaunch::Worktrees));
-    let (projects, survey) = projects::find(resolved, &guards.outside, with_worktrees);
-    credentials::hide(resolved, guards);
+    let (projects, survey) = projects::find(resolved, &protection.outside, with_worktrees);
+    credentials::hide(resolved, protection);
     let mut protector = Protector {
-        rules: Rules::new(&resolved.target, resolved.granted(Access::Write)),
+        rules: DenyBuilder::new(&resolved.target, resolved.granted(Access::Write)),
         warnings: BTreeSet::new(),
         target: &resolved.target,
-        guards,
+        protection,
         projects: &projects,
         survey: &survey,
         with_worktrees,
@@ -115,10 +115,10 @@ fn is_device(path: &AbsPath) -> bool {
 }
 
 struct Protector<'a> {
-    rules: Rules<'a>,
+    rules: DenyBuilder<'a>,
     warnings: BTreeSet<String>,
     target: &'a Target,
-    guards: &'a Guards,
+    protection: &'a Protection,
     projects: &'a Projects,
     survey: &'a Survey,
     with_worktrees: bool,
@@ -128,10 +128,10 @@ impl<'a> Protector<'a> {
     fn listed(&mut self, group: &'static Group) {
         let (rules, projects) = (&mut self.rules, self.projects);
         let mut paths = group.paths.clone();
-        paths.extend((self.guards.protected.get(&group.name).cloned()).unwrap_or_default());
+        paths.extend((self.protection.protected.get(&group.name).cloned()).unwrap_or_default());
         for written in &paths.home {
             let mut places = self.target.all_places(written);
-            places.extend(self.guards.outside.all_places(written));
+            places.extend(self.protection.outside.all_places(written));
             for path in BTreeSet::from_iter(places) {
                 rules.path(group, Path::new(&path));
             }
@@ -144,12 +144,12 @@ impl<'a> Protector<'a> {
     fn globs(&mut self, group: &'static Group) {
         let (rules, projects) = (&mut self.rules, self.projects);
         let is_lifted =
-            group.also.contains(&FoundAtLaunch::Worktrees) && !self.guards.worktrees.is_empty();
+            group.also.contains(&FoundAtLaunch::Worktrees) && !self.protection.worktrees.is_empty();
         // Where a tool adds worktrees, the pointers of those that exist are named instead.
         let mut spared = Vec::new();
         let adding = projects.repository.as_ref().filter(|_| is_lifted);
         if let Some(repository) = adding {
-            for path in &self.guards.worktrees {
+            for path in &self.protection.worktrees {
                 let directory = repository.directory().join(path);
                 let pointers = children(&directory)
                     .into_iter()
@@ -252,7 +252,7 @@ impl<'a> Protector<'a> {
     fn effective(&self) -> impl Iterator<Item = &'a Effective> + use<'a> {
         let with_worktrees = self.with_worktrees;
         let found = self.survey.found.iter();
-        let found = found.filter(move |one| projects::counts(one, with_worktrees));
+        let found = found.filter(move |one| projects::is_protected(one, with_worktrees));
         [&self.survey.user]
             .into_iter()
             .chain(found.map(|one| &one.effective))

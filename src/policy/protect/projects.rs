@@ -43,7 +43,7 @@ pub fn find(resolved: &mut Resolved, outside: &Target, with_worktrees: bool) -> 
     for one in survey
         .found
         .iter()
-        .filter(|one| counts(one, with_worktrees))
+        .filter(|one| is_protected(one, with_worktrees))
     {
         if one.place == Place::Root {
             grant_git_dir(resolved, one.repository.directory(), &one.repository);
@@ -68,7 +68,7 @@ pub fn find(resolved: &mut Resolved, outside: &Target, with_worktrees: bool) -> 
 }
 
 /// Whether what git would run in a repository is protected.
-pub fn counts(found: &Found, with_worktrees: bool) -> bool {
+pub fn is_protected(found: &Found, with_worktrees: bool) -> bool {
     match found.place {
         Place::Root | Place::Above => true,
         Place::Below => with_worktrees || !found.repository.is_linked_worktree(),

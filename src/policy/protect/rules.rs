@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::is_device;
 use crate::policy::catalogue::{Group, ProtectedGlob};
-use crate::policy::matches::children;
+use crate::policy::directory::children;
 use crate::policy::{
     AbsPath, Deny, Exception, Glob, Origin, PathSet, Region, ResolvedPath, Scope, Target,
 };
@@ -14,7 +14,7 @@ use crate::policy::{
 /// How much of a rule's text the directories of one set of patterns may take.
 const MAX_DIRECTORY_BYTES: usize = 6 * 1024;
 
-pub struct Rules<'a> {
+pub struct DenyBuilder<'a> {
     pub denies: Vec<Deny>,
     target: &'a Target,
     writable: PathSet,
@@ -23,9 +23,9 @@ pub struct Rules<'a> {
     listings: HashMap<AbsPath, HashSet<String>>,
 }
 
-impl<'a> Rules<'a> {
-    pub fn new(target: &'a Target, writable: PathSet) -> Rules<'a> {
-        Rules {
+impl<'a> DenyBuilder<'a> {
+    pub fn new(target: &'a Target, writable: PathSet) -> DenyBuilder<'a> {
+        DenyBuilder {
             denies: Vec::new(),
             target,
             writable,
@@ -94,7 +94,7 @@ impl<'a> Rules<'a> {
         let Some(parent) = parents.find(is_absent) else {
             return self.path(group, directory.join(name).as_path());
         };
-        // Only the directory of a glob is kept from being made, and not the way from there.
+        // A plain deny would keep `parent` from being made. That of a glob pins only `directory`.
         self.deny(
             group,
             Region::glob(directory.clone(), name, Scope::Subpath),

@@ -1,7 +1,7 @@
 //! The settings files of git and ssh, which include others.
 
+use crate::policy::directory::{children, existing};
 use crate::policy::git::Config;
-use crate::policy::matches::{self, children};
 use crate::policy::{AbsPath, Region, Scope, Target};
 use crate::text::{FileError, read_file};
 
@@ -50,7 +50,7 @@ impl Including {
             return self.includes.push(pattern.clone());
         };
         let glob = directory.way_to(pattern).unwrap_or_default();
-        let files = matches::existing(&Region::glob(directory.clone(), glob, Scope::Literal));
+        let files = existing(&Region::glob(directory.clone(), glob, Scope::Literal));
         // Landlock cannot grant a listing alone, and a key may lie beside the includes.
         if children(&directory)
             .iter()

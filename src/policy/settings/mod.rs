@@ -192,7 +192,7 @@ impl Resolver<'_> {
         settings: &Settings,
         origin: &Origin,
     ) -> Result<(), PolicyError> {
-        let mut handover = Handover {
+        let mut provider = Provider {
             settings,
             origin,
             texts: Vec::new(),
@@ -202,13 +202,13 @@ impl Resolver<'_> {
         for entry in &Vec::from_iter(settings.file_entries()) {
             for path in entry.paths(&self.resolved.target)? {
                 if settings.includes_others() {
-                    handover.follow_includes(self, entry, &AbsPath::from_text(&path));
+                    provider.follow_includes(self, entry, &AbsPath::from_text(&path));
                 } else {
-                    handover.add_file(self, entry, &path);
+                    provider.add_file(self, entry, &path);
                 }
             }
         }
-        handover.finish(self)
+        provider.finish(self)
     }
 
     /// A grant such as `--read ~` must not open the secrets in the settings of a tool whose
@@ -226,7 +226,7 @@ impl Resolver<'_> {
                 .files
                 .iter()
                 .filter(|entry| !entry.parents && target.is_host());
-            let places = entries.flat_map(|entry| self.guards.secret_places(&entry.path));
+            let places = entries.flat_map(|entry| self.protection.secret_places(&entry.path));
             for path in Vec::from_iter(places) {
                 let file = target.follow(&path).path;
                 if readable.holds(&file)
@@ -262,8 +262,8 @@ impl Resolver<'_> {
     }
 }
 
-/// One [`Settings`] on its way into a policy.
-struct Handover<'a> {
+/// Adds the grants, the denies and the copy for one [`Settings`].
+struct Provider<'a> {
     settings: &'a Settings,
     origin: &'a Origin,
     /// Of the files that a copy would be made from.
@@ -273,7 +273,7 @@ struct Handover<'a> {
     whole: Option<AbsPath>,
 }
 
-impl Handover<'_> {
+impl Provider<'_> {
     fn add_file(&mut self, resolver: &mut Resolver, entry: &Entry, path: &str) {
         let file = resolver.resolved.target.follow(path).path;
         let is_credential = || matches!(resolver.classify(&file), Some(Sensitive::Credential(_)));
@@ -342,15 +342,16 @@ impl Handover<'_> {
     /// Grants `first`, and each file that it includes at any depth.
     fn follow_includes(&self, resolver: &mut Resolver, entry: &Entry, first: &AbsPath) {
         let target = resolver.resolved.target.clone();
-        let mut pending = vec![first.clone()];
+        let (mut pending, mut budget) = (vec![first.clone()], 0..=MAX_FILES);
         while let Some(file) = pending.pop() {
             let real = target.follow(file.as_str()).path;
             // An include that names a directory fails in the tool, and must not open one here.
-            if real.as_path().is_dir()
-                || resolver.settings_files.len() > MAX_FILES
-                || !resolver.settings_files.insert(file.clone())
-            {
+            if real.as_path().is_dir() || !resolver.settings_files.insert(file.clone()) {
                 continue;
+            } else if budget.next().is_none() {
+                return resolver.resolved.warnings.push(format!(
+                    "{first} includes more than {MAX_FILES} files, and the rest are not granted; add their directory with --read"
+                ));
             }
             resolver.grant_path(entry, file.as_str(), Access::Read, self.origin);
             if !target.is_host() || !real.as_path().is_file() {

@@ -231,3 +231,20 @@ fn flags_take_lists_and_ranges() {
             .assert_error(2, &["range"]);
     }
 }
+
+#[test]
+fn saved_hosts_yield_to_a_mode_in_any_section_that_applies() {
+    let scratch = repository();
+    assert_eq!(
+        scratch.sbgen(&["allow", "--save", "saved.example"]).status,
+        0
+    );
+    assert!(auto_in(&scratch, ".").text.contains("saved.example"));
+    for section in [&Os::HOST.to_string(), "auto"] {
+        scratch.write("sbgen.toml", format!("{section}.network.mode = 'none'"));
+        assert!(
+            !auto_in(&scratch, ".").text.contains("saved.example"),
+            "{section}"
+        );
+    }
+}

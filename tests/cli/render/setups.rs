@@ -351,3 +351,25 @@ fn what_is_built_in_for_macos_says_that_it_is_reported() {
         None
     );
 }
+
+#[test]
+fn a_settings_file_that_is_unprotected_or_writable_under_auto_chooses_no_grant() {
+    let outside = Scratch::new();
+    let named = [outside.write("ignore", "").display().to_string()];
+    let config = format!("[core]\nexcludesFile = {}", named[0]);
+    let home = Home::with(&[(".gitconfig", &config)]);
+    let flags = ["-t", "git", "--write", "~"];
+    home.render(&[], &flags).allows(READ, &named);
+    let file = home.path(".gitconfig");
+    let lifted = [&flags[..], &["--unprotect", &file]].concat();
+    home.render(&[], &lifted).denies(READ, &named);
+
+    let home = Home::with(&[("notes/tool.ini", &config)]);
+    let settings = "settings = [{ files = ['~/notes/tool.ini'], syntax = 'ini', why = 'w', paths = ['core.excludesfile'] }]";
+    let flags = ["--auto", "--policy", "p.toml"];
+    home.0.write("p.toml", settings);
+    home.render(&[], &flags).allows(READ, &named);
+    home.0
+        .write("p.toml", format!("{settings}\nauto.write = ['~/notes']"));
+    home.render(&[], &flags).denies(READ, &named);
+}
