@@ -82,9 +82,8 @@ pub fn diff<'p>(old: &'p Profile, new: &'p Profile) -> Diff<'p> {
     for operations in alike_operations(old, new) {
         let first = operations[0];
         let comparison = compare(first, [old.chain(first), new.chain(first)], old.matching);
-        if !comparison.is_complete {
-            let doubt = "has too many regexes or conditions to try every combination";
-            diff.doubts.push(format!("{first} {doubt}"));
+        if let Some(reason) = comparison.incomplete {
+            diff.doubts.push(format!("{first} {reason}"));
         }
         for found in comparison.disagreements {
             let change = confirm([old, new], &operations, found);

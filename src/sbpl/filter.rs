@@ -18,7 +18,7 @@ pub enum Filter {
     /// A test on a name, such as `global-name` or `sysctl-name`.
     Name(&'static str, Arc<Pattern>),
     Network(AddressFilter),
-    /// `(vnode-type DIRECTORY)`, `(target self)` and their kind.
+    /// `(vnode-type DIRECTORY)`, `(target self)` and the like.
     Is(Attribute, i64),
     /// The source of a test that a target cannot answer, such as one on an entitlement.
     Opaque(Arc<str>),
@@ -96,20 +96,20 @@ impl Filter {
             Filter::Not(inner) => inner.matches(query).map(|matched| !matched),
             Filter::Opaque(_) | Filter::AllowedByDefault(_) => self.assumed(query),
             Filter::Path(pattern) => match query.operation.subject() {
-                Subject::Path | Subject::Network => self.tests(pattern, query),
+                Subject::Path | Subject::Network => self.matches_pattern(pattern, query),
                 Subject::Unspecified if query.target.form == Form::Path => {
-                    self.tests(pattern, query)
+                    self.matches_pattern(pattern, query)
                 }
                 Subject::Unspecified => self.assumed(query),
                 _ => Ok(false),
             },
             Filter::Name(kind, pattern) if names_target(kind, query.operation) => {
-                self.tests(pattern, query)
+                self.matches_pattern(pattern, query)
             }
             Filter::Name(..) if self.fits(query.operation) => self.assumed(query),
             Filter::Name(..) => Ok(false),
-            Filter::Network(endpoint) => self.reaches(endpoint, query),
-            Filter::Is(attribute, value) => self.has(*attribute, *value, query),
+            Filter::Network(endpoint) => self.matches_address(endpoint, query),
+            Filter::Is(attribute, value) => self.matches_attribute(*attribute, *value, query),
         }
     }
 
@@ -144,7 +144,7 @@ impl Filter {
         assumed.map(|both| both.1).ok_or(Missing::Condition(self))
     }
 
-    fn tests(&self, pattern: &Pattern, query: &Query) -> Match<'_> {
+    fn matches_pattern(&self, pattern: &Pattern, query: &Query) -> Match<'_> {
         match query.target.form {
             Form::Unsaid => Err(Missing::Target),
             form if Some(form) != self.form() || !pattern.matches(query.key) => Ok(false),
@@ -153,7 +153,7 @@ impl Filter {
         }
     }
 
-    fn has(&self, attribute: Attribute, wanted: i64, query: &Query) -> Match<'_> {
+    fn matches_attribute(&self, attribute: Attribute, wanted: i64, query: &Query) -> Match<'_> {
         const TTY: i64 = VnodeType::Tty as i64;
         const DEVICE: i64 = VnodeType::CharacterDevice as i64;
         let Query {
@@ -175,7 +175,7 @@ impl Filter {
         }
     }
 
-    fn reaches(&self, endpoint: &AddressFilter, query: &Query) -> Match<'_> {
+    fn matches_address(&self, endpoint: &AddressFilter, query: &Query) -> Match<'_> {
         let target = query.target;
         match (query.operation.subject(), target.form) {
             (Subject::Network, Form::Address) => {}
@@ -302,8 +302,8 @@ impl fmt::Display for Filter {
                 );
             }
             Filter::Network(endpoint) => return endpoint.fmt(f),
-            Filter::Is(fact, value) => {
-                return write!(f, "({} {})", fact.filter(), fact.spell(*value));
+            Filter::Is(attribute, value) => {
+                return write!(f, "({} {})", attribute.filter(), attribute.spell(*value));
             }
             Filter::Path(pattern) => {
                 return write!(f, "({} {})", pattern.kind.name(), quoted(&pattern.text));

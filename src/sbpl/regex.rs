@@ -23,7 +23,7 @@ pub(super) enum Quirk {
     GroupFlag,
     /// `-]`
     TrailingHyphen,
-    /// `\d`, `[:alpha:]`, a class beyond ASCII and their kind, as written.
+    /// `\d`, `[:alpha:]`, a class beyond ASCII and the like, as written.
     Uncertain(String),
 }
 
@@ -193,7 +193,7 @@ impl Parser<'_> {
         }
     }
 
-    /// Reads the letter of a `\d` or its kind, if one follows.
+    /// Reads the letter of a shorthand such as `\d`, if one follows.
     fn shorthand(&mut self) -> bool {
         let letter = "dDwWsSbB".chars().find(|&letter| self.eat(letter));
         let quirk = letter.map(|letter| Quirk::Uncertain(format!("\\{letter}")));

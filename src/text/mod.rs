@@ -60,6 +60,15 @@ fn escape(
     escaped.into()
 }
 
+/// `text` with a backslash before each of the `special` characters.
+pub fn backslash_escaped(text: &str, special: &str) -> String {
+    let backslash = |c| special.contains(c).then_some('\\');
+    String::from_iter(
+        text.chars()
+            .flat_map(|c| backslash(c).into_iter().chain([c])),
+    )
+}
+
 /// `word` as one word of a shell command that the reader may paste.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     // Only a NUL byte cannot be quoted, and no argument or path holds one.

@@ -20,13 +20,13 @@ pub struct Source<'a> {
     pub text: &'a str,
 }
 
-/// What a word processor or a chat makes of quotes.
+/// Word processors and chat programs replace straight quotes with these.
 pub const CURLY_QUOTES: [char; 4] = ['“', '”', '‘', '’'];
 
 impl Source<'_> {
     /// `message`, then the file, line and column of the bytes `span`, with their line underlined.
     pub fn excerpt(&self, span: Range<usize>, message: &str) -> String {
-        let mut message = shortened(message).to_string();
+        let mut message = shortened(message);
         if self.has_curly_quote_at(span.start) {
             message += "; this line has curly quotes, where straight ones (\") are needed";
         }

@@ -1,6 +1,6 @@
 //! Tables for the terminal and for Markdown, in which any text stays text.
 
-use super::printable;
+use super::{backslash_escaped, printable};
 
 /// A piece of a report. Pieces are set apart by an empty line.
 pub enum Block {
@@ -84,14 +84,7 @@ fn join(lines: &[String], separator: &str, quote: fn(&str) -> String) -> String 
 
 /// `text` with Markdown's markup switched off.
 pub fn markdown(text: &str) -> String {
-    let mut quoted = String::with_capacity(text.len());
-    for c in text.chars() {
-        if r"\`*_[]<>|&~$".contains(c) {
-            quoted.push('\\');
-        }
-        quoted.push(c);
-    }
-    quoted
+    backslash_escaped(text, r"\`*_[]<>|&~$")
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ pub fn without_credentials(text: &str) -> Cow<'_, str> {
     let mut pieces = text.split("://");
     let mut kept = pieces.next().unwrap_or_default().to_owned();
     for rest in pieces {
-        let scheme = kept.trim_end_matches(['s', 'S']);
-        let is_http = scheme.to_ascii_lowercase().ends_with("http");
+        let scheme = kept[kept.floor_char_boundary(kept.len().saturating_sub(5))..].to_lowercase();
+        let is_http = scheme.ends_with("http") || scheme.ends_with("https");
         let secret =
             user_info(rest).filter(|info| (is_http || info.contains(':')) && !info.ends_with('}'));
         kept += "://";

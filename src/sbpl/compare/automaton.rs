@@ -175,12 +175,12 @@ impl Automaton {
         &mut self,
         stem: &str,
         inner: &[&str],
-        shape: PathSyntax,
+        syntax: PathSyntax,
         steps: &mut usize,
     ) -> Option<Vec<String>> {
         let anchored = start::Config::new().anchored(Anchored::Yes);
         let start = self.dfa.start_state(&mut self.cache, &anchored).ok()?;
-        let mut pending = vec![(String::new(), (self.read(start, stem)?, shape), inner)];
+        let mut pending = vec![(String::new(), (self.read(start, stem)?, syntax), inner)];
         let (mut suffixes, mut combinations) = (Vec::new(), HashSet::new());
         let (mut exits, mut exit_texts, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         // Walks toward the inner stems, and records each text that diverges before one is reached.
@@ -247,8 +247,11 @@ impl Automaton {
         text.bytes().try_fold(state, next)
     }
 
-    fn step(&mut self, (state, shape): SearchState, c: char) -> Option<SearchState> {
-        Some((self.read(state, c.encode_utf8(&mut [0; 4]))?, shape.next(c)))
+    fn step(&mut self, (state, syntax): SearchState, c: char) -> Option<SearchState> {
+        Some((
+            self.read(state, c.encode_utf8(&mut [0; 4]))?,
+            syntax.next(c),
+        ))
     }
 
     /// The groups that match if the text ends here.

@@ -13,11 +13,15 @@ use super::filter::{Filter, Missing, Query};
 use super::operation::{Operation, Subject};
 use super::pattern::PathMatching;
 use super::target::{AF_INET, AF_INET6, AF_SYSTEM, Attribute, Form, MACH_SCOPES, Protocol, Target};
+use crate::prefix_map::PrefixMap;
 use sample_paths::SamplePaths;
 
 /// How many conditions are assumed at once, and how many filters one comparison may try.
 const MAX_ASSUMED: usize = 64;
 const MAX_TRIED: usize = 50_000_000;
+/// Each regex needs a sample path, on which every regex that may match it is tried, so the time
+/// grows with the square of their number.
+const MAX_REGEXES_PER_PATH: usize = 1000;
 
 /// One access that stands for all on which the same two entries disagree.
 pub(super) struct Disagreement<'c> {
@@ -29,8 +33,35 @@ pub(super) struct Disagreement<'c> {
 
 pub(super) struct Comparison<'c> {
     pub disagreements: Vec<Disagreement<'c>>,
-    /// Whether every class of target was tried.
-    pub is_complete: bool,
+    /// Why not every class of target was tried, as a phrase that follows the operation's name.
+    pub incomplete: Option<String>,
+}
+
+/// Why `chain` is too large to compare, as a phrase that follows the operation's name.
+pub(super) fn regex_excess(operation: Operation, chain: &Chain) -> Option<String> {
+    let mut stems = Vec::new();
+    for entry in &chain.entries {
+        let (Some(filter), stem) = (&entry.filter, entry.stem(operation)) else {
+            continue;
+        };
+        filter.each_test(&mut |test| {
+            let pattern = test.pattern_for(operation);
+            stems.extend(
+                pattern
+                    .filter(|one| one.regex.is_some())
+                    .map(|_| (stem, ())),
+            );
+        });
+    }
+    let stems = PrefixMap::new(stems);
+    let on_path = |(stem, _)| stems.along(stem).map(<[()]>::len).sum::<usize>();
+    let most = stems.under("").map(on_path).max()?;
+    (most > MAX_REGEXES_PER_PATH).then(|| {
+        format!(
+            "has {most} regexes that may match one target, past the limit of \
+             {MAX_REGEXES_PER_PATH} regexes"
+        )
+    })
 }
 
 pub(super) fn compare(
@@ -56,15 +87,22 @@ pub(super) fn compare_around<'c>(
         tried: 0,
         values: HashMap::new(),
         seen: HashSet::new(),
-        result: Comparison {
-            disagreements: Vec::new(),
-            is_complete: true,
-        },
+        disagreements: Vec::new(),
+        is_complete: true,
     };
+    let mut incomplete = None;
     if !focus.is_empty() {
-        search.run(focus);
+        incomplete = chains.iter().find_map(|one| regex_excess(operation, one));
+        if incomplete.is_none() {
+            search.run(focus);
+            let reason = "has too many regexes or conditions to try every combination";
+            incomplete = (!search.is_complete).then(|| reason.to_owned());
+        }
     }
-    search.result
+    Comparison {
+        disagreements: search.disagreements,
+        incomplete,
+    }
 }
 
 /// The entries outside a longest run that both chains have in the same order. Where none of them
@@ -108,7 +146,8 @@ struct Comparer<'c> {
     values: HashMap<Attribute, Vec<i64>>,
     /// What has an example already: a pair of entries, a form of target, and whether it is unconditional.
     seen: HashSet<([usize; 2], Form, bool)>,
-    result: Comparison<'c>,
+    disagreements: Vec<Disagreement<'c>>,
+    is_complete: bool,
 }
 
 impl<'c> Comparer<'c> {
@@ -131,13 +170,13 @@ impl<'c> Comparer<'c> {
             let samples =
                 SamplePaths::new(self.operation, form, self.matching, self.chains, changed);
             let tried_all = samples.each(&mut |text| self.try_target(Target::new(form, text)));
-            self.result.is_complete &= tried_all;
+            self.is_complete &= tried_all;
         }
     }
 
     fn try_target(&mut self, target: Target<'static>) {
         if self.tried > MAX_TRIED {
-            self.result.is_complete = false;
+            self.is_complete = false;
             return;
         }
         let query = Query {
@@ -170,7 +209,7 @@ impl<'c> Comparer<'c> {
                     self.assumed.pop();
                 }
             }
-            Some(_) => self.result.is_complete = false,
+            Some(_) => self.is_complete = false,
         }
     }
 
@@ -178,7 +217,7 @@ impl<'c> Comparer<'c> {
         let entries = [0, 1].map(|side| &self.chains[side].entries[deciding[side]]);
         let key = (deciding, target.form, self.assumed.is_empty());
         if entries[0].effect != entries[1].effect && self.seen.insert(key) {
-            self.result.disagreements.push(Disagreement {
+            self.disagreements.push(Disagreement {
                 target: completed(target),
                 entries,
                 assumed: self.assumed.clone(),

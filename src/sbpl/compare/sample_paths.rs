@@ -129,17 +129,17 @@ impl<'c> SamplePaths<'c> {
         let mut automata = HashMap::new();
         let (mut is_complete, mut steps) = (true, MAX_STEPS);
         for (index, (stem, pattern)) in self.regions.iter().enumerate() {
-            let shape = PathSyntax::start(self.is_path).after(stem);
-            if shape == PathSyntax::Invalid || self.focus.along(stem).next().is_none() {
+            let syntax = PathSyntax::start(self.is_path).after(stem);
+            if syntax == PathSyntax::Invalid || self.focus.along(stem).next().is_none() {
                 continue;
             }
             let mut visit = |suffix: &str| visit(spelled(stem, *pattern) + suffix);
             let later = &stems[index + 1..];
             let inner = &later[..later.partition_point(|other| other.starts_with(stem))];
-            if shape.is_whole() {
+            if syntax.is_whole() {
                 visit("");
             }
-            if shape != PathSyntax::PathStart {
+            if syntax != PathSyntax::PathStart {
                 visit(&alphabet.leaving(stem, inner).to_string());
             }
             let lists = Vec::from_iter(self.regexes.along(stem));
@@ -147,7 +147,9 @@ impl<'c> SamplePaths<'c> {
                 continue;
             };
             let mut explore = |automaton: &mut Option<Automaton>| {
-                let found = automaton.as_mut()?.suffixes(stem, inner, shape, &mut steps);
+                let found = automaton
+                    .as_mut()?
+                    .suffixes(stem, inner, syntax, &mut steps);
                 found.map(|suffixes| suffixes.iter().for_each(|suffix| visit(suffix)))
             };
             let key = address(&innermost[0]);

@@ -4,10 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use crate::sbpl::error::{Problem, misuse, past_limit, problem};
 use crate::sbpl::filter::{AddressFilter, Filter, Side};
-
 use crate::sbpl::pattern::{PathMatching, Pattern, PatternKind};
-
-use crate::sbpl::scheme::{Machine, Result, Value, store};
+use crate::sbpl::scheme::{BYTES_PER_STEP, Interpreter, Result, Value, store};
 use crate::sbpl::target::{AF_UNIX, Attribute, Protocol};
 use crate::sbpl::token::quoted;
 
@@ -128,7 +126,7 @@ pub(super) fn bounded(filter: Filter) -> Result<Filter> {
     }
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// A copy of the filter that `value` is.
     pub(super) fn filter(&mut self, value: Value) -> Result<Filter> {
         match value {
@@ -150,7 +148,7 @@ impl Machine<'_> {
     }
 
     fn opaque(&mut self, text: String) -> Result<Filter> {
-        self.heap.spend(text.len() / 32)?;
+        self.heap.spend(text.len() / BYTES_PER_STEP)?;
         Ok(Filter::Opaque(text.into()))
     }
 
@@ -165,10 +163,10 @@ impl Machine<'_> {
                 let text = self.form_text();
                 self.opaque(text)?
             }
-            (Maker::Opaque(row, kind), _) => self.context(row, kind, arguments)?,
+            (Maker::Opaque(row, kind), _) => self.opaque_filter(row, kind, arguments)?,
             (Maker::Network(side), [protocol, rest @ ..]) => self.network(side, *protocol, rest)?,
             (_, []) => return Err(misuse("this filter needs an argument")),
-            _ => any(self.each(arguments, |machine, one| machine.test(maker, one))?),
+            _ => any(self.each(arguments, |interpreter, one| interpreter.test(maker, one))?),
         };
         let id = store(&mut self.collected.filters, bounded(filter)?);
         Ok(Value::Filter(id))
@@ -213,11 +211,15 @@ impl Machine<'_> {
         &mut self,
         kind: PatternKind,
         text: &str,
-        how: PathMatching,
+        matching: PathMatching,
     ) -> Result<Arc<Pattern>> {
-        let bytes_per_step = if kind == PatternKind::Regex { 2 } else { 32 };
+        let bytes_per_step = if kind == PatternKind::Regex {
+            2
+        } else {
+            BYTES_PER_STEP
+        };
         self.heap.spend(2 + text.len() / bytes_per_step)?;
-        Pattern::new(kind, text, how, self.span()).map(Arc::new)
+        Pattern::new(kind, text, matching, self.span()).map(Arc::new)
     }
 
     fn attribute(&mut self, attribute: Attribute, value: Value) -> Result<Filter> {
@@ -242,7 +244,7 @@ impl Machine<'_> {
         }
     }
 
-    fn context(&mut self, row: u8, kind: PatternKind, arguments: &[Value]) -> Result<Filter> {
+    fn opaque_filter(&mut self, row: u8, kind: PatternKind, arguments: &[Value]) -> Result<Filter> {
         let mut name = TABLE[usize::from(row)].0.to_owned();
         if kind != PatternKind::Literal {
             name = format!("{name}-{}", kind.name());
@@ -253,7 +255,7 @@ impl Machine<'_> {
                 return Err(self.expected("a string or a constant", argument));
             }
             let word = format!(" {}", self.show(argument));
-            self.heap.spend(word.len() / 32)?;
+            self.heap.spend(word.len() / BYTES_PER_STEP)?;
             words.push(word);
         }
         if words.is_empty() || name == "require-entitlement" {
@@ -285,8 +287,8 @@ impl Machine<'_> {
             (true, []) => Filter::Is(Attribute::SocketDomain, AF_UNIX),
             (true, _) => any(self.each(addresses, Self::filter)?),
             (false, []) => Filter::Network(everywhere),
-            (false, _) => any(self.each(addresses, |machine, address| {
-                narrowed(everywhere, &machine.string(address)?).map(Filter::Network)
+            (false, _) => any(self.each(addresses, |interpreter, address| {
+                narrowed(everywhere, &interpreter.string(address)?).map(Filter::Network)
             })?),
         })
     }

@@ -9,7 +9,7 @@ use super::filter::Filter;
 use super::operation::Operation;
 use super::profile::GapCause;
 use super::rule::{Action, Modifier, Rule};
-use super::scheme::{Machine, Result, Value, store};
+use super::scheme::{BYTES_PER_STEP, Interpreter, Result, Value, store};
 use super::target::Attribute;
 use crate::text;
 
@@ -113,7 +113,7 @@ pub(super) fn nearest(typed: &str) -> Option<&'static str> {
     text::nearest(typed, operations.chain(forms).chain(filters::names()))
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn builtin(&mut self, builtin: Builtin, arguments: &[Value]) -> Result<Value> {
         match (builtin, arguments) {
             (Builtin::Rule(action), _) => return self.rule(action, arguments),
@@ -240,7 +240,7 @@ impl Machine<'_> {
     fn add_modifier(&mut self, rule: &mut Rule, id: u32) -> Result<()> {
         let modifier = self.collected.modifiers[id as usize].clone();
         let length = modifier.argument.as_ref().map_or(0, String::len);
-        self.heap.spend(length / 32)?;
+        self.heap.spend(length / BYTES_PER_STEP)?;
         let (name, action) = (modifier.name, rule.action);
         let limit = MODIFIERS.iter().find(|row| row.0 == name);
         let message = match limit.and_then(|row| row.2) {

@@ -183,8 +183,8 @@ impl<'p> Linter<'p> {
         path: &'a str,
         destinations: &[&str],
     ) -> Option<(&'a str, String)> {
-        // Only root may move what lies as high as /Users/me or /private/var/tmp.
-        let fixed = if path.starts_with("/private/var/") {
+        // Only root may move directories as near the root as /Users/me or /private/var/tmp.
+        let unmovable = if path.starts_with("/private/var/") {
             4
         } else {
             3
@@ -193,7 +193,7 @@ impl<'p> Linter<'p> {
             .match_indices('/')
             .map(|(at, _)| at)
             .chain([path.len()])
-            .skip(fixed);
+            .skip(unmovable);
         ends.find_map(|end| {
             let (from, below) = path.split_at(end);
             let (parent, _) = from.rsplit_once('/')?;

@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 pub use exposure::SensitivePaths;
 
+use super::compare::regex_excess;
 use super::decide::{Decision, Verdict};
+use super::error::LIMIT;
 use super::operation::Operation;
 use super::profile::{Loader, Profile};
 use super::rule::Rule;
@@ -32,7 +34,7 @@ pub fn lint(loader: &Loader, name: &str, text: &str, places: &SensitivePaths) ->
     linter.check_spelling();
     linter.check_paths();
     // A profile that does not load allows nothing, so there is nothing more to check.
-    if errors.is_empty() {
+    if errors.is_empty() && linter.check_size() {
         linter.check_order();
         linter.check_links();
         linter.check_exposure(places);
@@ -59,6 +61,20 @@ struct Linter<'p> {
 }
 
 impl<'p> Linter<'p> {
+    /// Whether the profile is small enough to search. If it is not, that is a finding.
+    fn check_size(&mut self) -> bool {
+        let profile = self.profile;
+        let mut owners = Operation::all().filter(|&one| profile.chain_owner(one) == one);
+        let excess = owners.find_map(|one| Some((one, regex_excess(one, profile.chain(one))?)));
+        let Some((operation, excess)) = excess else {
+            return true;
+        };
+        let message = format!("what the profile allows was not checked: {operation} {excess}");
+        let fix = "start each regex with ^ and a directory of its own, or use subpath and literal";
+        self.warn(&self.span_of(None), LIMIT, message, fix);
+        false
+    }
+
     fn warn(&mut self, span: &Span, code: &'static str, message: String, fix: impl ToString) {
         self.report(span, Severity::Warning, code, message, fix);
     }

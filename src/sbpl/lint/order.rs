@@ -57,7 +57,7 @@ impl<'p> Linter<'p> {
             return;
         }
         let (code, outcome, is_harmless) = match losing.action {
-            // An unfiltered deny is usually meant as the fallback that it is.
+            // An unfiltered deny is usually intended as a fallback.
             Action::Deny => {
                 let is_minor = operation == Operation::FILE_READ_METADATA;
                 (
@@ -80,13 +80,10 @@ impl<'p> Linter<'p> {
             loser.operation,
         );
         let fix = format!("name {operation} in this rule too, and put it after that one");
-        // An import cannot be edited, so the finding goes where the profile's own rule is.
-        if self.is_own(&losing.span) {
-            let span = loser.filter.as_ref().and_then(Filter::span);
-            let span = span.filter(|span| losing.span.contains(span));
-            let span = span.unwrap_or(&losing.span);
-            self.report(span, note_if(is_harmless), code, message, fix);
-        }
+        let span = loser.filter.as_ref().and_then(Filter::span);
+        let span = span.filter(|span| losing.span.contains(span));
+        let span = span.unwrap_or(&losing.span);
+        self.report(span, note_if(is_harmless), code, message, fix);
     }
 
     /// Among filtered rules on one operation the last match decides, however specific the others.

@@ -26,8 +26,8 @@ const FIRMLINKS: [&str; 8] = [
 struct Mistake {
     code: &'static str,
     cause: String,
-    /// The spelling that would match, if there is just one.
-    meant: Option<String>,
+    /// The stem that would match if there is just one, and otherwise advice.
+    meant: Result<String, &'static str>,
 }
 
 impl Linter<'_> {
@@ -54,14 +54,20 @@ impl Linter<'_> {
             };
             // Listing both spellings is a common precaution, and does no harm.
             let key = meant.as_ref().map(|meant| self.profile.matching.key(meant));
-            let has_both = key.is_some_and(|key| {
+            let has_both = key.is_ok_and(|key| {
                 let is_written = |&one| written.contains(&(rule.action, one, pattern.kind, &*key));
                 rule.operations.iter().all(is_written)
             });
             let fix = match meant {
-                Some(_) if has_both => "remove it: the other spelling is there too".to_owned(),
-                Some(meant) => format!("write {}", quoted(&meant)),
-                None => advice(code).to_owned(),
+                Ok(_) if has_both => "remove it: the other spelling is there too".to_owned(),
+                Ok(meant) if pattern.kind == PatternKind::Regex => {
+                    format!(
+                        "make the regex match paths that start with {}",
+                        quoted(&meant)
+                    )
+                }
+                Ok(meant) => format!("write {}", quoted(&meant)),
+                Err(advice) => advice.to_owned(),
             };
             let (kind, text) = (pattern.kind.name(), quoted(&pattern.text));
             let message = format!("({kind} {text}) {cause}");
@@ -98,7 +104,7 @@ impl Linter<'_> {
                     "what is in {real} cannot be opened by way of {link}, since that symlink is closed"
                 );
                 let fix = format!("add (allow file-read-metadata (literal {}))", quoted(link));
-                // Below the others lie workspaces, which programs reach by their real paths.
+                // /tmp and /var mostly hold workspaces, which programs reach by their real paths.
                 self.report(
                     &pattern.span,
                     note_if(link != "/etc"),
@@ -111,15 +117,6 @@ impl Linter<'_> {
     }
 }
 
-fn advice(code: &str) -> &'static str {
-    match code {
-        "glob-in-path" => "use subpath for a directory's contents, or else prefix or regex",
-        _ => {
-            "write the resolved, absolute path; for a home directory, use (param \"HOME\") with -D"
-        }
-    }
-}
-
 fn mistake(pattern: &Pattern) -> Option<Mistake> {
     let stem = pattern.stem();
     let is_whole = matches!(pattern.kind, PatternKind::Literal | PatternKind::Subpath);
@@ -128,35 +125,39 @@ fn mistake(pattern: &Pattern) -> Option<Mistake> {
         return None;
     } else if !stem.starts_with('/') {
         let cause = "never matches: paths are absolute, and `~` and variables are not expanded";
-        ("relative-path", cause.to_owned(), None)
+        let advice =
+            "write the resolved, absolute path; for a home directory, use (param \"HOME\") with -D";
+        ("relative-path", cause.to_owned(), Err(advice))
     } else if let Some(link) = PRIVATE_LINKS
         .iter()
         .find(|link| reaches_below(pattern, link))
     {
         let meant = format!("/private{}", pattern.spelled_stem());
         let cause = format!("misses its files: {link} is a symlink, and the kernel checks {meant}");
-        ("symlink-path", cause, Some(meant))
+        ("symlink-path", cause, Ok(meant))
     } else if FIRMLINKS.iter().any(|link| is_within(in_data_volume, link)) {
         let meant = pattern.spelled_stem().get(DATA_VOLUME.len()..)?.to_owned();
         let cause = format!("never matches: the kernel checks the firmlink's short name, {meant}");
-        ("firmlink-path", cause, Some(meant))
+        ("firmlink-path", cause, Ok(meant))
     } else if let Some(part) = stray_part(stem, is_whole) {
         let cause = format!("is not normalised by Seatbelt, and no resolved path has {part}");
-        (
-            "unnormalized-path",
-            cause,
-            Some(normalized(&pattern.spelled_stem())),
-        )
+        let mut meant = normalized(&pattern.spelled_stem());
+        // Without its final slash, a prefix would match the directory's siblings too.
+        if !is_whole && stem.ends_with('/') && meant != "/" {
+            meant.push('/');
+        }
+        ("unnormalized-path", cause, Ok(meant))
     } else if has_trailing_slash(pattern.kind, &pattern.text) {
         let cause = "has a trailing slash: whether it then matches anything is not measured";
         (
             "unnormalized-path",
             cause.to_owned(),
-            Some(normalized(&pattern.text)),
+            Ok(normalized(&pattern.text)),
         )
     } else if pattern.kind != PatternKind::Regex && stem.contains('*') {
         let cause = "matches only a name with a real `*` in it: Seatbelt has no globs";
-        ("glob-in-path", cause.to_owned(), None)
+        let advice = "use subpath for a directory's contents, or else prefix or regex";
+        ("glob-in-path", cause.to_owned(), Err(advice))
     } else {
         return None;
     };

@@ -3,7 +3,7 @@
 use super::forms::Special;
 use super::heap::{FrameId, Pair, Result, Value};
 use super::primitives::Primitive;
-use super::{Machine, read};
+use super::{Interpreter, read};
 use crate::sbpl::error::{Problem, misuse, past_limit, problem};
 use crate::sbpl::language::{self, Builtin};
 use crate::sbpl::operation::Operation;
@@ -18,7 +18,7 @@ pub enum Evaluated {
     Tail(Pair, FrameId),
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// Evaluates the first item of a list.
     pub(super) fn eval_item(&mut self, item: Pair, scope: FrameId) -> Result<Value> {
         self.finish(Evaluated::Tail(item, scope))
@@ -26,7 +26,7 @@ impl Machine<'_> {
 
     pub(super) fn finish(&mut self, step: Evaluated) -> Result<Value> {
         let outer = self.here;
-        let value = self.nested(|machine| machine.follow(step))?;
+        let value = self.nested(|interpreter| interpreter.follow(step))?;
         self.here = outer;
         Ok(value)
     }
@@ -60,8 +60,8 @@ impl Machine<'_> {
     fn call(&mut self, form: Value, call: Pair, scope: FrameId) -> Result<Evaluated> {
         match self.eval_item(call, scope)? {
             Value::Special(special) => self.special(special, call.cdr, scope),
-            Value::Macro(code, home) => {
-                let body = self.apply(Value::Lambda(code, home), &[form])?;
+            Value::Macro(code, enclosing) => {
+                let body = self.apply(Value::Lambda(code, enclosing), &[form])?;
                 let expansion = self.finish(body)?;
                 Ok(tail(expansion, scope))
             }
@@ -113,10 +113,10 @@ impl Machine<'_> {
 
     pub(super) fn apply(&mut self, function: Value, arguments: &[Value]) -> Result<Evaluated> {
         match function {
-            Value::Lambda(code, home) => {
+            Value::Lambda(code, enclosing) => {
                 let mut body = Value::Pair(code);
                 let parameters = self.part(&mut body)?.car;
-                let scope = self.heap.new_scope(home);
+                let scope = self.heap.new_scope(enclosing);
                 self.bind(parameters, arguments, scope)?;
                 self.sequence(body, scope)
             }

@@ -1,6 +1,6 @@
 //! The forms that do not evaluate all of their arguments.
 
-use super::Machine;
+use super::Interpreter;
 use super::eval::{Evaluated, unbound};
 use super::heap::{FrameId, Pair, Result, Value};
 use crate::sbpl::error::misuse;
@@ -59,7 +59,7 @@ impl Special {
 
 const NOTHING: Result<Evaluated> = Ok(Evaluated::Done(Value::Nil));
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn special(
         &mut self,
         form: Special,
@@ -134,7 +134,7 @@ impl Machine<'_> {
         let (name, value) = match self.part(&mut rest)?.car {
             Value::Pair(_) => self.function(all, scope, make)?,
             name => match self.eval_part(&mut rest, scope)? {
-                Value::Lambda(code, home) => (name, make(code, home)),
+                Value::Lambda(code, enclosing) => (name, make(code, enclosing)),
                 value => (name, value),
             },
         };
@@ -229,11 +229,11 @@ impl Machine<'_> {
             names.push(name);
         }
         if let Some(label) = label {
-            let home = self.heap.new_scope(outer);
+            let enclosing = self.heap.new_scope(outer);
             let parameters = self.heap.list(&names, Value::Nil);
             let code = self.heap.cons(parameters, body, None);
-            let function = self.closure(code, home, Value::Lambda)?;
-            self.define(home, label, function)?;
+            let function = self.closure(code, enclosing, Value::Lambda)?;
+            self.define(enclosing, label, function)?;
             self.define(inner, label, function)?;
         }
         self.sequence(body, inner)
@@ -268,7 +268,7 @@ impl Machine<'_> {
                     self.heap.spend(items.len())?;
                 }
                 _ => {
-                    let car = self.nested(|machine| machine.quasiquote(item.car, scope))?;
+                    let car = self.nested(|interpreter| interpreter.quasiquote(item.car, scope))?;
                     items.push(Pair { car, ..item });
                 }
             }

@@ -9,8 +9,9 @@ use crate::sbpl::error::{Problem, misuse, past_limit};
 use crate::sbpl::language::Builtin;
 use crate::sbpl::operation::Operation;
 
-/// Each form that is read or evaluated is a step, and so is each 32 bytes of text that is handled.
+/// Each form that is read or evaluated is a step, and so is handling `BYTES_PER_STEP` of text.
 const MAX_STEPS: usize = 5_000_000;
+pub const BYTES_PER_STEP: usize = 32;
 
 pub type Result<T> = std::result::Result<T, Problem>;
 
@@ -42,6 +43,11 @@ pub enum Value {
 impl Value {
     pub fn is_true(self) -> bool {
         !matches!(self, Value::Bool(false) | Value::Unset(_))
+    }
+
+    /// Scheme's `eqv?`. An unset parameter is the same as `#f`.
+    pub fn is_same(self, other: Value) -> bool {
+        self == other || !(self.is_true() || other.is_true())
     }
 }
 
@@ -100,7 +106,7 @@ impl Heap {
 
     /// Counts the handling of text. The limit is checked at the next step.
     pub fn count_bytes(&mut self, length: usize) {
-        self.steps += 1 + length / 32;
+        self.steps += 1 + length / BYTES_PER_STEP;
     }
 
     pub fn cons(&mut self, car: Value, cdr: Value, span: Option<CompactSpan>) -> Value {

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(super) use heap::{BYTES_PER_STEP, Result, Value, store};
 use heap::{CompactSpan, FrameId, Heap};
-pub(super) use heap::{Result, Value, store};
 
 use super::error::{LIMIT, Problem, ProfileError, misuse, past_limit, problem};
 use super::language::Collected;
@@ -24,13 +24,13 @@ use crate::text;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_IMPORT_DEPTH: usize = 32;
 const SYSTEM_IMPORT_DIRS: [&str; 2] = ["/System/Library/Sandbox/Profiles", "/usr/share/sandbox"];
-/// How the names of Apple's imports begin, by which a copy elsewhere is known.
+/// How the names of Apple's imports begin, to recognise a copy in another directory.
 const SYSTEM_IMPORT_NAMES: [&str; 4] = ["system.sb", "bsd.sb", "dyld-support.sb", "com.apple."];
 /// Stands in for a parameter that is needed and not set, so that one run finds them all.
 const UNSET_VALUE: &str = "/unset";
 
 /// The state of one profile's evaluation.
-pub(super) struct Machine<'l> {
+pub(super) struct Interpreter<'l> {
     pub loader: &'l Loader,
     pub heap: Heap,
     pub collected: Collected,
@@ -52,7 +52,7 @@ pub(super) fn run(
     file: Arc<SourceFile>,
     max_errors: usize,
 ) -> (Profile, Vec<ProfileError>) {
-    let mut machine = Machine {
+    let mut interpreter = Interpreter {
         loader,
         heap: Heap::default(),
         collected: Collected::default(),
@@ -64,14 +64,14 @@ pub(super) fn run(
         depth: 0,
         has_library: false,
     };
-    let mut errors = machine.run_file(file, max_errors);
-    errors.splice(..0, machine.unset_parameters());
-    let rules = machine.collected.rules;
-    let profile = Profile::new(rules, machine.gaps, machine.files, loader.matching);
+    let mut errors = interpreter.run_file(file, max_errors);
+    errors.splice(..0, interpreter.unset_parameters());
+    let rules = interpreter.collected.rules;
+    let profile = Profile::new(rules, interpreter.gaps, interpreter.files, loader.matching);
     (profile, errors)
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     fn run_file(&mut self, file: Arc<SourceFile>, max_errors: usize) -> Vec<ProfileError> {
         let mut forms = match self.read_file(file) {
             Ok(forms) => forms,
@@ -82,7 +82,7 @@ impl Machine<'_> {
             let (unset, rules) = (self.unset.len(), self.collected.rules.len());
             let result = self.eval_item(form, FrameId::Global);
             if self.unset.len() > unset {
-                // What it made or refused came of a made-up value.
+                // The form's rules and errors depend on `UNSET_VALUE`, so they are not reported.
                 self.collected.rules.truncate(rules);
                 if result.is_err() {
                     return errors;
@@ -91,7 +91,7 @@ impl Machine<'_> {
             let Err(problem) = result else {
                 continue;
             };
-            // What follows a failed definition or import would only fail in its turn.
+            // After a failed definition or import, later errors would only be its consequences.
             let head = self.heap.pair(form.car).map_or(Value::Nil, |pair| pair.car);
             let is_rule = self.heap.is_symbol(head, "allow") || self.heap.is_symbol(head, "deny");
             let is_fatal = !is_rule || problem.code == LIMIT;

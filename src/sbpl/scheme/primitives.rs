@@ -1,9 +1,10 @@
 //! The functions that `library.scm` cannot define.
 
-use super::Machine;
+use super::Interpreter;
 use super::eval::{Evaluated, tail};
 use super::heap::{FrameId, Result, Value};
 use crate::sbpl::error::{misuse, problem};
+use crate::text::backslash_escaped;
 
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
@@ -25,7 +26,7 @@ impl Primitive {
     }
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn primitive(
         &mut self,
         primitive: Primitive,
@@ -45,7 +46,7 @@ impl Machine<'_> {
                 ],
             ) if !matches!(function, Value::Unknown(_)) => {
                 let all = [first, &self.heap.items(list)?].concat();
-                return self.nested(|machine| machine.apply(function, &all));
+                return self.nested(|interpreter| interpreter.apply(function, &all));
             }
             _ if is_unknown => self.skip_unknown(),
             ("eval", &[form, ..]) => return Ok(tail(form, FrameId::Global)),
@@ -74,7 +75,7 @@ impl Machine<'_> {
                 let fix = "give it the parameters that it checks for, with -D KEY=VALUE";
                 return Err(problem("profile-error", message, fix));
             }
-            ("eq?" | "eqv?", &[a, b]) => Value::Bool(a == b || !(a.is_true() || b.is_true())),
+            ("eq?" | "eqv?", &[a, b]) => Value::Bool(a.is_same(b)),
             ("equal?", &[a, b]) => Value::Bool(self.equal(a, b)?),
             (_, &[value]) if let Some(holds) = predicate(name, value) => Value::Bool(holds),
             ("+" | "-" | "*" | "quotient" | "remainder", _) => self.arithmetic(name, arguments)?,
@@ -86,7 +87,7 @@ impl Machine<'_> {
                     std::cmp::Ordering::Greater => name.contains('>'),
                 }))
             }
-            _ => self.on_text(name, arguments)?,
+            _ => self.make_string(name, arguments)?,
         })
     }
 
@@ -98,7 +99,7 @@ impl Machine<'_> {
                 (_, _, Some(a), Some(b)) => pending.extend([(a.cdr, b.cdr), (a.car, b.car)]),
                 (Value::String(_), Value::String(_), ..)
                     if self.string(a)? == self.string(b)? => {}
-                _ if a == b || !(a.is_true() || b.is_true()) => {}
+                _ if a.is_same(b) => {}
                 _ => return Ok(false),
             }
         }
@@ -123,7 +124,7 @@ impl Machine<'_> {
         result.map(Value::Integer).ok_or_else(failure)
     }
 
-    fn on_text(&mut self, name: &str, arguments: &[Value]) -> Result<Value> {
+    fn make_string(&mut self, name: &str, arguments: &[Value]) -> Result<Value> {
         let text = match (name, arguments) {
             ("string-append", _) => {
                 let parts = arguments.iter().map(|&part| self.string(part));
@@ -137,16 +138,16 @@ impl Machine<'_> {
                 chars.collect::<Result<_>>()?
             }
             ("substring", &[text, ref range @ ..]) => self.substring(text, range)?,
-            ("regex-quote", &[text]) => regex_quote(&self.string(text)?),
+            ("regex-quote", &[text]) => backslash_escaped(&self.string(text)?, r"\.*+?|()[]{}^$"),
             ("symbol->string", &[value @ Value::Symbol(_)])
             | ("number->string", &[value @ Value::Integer(_)]) => self.show(value),
             ("char->integer", &[Value::Char(c)]) => return Ok(Value::Integer(u32::from(c).into())),
-            _ => return self.about_text(name, arguments),
+            _ => return self.inspect_string(name, arguments),
         };
         Ok(self.heap.string(&text))
     }
 
-    fn about_text(&mut self, name: &str, arguments: &[Value]) -> Result<Value> {
+    fn inspect_string(&mut self, name: &str, arguments: &[Value]) -> Result<Value> {
         Ok(match (name, arguments) {
             ("string-length", &[text]) => Value::Integer(self.string(text)?.chars().count() as i64),
             ("string-ref", &[text, index]) => {
@@ -203,13 +204,4 @@ fn predicate(name: &str, value: Value) -> Option<bool> {
         ),
         _ => return None,
     })
-}
-
-fn regex_quote(text: &str) -> String {
-    let mut quoted = String::with_capacity(text.len());
-    for c in text.chars() {
-        quoted.extend(r"\.*+?|()[]{}^$".contains(c).then_some('\\'));
-        quoted.push(c);
-    }
-    quoted
 }

@@ -7,14 +7,14 @@ use crate::sbpl::error::ParseError;
 use crate::sbpl::operation::{Operation, Subject};
 
 /// The facts that may follow a path, as ` FILTER:VALUE`.
-const PATH_FACTS: [Attribute; 4] = [
+const PATH_ATTRIBUTES: [Attribute; 4] = [
     Attribute::VnodeType,
     Attribute::IoctlCommand,
     Attribute::SocketType,
     Attribute::SocketProtocol,
 ];
 
-const SOCKET_FACTS: [(&str, Attribute); 3] = [
+const SOCKET_ATTRIBUTES: [(&str, Attribute); 3] = [
     ("domain", Attribute::SocketDomain),
     ("type", Attribute::SocketType),
     ("protocol", Attribute::SocketProtocol),
@@ -70,7 +70,9 @@ fn path(text: &str) -> Option<Target<'_>> {
     let mut target = Target::path("");
     while let Some((before, value)) = text.rsplit_once(':')
         && let Some((path, filter)) = before.rsplit_once(' ')
-        && let Some(fact) = PATH_FACTS.into_iter().find(|fact| fact.filter() == filter)
+        && let Some(fact) = PATH_ATTRIBUTES
+            .into_iter()
+            .find(|fact| fact.filter() == filter)
     {
         target = target.with(fact, value_of(fact, value)?);
         text = path;
@@ -132,7 +134,9 @@ fn socket(text: &str) -> Option<Target<'_>> {
     text.split(' ')
         .try_fold(Target::new(Form::Socket, ""), |target, fact| {
             let (key, value) = fact.split_once(':')?;
-            let (_, attribute) = SOCKET_FACTS.into_iter().find(|(name, _)| *name == key)?;
+            let (_, attribute) = SOCKET_ATTRIBUTES
+                .into_iter()
+                .find(|(name, _)| *name == key)?;
             Some(target.with(attribute, value_of(attribute, value)?))
         })
 }
@@ -166,8 +170,8 @@ impl fmt::Display for Target<'_> {
         };
         let spelled = |fact: Attribute| self.get(fact).map(|value| fact.spell(value));
         let facts = match self.form {
-            Form::Socket => &SOCKET_FACTS[..],
-            _ => &PATH_FACTS.map(|fact| (fact.filter(), fact)),
+            Form::Socket => &SOCKET_ATTRIBUTES[..],
+            _ => &PATH_ATTRIBUTES.map(|fact| (fact.filter(), fact)),
         };
         for &(key, fact) in facts {
             words.extend(spelled(fact).map(|value| format!("{key}:{value}")));

@@ -93,6 +93,16 @@ fn many_regexes_that_match_anywhere_are_still_decided() {
 }
 
 #[test]
+fn too_many_regexes_on_one_path_are_a_doubt_where_the_rules_changed() {
+    let many = String::from_iter((0..1001).map(|n| format!("(allow file-read* (regex \"x{n}\"))")));
+    let (old, new) = (load(""), load(&many));
+    let found = diff(&old, &new);
+    assert!(found.changes.is_empty() && found.doubts[0].contains("1000 regexes"));
+    let forks = format!("{many}(allow process-fork)");
+    assert_eq!(changes(&many, &forks), ["allow process-fork "]);
+}
+
+#[test]
 fn nothing_is_called_the_same_without_proof() {
     let conditional = changes(
         "",

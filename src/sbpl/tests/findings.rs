@@ -31,6 +31,8 @@ Note symlink-path there too <- (allow file-read* (subpath "/tmp") (subpath "/pri
 Warning firmlink-path "/Users/a" <- (deny file-read* (subpath "/System/Volumes/Data/Users/a"))
 Warning relative-path not expanded <- (deny file-read* (subpath "~/.aws"))
 Warning unnormalized-path "/a/b" <- (allow file-read* (subpath "/a//b"))
+Warning unnormalized-path write "/a/b/" <- (allow file-read* (prefix "/a//b/"))
+Warning symlink-path paths that start with "/private/tmp/" <- (allow file-read* (regex "^/tmp/.*x$"))
 Warning unnormalized-path trailing slash <- (allow file-read* (subpath "/a/"))
 Warning unnormalized-path "/b" <- (allow file-read* (literal "/a/../b"))
 Warning glob-in-path no globs <- (allow file-read* (literal "/a/*.txt"))
@@ -114,6 +116,21 @@ fn sizes_that_macos_refuses_are_found() {
     assert_eq!(codes(literal(1100)), ["long-string"]);
     assert_eq!(codes(literal(1000).repeat(70)), ["large-rule"]);
     assert!(codes(literal(1000).repeat(60)).is_empty());
+}
+
+#[test]
+fn too_many_regexes_on_one_path_are_not_searched() {
+    let rules = |count, start: fn(usize) -> usize| {
+        let regex = |n| format!("(regex \"^/a{}/.*x{n}$\")", start(n));
+        String::from_iter((0..count).map(|n| format!("(allow file-read* {})", regex(n))))
+    };
+    assert_eq!(findings(&rules(1000, |_| 0)), []);
+    assert_eq!(findings(&rules(1001, |n| n)), []);
+    let [found] = &findings(&rules(1001, |_| 0))[..] else {
+        panic!("expected one finding")
+    };
+    assert_eq!((found.severity, found.code), (Severity::Warning, "limit"));
+    assert!(found.message.contains("1000 regexes"), "{found:?}");
 }
 
 #[test]
