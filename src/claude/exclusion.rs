@@ -3,7 +3,7 @@
 use super::shell::Call;
 use crate::policy::Glob;
 
-/// Words that permission rules look past. Whether exclusions do is not documented.
+/// Commands that permission rules skip, to match what follows them. Whether exclusions do is not documented.
 const WRAPPERS: [&str; 8] = [
     "timeout", "time", "nice", "nohup", "stdbuf", "command", "builtin", "noglob",
 ];
@@ -98,8 +98,8 @@ pub fn explain(command: &str, exclusions: &[Exclusion]) -> Explanation {
             advice,
         }
     };
-    match (call.held_back(), missed) {
-        (Some(why), _) if !matches.is_empty() || missed.is_none() => sandboxed(
+    match (call.why_never_excluded(), missed) {
+        (Some(why), _) if !matches.is_empty() => sandboxed(
             format!(
                 "{}, but a call that {why} is never excluded",
                 matches.join(" and ")

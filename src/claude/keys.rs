@@ -1,4 +1,4 @@
-//! Holds a file's keys against the schema.
+//! Checks a file's keys against the schema.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +7,13 @@ use serde_json::{Map, Value, json};
 use super::duplicates::repeated_keys;
 use super::pattern::with_tilde;
 use super::permission::RULE_LISTS;
-use super::schema::{Key, Product, SCHEMA, SECTIONS, Shape, Trust, last_name};
+use super::schema::{FileTrust, KeySpec, Product, SCHEMA, SECTIONS, Shape, last_name};
 use super::settings::Settings;
 use crate::finding::{Finding, Severity};
 use crate::text::nearest;
 
 /// Splits the sandbox keys of `settings`, read from `text`, into those that count and the rest.
-pub fn sort_out(settings: &Settings, text: &str) -> (BTreeMap<&'static str, Value>, Vec<Finding>) {
+pub fn classify(settings: &Settings, text: &str) -> (BTreeMap<&'static str, Value>, Vec<Finding>) {
     let mut walk = Walk {
         settings,
         product: settings.scope.product(),
@@ -22,7 +22,7 @@ pub fn sort_out(settings: &Settings, text: &str) -> (BTreeMap<&'static str, Valu
     };
     for location in repeated_keys(text) {
         let message = format!("{location} appears twice; only the last one counts");
-        walk.drop(
+        walk.report_dropped(
             "duplicate-key",
             &location,
             message,
@@ -47,7 +47,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Most keys outside the sandbox block are none of our business: only strays from it are.
+    /// Outside the sandbox block, only misplaced or misspelt sandbox and permission keys are reported.
     fn claude_settings(&mut self) {
         let json = &self.settings.json;
         for (name, value) in members(json) {
@@ -83,8 +83,8 @@ impl Walk<'_> {
             self.misplaced(location, "permissions", value);
         } else if RULE_LISTS.contains(&name) {
             self.misplaced(location, &format!("permissions.{name}"), value);
-        } else if let Some(home) = SCHEMA.home_of(name, self.product) {
-            self.misplaced(location, &self.settings.location(home), value);
+        } else if let Some(correct) = SCHEMA.path_of(name, self.product) {
+            self.misplaced(location, &self.settings.location(correct), value);
         }
     }
 
@@ -114,7 +114,7 @@ impl Walk<'_> {
         }
     }
 
-    fn known(&mut self, path: &'static str, key: &Key, value: &Value) {
+    fn known(&mut self, path: &'static str, key: &KeySpec, value: &Value) {
         let location = self.settings.location(path);
         if !key.shape.fits(value, self.product) {
             self.wrong_type(&location, key.shape, value);
@@ -124,12 +124,12 @@ impl Walk<'_> {
                 .as_ref()
                 .map(|version| format!(" (Claude Code {version} or later)"));
             let right = match key.needs {
-                Trust::Managed => "managed settings",
+                FileTrust::Managed => "managed settings",
                 _ => "~/.claude/settings.json, a --settings file or managed settings",
             };
             let message = format!("Claude Code ignores {location} in {}", self.settings.scope);
             let fix = format!("move it to {right}{}", since.unwrap_or_default());
-            self.drop("wrong-scope", &location, message, fix);
+            self.report_dropped("wrong-scope", &location, message, fix);
         } else {
             self.effective.insert(path, value.clone());
         }
@@ -138,14 +138,14 @@ impl Walk<'_> {
     fn unknown(&mut self, path: &str, value: &Value) {
         let (name, location) = (last_name(path), self.settings.location(path));
         let invented = SCHEMA.invented.get(path).or(SCHEMA.invented.get(name));
-        if let Some(home) = SCHEMA.home_of(name, self.product) {
-            self.misplaced(&location, &self.settings.location(home), value);
+        if let Some(correct) = SCHEMA.path_of(name, self.product) {
+            self.misplaced(&location, &self.settings.location(correct), value);
         } else if let Some(meant) = invented {
             let meant = self.settings.location(meant);
             let message = format!("{location} does not exist and is dropped; the key is {meant}");
-            self.drop("invented-key", &location, message, patch(&meant, value));
+            self.report_dropped("invented-key", &location, message, patch(&meant, value));
         } else {
-            let (message, fix) = self.never_heard_of(path);
+            let (message, fix) = self.unknown_key_message_and_fix(path);
             let finding =
                 self.settings
                     .finding(Severity::Warning, "unknown-key", &location, message, fix);
@@ -153,7 +153,7 @@ impl Walk<'_> {
         }
     }
 
-    fn never_heard_of(&self, path: &str) -> (String, String) {
+    fn unknown_key_message_and_fix(&self, path: &str) -> (String, String) {
         let location = self.settings.location(path);
         if SCHEMA.keys.contains_key(path) || path == "sandbox" {
             let owner = match self.product {
@@ -169,8 +169,8 @@ impl Walk<'_> {
             .keys_of(self.product)
             .map(|(path, _)| last_name(path));
         let meant = nearest(last_name(path), names.chain(SECTIONS));
-        let fix = match meant.and_then(|name| SCHEMA.home_of(name, self.product)) {
-            Some(home) => format!("did you mean {}?", self.settings.location(home)),
+        let fix = match meant.and_then(|name| SCHEMA.path_of(name, self.product)) {
+            Some(correct) => format!("did you mean {}?", self.settings.location(correct)),
             None => "remove it, unless your version documents it".to_owned(),
         };
         let message = format!(
@@ -179,9 +179,9 @@ impl Walk<'_> {
         (message, fix)
     }
 
-    fn misplaced(&mut self, location: &str, home: &str, value: &Value) {
-        let message = format!("{location} is dropped; it belongs at {home}");
-        self.drop("misplaced-key", location, message, patch(home, value));
+    fn misplaced(&mut self, location: &str, correct: &str, value: &Value) {
+        let message = format!("{location} is dropped; it belongs at {correct}");
+        self.report_dropped("misplaced-key", location, message, patch(correct, value));
     }
 
     fn dotted(&mut self, name: &str, location: &str, value: &Value) {
@@ -190,15 +190,15 @@ impl Walk<'_> {
             .keys
             .get_key_value(location.trim_start_matches("sandbox."));
         let meant = (whole.map(|(path, _)| path.as_str()))
-            .or(SCHEMA.home_of(last, self.product))
+            .or(SCHEMA.path_of(last, self.product))
             .or(SCHEMA.invented.get(last).map(String::as_str));
-        let home = match meant {
+        let correct = match meant {
             Some(meant) if !name.starts_with("permissions.") => self.settings.location(meant),
             _ => location.to_owned(),
         };
         let message =
             format!("{name:?} is one key with dots in its name, not a path, and is dropped");
-        self.drop("dotted-key", location, message, patch(&home, value));
+        self.report_dropped("dotted-key", location, message, patch(&correct, value));
     }
 
     fn wrong_type(&mut self, location: &str, shape: Shape, value: &Value) {
@@ -210,7 +210,7 @@ impl Walk<'_> {
             }
             _ => format!("write {}", shape.description()),
         };
-        self.drop("wrong-type", location, message, fix);
+        self.report_dropped("wrong-type", location, message, fix);
     }
 
     fn required_keys(&mut self) {
@@ -218,12 +218,12 @@ impl Walk<'_> {
             let pointer = format!("/{}", path.replace('.', "/"));
             if self.settings.json.pointer(&pointer).is_none() {
                 let message = format!("sandbox-runtime rejects a file without {path}");
-                self.drop("missing-key", path, message, patch(path, &json!([])));
+                self.report_dropped("missing-key", path, message, patch(path, &json!([])));
             }
         }
     }
 
-    fn drop(
+    fn report_dropped(
         &mut self,
         code: &'static str,
         location: &str,
@@ -241,7 +241,7 @@ pub fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flat_map(Map::iter)
 }
 
-/// `value` as a key of this shape takes it, where that is plain.
+/// `value` as a key of this shape takes it, where the conversion is obvious.
 fn corrected(shape: Shape, value: &Value) -> Value {
     match (shape, value) {
         (Shape::Bool | Shape::Number | Shape::Port, Value::String(text)) => {

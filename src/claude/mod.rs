@@ -2,7 +2,6 @@
 
 mod duplicates;
 mod exclusion;
-
 mod import;
 mod keys;
 mod lint;

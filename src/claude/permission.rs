@@ -5,19 +5,19 @@ pub const RULE_LISTS: [&str; 3] = ["allow", "ask", "deny"];
 
 /// `Tool` or `Tool(argument)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule<'a> {
+pub struct PermissionRule<'a> {
     pub tool: &'a str,
     pub argument: Option<&'a str>,
 }
 
-impl<'a> Rule<'a> {
-    pub fn parse(text: &'a str) -> Rule<'a> {
+impl<'a> PermissionRule<'a> {
+    pub fn parse(text: &'a str) -> PermissionRule<'a> {
         match text.strip_suffix(')').and_then(|open| open.split_once('(')) {
-            Some((tool, argument)) => Rule {
+            Some((tool, argument)) => PermissionRule {
                 tool,
                 argument: Some(argument),
             },
-            None => Rule {
+            None => PermissionRule {
                 tool: text,
                 argument: None,
             },

@@ -17,16 +17,18 @@ pub const SECTIONS: [&str; 3] = ["filesystem", "network", "credentials"];
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Schema {
-    pub keys: BTreeMap<String, Key>,
+    pub keys: BTreeMap<String, KeySpec>,
+    /// Keys that people write and that do not exist, each with the real one.
     pub invented: BTreeMap<String, String>,
 }
 
+/// The top of `schema.toml` describes the fields.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Key {
+pub struct KeySpec {
     pub shape: Shape,
     #[serde(default)]
-    pub needs: Trust,
+    pub needs: FileTrust,
     only: Option<Product>,
     #[serde(default)]
     pub required: bool,
@@ -45,7 +47,7 @@ pub enum Product {
 /// How far Claude Code trusts a file; least first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Trust {
+pub enum FileTrust {
     #[default]
     Any,
     Trusted,
@@ -73,7 +75,7 @@ pub enum Shape {
 }
 
 impl Schema {
-    pub fn keys_of(&self, product: Product) -> impl Iterator<Item = (&str, &Key)> {
+    pub fn keys_of(&self, product: Product) -> impl Iterator<Item = (&str, &KeySpec)> {
         self.keys
             .iter()
             .filter(move |(_, key)| key.only.is_none_or(|only| only == product))
@@ -81,7 +83,7 @@ impl Schema {
     }
 
     /// The path of the key or section called `name`, wherever it belongs.
-    pub fn home_of(&self, name: &str, product: Product) -> Option<&str> {
+    pub fn path_of(&self, name: &str, product: Product) -> Option<&str> {
         let keys = self.keys_of(product).map(|(path, _)| path);
         keys.chain(SECTIONS).find(|path| last_name(path) == name)
     }

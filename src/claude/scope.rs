@@ -1,9 +1,9 @@
-//! Which of Claude Code's settings files a path is. The place decides what the file may say.
+//! Which of Claude Code's settings files a path is. That decides which of its keys count.
 
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
-use super::schema::{Product, Trust};
+use super::schema::{FileTrust, Product};
 use crate::os::Os;
 
 /// The kinds of settings file, lowest precedence first.
@@ -27,16 +27,16 @@ impl Scope {
         }
     }
 
-    pub fn trust(self) -> Trust {
+    pub fn trust(self) -> FileTrust {
         match self {
-            Scope::Project | Scope::Local => Trust::Any,
-            Scope::User | Scope::Flag => Trust::Trusted,
-            Scope::Managed | Scope::Runtime => Trust::Managed,
+            Scope::Project | Scope::Local => FileTrust::Any,
+            Scope::User | Scope::Flag => FileTrust::Trusted,
+            Scope::Managed | Scope::Runtime => FileTrust::Managed,
         }
     }
 
     pub fn in_repository(self) -> bool {
-        self.trust() == Trust::Any
+        self.trust() == FileTrust::Any
     }
 }
 

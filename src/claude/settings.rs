@@ -1,4 +1,4 @@
-//! One settings file: what its owner reads in it, and what it drops without a word.
+//! One settings file: the keys that take effect, and those that are silently dropped.
 
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use serde_json::Value;
 
 use super::keys;
-use super::schema::{Key, SCHEMA, SECTIONS, Shape};
+use super::schema::{KeySpec, SCHEMA, SECTIONS, Shape};
 use super::scope::{Scope, SettingsDirs};
 use crate::finding::{Finding, Severity};
 use crate::text::{FileError, Source, read_file};
@@ -21,6 +21,8 @@ pub enum SettingsError {
     Syntax(String),
     #[error("{} does not hold settings: expected a JSON object", .0.display())]
     NotAnObject(PathBuf),
+    #[error("{}: excludedCommands is past the limit of {limit} entries; merge some with `*`", file.display())]
+    TooManyExclusions { file: PathBuf, limit: usize },
 }
 
 #[derive(Debug)]
@@ -77,7 +79,7 @@ impl Settings {
             effective: BTreeMap::new(),
             dropped: Vec::new(),
         };
-        (settings.effective, settings.dropped) = keys::sort_out(&settings, text);
+        (settings.effective, settings.dropped) = keys::classify(&settings, text);
         Ok(settings)
     }
 
@@ -102,7 +104,7 @@ impl Settings {
     pub fn items(&self, key: &str) -> Vec<Item<'_>> {
         let mut all = Vec::new();
         for (name, list) in &self.effective {
-            let Key { shape, joins, .. } = &SCHEMA.keys[*name];
+            let KeySpec { shape, joins, .. } = &SCHEMA.keys[*name];
             let belongs = |item: &Item| match joins.as_deref() {
                 None => true,
                 Some(_) if *shape == Shape::RequestRules && item.json.is_object() => false,

@@ -19,13 +19,13 @@ impl<'a> Call<'a> {
                 (Some(open), _) if c == open => quote = None,
                 (Some('\''), _) => {}
                 (_, '\\') => drop(chars.next()),
-                (_, '`') => call.saw("a command substitution"),
-                (_, '$') if rest.starts_with('(') => call.saw("a command substitution"),
+                (_, '`') => call.record("a command substitution"),
+                (_, '$') if rest.starts_with('(') => call.record("a command substitution"),
                 (Some(_), _) => {}
                 (None, '\'' | '"') => quote = Some(c),
-                (None, '(') => call.saw("a subshell"),
+                (None, '(') => call.record("a subshell"),
                 (None, '<' | '>') if duplicates_descriptor(rest) => drop(chars.next()),
-                (None, '<' | '>') => call.saw("a redirection or here-document"),
+                (None, '<' | '>') => call.record("a redirection or here-document"),
                 (None, '&' | '|' | ';' | '\n') => {
                     call.parts.push(text[start..at].trim());
                     start = at + 1;
@@ -38,14 +38,18 @@ impl<'a> Call<'a> {
         call
     }
 
-    fn saw(&mut self, syntax: &'static str) {
+    fn record(&mut self, syntax: &'static str) {
         self.syntax.get_or_insert(syntax);
     }
 
     /// Why the call stays sandboxed even if an exclusion matches each part.
-    pub fn held_back(&self) -> Option<String> {
+    pub fn why_never_excluded(&self) -> Option<String> {
         let syntax = self.syntax.map(|syntax| format!("has {syntax}"));
-        syntax.or_else(|| self.parts.iter().find_map(|part| holds_back(part)))
+        syntax.or_else(|| {
+            self.parts
+                .iter()
+                .find_map(|part| why_part_is_never_excluded(part))
+        })
     }
 }
 
@@ -55,10 +59,10 @@ fn duplicates_descriptor(rest: &str) -> bool {
     descriptor.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-'))
 }
 
-fn holds_back(part: &str) -> Option<String> {
+fn why_part_is_never_excluded(part: &str) -> Option<String> {
     let words = shlex::split(part)?;
     let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let leads_away =
+    let is_outside =
         |word: &&str| word.starts_with(['/', '~']) || word.split('/').any(|name| name == "..");
     match words[..] {
         [name @ ("sudo" | "eval" | "xargs"), ..] => Some(format!("starts with `{name}`")),
@@ -70,7 +74,7 @@ fn holds_back(part: &str) -> Option<String> {
         ["git", "clone" | "init", ..]
         | ["git", "worktree", "add" | "move", ..]
         | ["git", "bundle", "create", ..]
-            if words.iter().any(leads_away) =>
+            if words.iter().any(is_outside) =>
         {
             Some("has git create files at an absolute, `~` or `..` path".to_owned())
         }
@@ -89,7 +93,7 @@ mod tests {
             call.parts,
             ["gh pr view 2>&1", "grep 'a|b'", "echo \"é;\\\"\" \\; x"]
         );
-        assert_eq!(call.held_back(), None);
+        assert_eq!(call.why_never_excluded(), None);
     }
 
     #[test]
@@ -107,11 +111,11 @@ mod tests {
             ("$GH pr list", "variable"),
             ("git worktree add ../next", "`..`"),
         ] {
-            let held = Call::parse(text).held_back().unwrap_or_default();
+            let held = Call::parse(text).why_never_excluded().unwrap_or_default();
             assert!(held.contains(reason), "{text}: {held}");
         }
         assert_eq!(
-            Call::parse("git init sub && echo '$(x) > y'").held_back(),
+            Call::parse("git init sub && echo '$(x) > y'").why_never_excluded(),
             None
         );
     }

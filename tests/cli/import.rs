@@ -315,3 +315,32 @@ fn the_settings_are_never_overwritten() {
         .sbgen(&["import", "absent.json"])
         .assert_error(2, &["absent.json"]);
 }
+
+#[test]
+fn a_dot_in_a_class_is_denied_too() {
+    let settings = json!({"sandbox": {"filesystem": {"denyRead": ["./id[._]key"]}}});
+    Imported::from(&[(PROJECT, settings)]).assert_decides(&[
+        "deny read ./id.key",
+        "deny read ./id_key",
+        "allow read ./id-key",
+    ]);
+}
+
+#[test]
+fn the_password_in_a_dropped_key_is_not_copied() {
+    let settings = json!({"sandbox": {"network": "http://me:decoy@proxy.test:1"}});
+    let imported = Imported::from(&[(PROJECT, settings)]);
+    imported.assert_left_out(&["http://proxy.test:1"]);
+    assert!(!imported.policy.contains("decoy"), "{}", imported.policy);
+}
+
+#[test]
+fn a_repeated_deny_is_carried_and_named_once() {
+    let filesystem = json!({"denyRead": ["./d", "./d"], "allowWrite": ["./d/a"]});
+    let policy =
+        Imported::from(&[(PROJECT, json!({"sandbox": {"filesystem": filesystem}}))]).policy;
+    assert!(
+        policy.contains("a deny wins") && !policy.contains("denyRead[1]"),
+        "{policy}"
+    );
+}

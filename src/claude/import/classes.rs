@@ -1,6 +1,6 @@
 //! `[…]` in a pattern. A policy has no character classes, so they are spelled out.
 
-/// More entries than this for one setting would bury the rest of the policy.
+/// More entries than this for one setting would make the policy hard to read.
 const MAX_SPELLINGS: usize = 64;
 
 /// Every spelling of `pattern` with one member for each class. A class that is negated or too
@@ -20,7 +20,13 @@ pub fn spellings(pattern: &str) -> Vec<String> {
         spellings = spellings.iter().flat_map(extend).collect();
         rest = after;
     }
-    spellings.into_iter().map(|start| start + rest).collect()
+    // A class never matches the names `.` and `..`, as that of `[...slug]` otherwise would.
+    let is_possible = |spelling: &String| {
+        let mut names = spelling.split('/').zip(pattern.split('/'));
+        names.all(|(name, written)| name == written || !matches!(name, "." | ".."))
+    };
+    let spellings = spellings.into_iter().map(|start| start + rest);
+    spellings.filter(is_possible).collect()
 }
 
 fn first_class(pattern: &str) -> Option<(&str, &str, &str)> {
@@ -43,8 +49,9 @@ fn members(class: &str) -> Option<Vec<char>> {
             return None;
         }
     }
-    // Alone in a name these would mean a directory or a wildcard, as in `[...slug]`.
-    members.retain(|c| !matches!(c, '.' | '/' | '*' | '?'));
+    members.dedup();
+    // Spelled out, these would be a separator or a wildcard.
+    members.retain(|c| !matches!(c, '/' | '*' | '?'));
     (!class.starts_with(['!', '^']) && !members.is_empty()).then_some(members)
 }
 
@@ -57,6 +64,7 @@ mod tests {
         assert_eq!(spellings("k[1-2].[ch]"), ["k1.c", "k1.h", "k2.c", "k2.h"]);
         assert_eq!(spellings("[!a]x[ -~]"), ["?x?"]);
         assert_eq!(spellings("app/[...a]"), ["app/a"]);
+        assert_eq!(spellings("../id[._]key"), ["../id.key", "../id_key"]);
         assert_eq!(spellings("a[b"), ["a[b"]);
     }
 }

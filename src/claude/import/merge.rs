@@ -5,8 +5,8 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::claude::permission::Rule;
-use crate::claude::schema::Trust;
+use crate::claude::permission::PermissionRule;
+use crate::claude::schema::FileTrust;
 use crate::claude::scope::Scope;
 use crate::claude::settings::{Item, Settings};
 
@@ -20,11 +20,22 @@ pub struct Setting<'a> {
     /// The path, domain or name in it.
     pub text: &'a str,
     pub json: &'a Value,
-    /// Whether it is a permission rule, whose paths have a dialect of their own.
-    pub is_rule: bool,
+    pub kind: SettingKind,
+}
+
+/// Where a setting is written, which decides how its path is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SettingKind {
+    SandboxKey,
+    Rule,
+    AdditionalDirectory,
 }
 
 impl Setting<'_> {
+    pub fn is_rule(&self) -> bool {
+        self.kind == SettingKind::Rule
+    }
+
     /// The `why` of the policy entry that it becomes.
     pub fn origin(&self) -> String {
         format!("{} of {}", self.location, self.from.file.display())
@@ -59,36 +70,24 @@ impl<'a> Merged<'a> {
     pub fn list(&self, key: &'static str) -> Vec<Setting<'a>> {
         let mut all = Vec::new();
         for &from in &self.files {
-            let plain = |Item {
-                             location,
-                             text,
-                             json,
-                         }| Setting {
+            let setting = |kind, item: Item<'a>| Setting {
                 from,
                 key,
-                location,
-                text,
-                json,
-                is_rule: false,
+                location: item.location,
+                text: item.text,
+                json: item.json,
+                kind,
             };
-            all.extend(from.items(key).into_iter().map(plain));
+            let items = from.items(key).into_iter();
+            all.extend(items.map(|item| setting(SettingKind::SandboxKey, item)));
             if key == "filesystem.allowWrite" {
-                all.extend(
-                    from.permissions("additionalDirectories")
-                        .into_iter()
-                        .map(plain),
-                );
+                let items = from.permissions("additionalDirectories").into_iter();
+                all.extend(items.map(|item| setting(SettingKind::AdditionalDirectory, item)));
             }
             for list in ["allow", "deny"] {
                 all.extend(from.permissions(list).into_iter().filter_map(|item| {
-                    let (_, text) = Rule::parse(item.text)
-                        .feeds(list)
-                        .filter(|(fed, _)| *fed == key)?;
-                    Some(Setting {
-                        text,
-                        is_rule: true,
-                        ..plain(item)
-                    })
+                    let (fed, text) = PermissionRule::parse(item.text).feeds(list)?;
+                    (fed == key).then(|| setting(SettingKind::Rule, Item { text, ..item }))
                 }));
             }
         }
@@ -105,7 +104,7 @@ impl<'a> Merged<'a> {
                 location,
                 text: "",
                 json,
-                is_rule: false,
+                kind: SettingKind::SandboxKey,
             })
         };
         self.files.iter().filter_map(setting).collect()
@@ -118,7 +117,7 @@ impl<'a> Merged<'a> {
             grant.key == "network.allowedDomains",
             grant.key == "filesystem.allowRead",
         );
-        let unmanaged = scope.trust() < Trust::Managed;
+        let unmanaged = scope.trust() < FileTrust::Managed;
         if domains && unmanaged && self.any_sets("network.allowManagedDomainsOnly") {
             Some("allowManagedDomainsOnly in managed settings discards it")
         } else if reads && unmanaged && self.any_sets("filesystem.allowManagedReadPathsOnly") {
@@ -132,11 +131,9 @@ impl<'a> Merged<'a> {
         }
     }
 
-    /// Whether a read deny discards the grants below it that `grant`'s file makes.
-    pub fn overrules(&self, deny: &Setting, grant: &Setting) -> bool {
-        let by_admin = deny.from.scope >= Scope::Flag
-            || deny.from.scope == Scope::User && self.admin_required();
-        by_admin && grant.from.scope.in_repository()
+    /// Whether a read deny discards a repository's grants below it.
+    pub fn binds_repositories(&self, deny: &Setting) -> bool {
+        deny.from.scope >= Scope::Flag || deny.from.scope == Scope::User && self.admin_required()
     }
 
     fn any_sets(&self, key: &str) -> bool {

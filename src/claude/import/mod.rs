@@ -1,5 +1,5 @@
-//! Settings as an sbgen policy. What bears on protection and a policy cannot say is listed, and
-//! never approximated by something wider.
+//! Settings as an sbgen policy. A setting that affects protection and that a policy cannot express
+//! is listed, and never replaced by a wider grant.
 
 mod classes;
 mod files;
@@ -11,10 +11,11 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::schema::{Key, SCHEMA};
+use super::schema::{KeySpec, SCHEMA};
 use super::settings::Settings;
 use crate::os::Os;
 use crate::policy::{Document, Port, Target};
+use crate::text::without_credentials;
 use merge::{Merged, Setting};
 
 /// A policy, and how it differs from the settings that it came from.
@@ -110,7 +111,7 @@ struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    /// Settings are carried or listed once: a grant that the merge discards is listed here.
+    /// The grants that the merge keeps. The others are listed as left out.
     fn grants(&mut self, settings: Vec<Setting<'a>>) -> Vec<Setting<'a>> {
         let mut kept = Vec::new();
         for setting in settings {
@@ -190,7 +191,7 @@ impl<'a> Importer<'a> {
     /// A policy gets committed, so an object, which may hold a proxy's password, is not quoted.
     fn list_unexpressible(&mut self, settings: &Settings) {
         for (key, value) in &settings.effective {
-            let Key { left, joins, .. } = &SCHEMA.keys[*key];
+            let KeySpec { left, joins, .. } = &SCHEMA.keys[*key];
             let has_objects = value.is_object()
                 || (value.as_array()).is_some_and(|items| items.iter().any(Value::is_object));
             let is_carried = value.is_null() || *value == false || joins.is_some() && !has_objects;
@@ -205,6 +206,8 @@ impl<'a> Importer<'a> {
         }
         for finding in &settings.dropped {
             let text = format!("{} ({})", finding.message, finding.fix);
+            // A finding quotes the value, which may be the URL of a proxy.
+            let text = without_credentials(&text);
             self.leave_out(&subject(settings, &finding.location), text);
         }
     }

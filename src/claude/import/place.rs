@@ -1,13 +1,13 @@
 //! Where a path in the settings points, in either dialect.
 
 use super::classes::spellings;
-use super::merge::Setting;
+use super::merge::{Setting, SettingKind};
 use crate::claude::pattern::without_tail;
 use crate::claude::scope::Scope;
 use crate::policy::{AbsPath, Entry, Target};
 
 /// A directory or file, and maybe a pattern below it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub path: AbsPath,
     pub glob: Option<String>,
@@ -65,12 +65,12 @@ impl Place {
     }
 
     fn checked(path: AbsPath, glob: &[&str]) -> Result<Place, &'static str> {
-        let climbs = glob.contains(&"..");
+        let has_parent_name = glob.contains(&"..");
         let glob = (!glob.is_empty()).then(|| glob.join("/"));
         let text = glob.as_deref().unwrap_or_default();
         if text.contains(['[', '{']) {
             Err("a policy's pattern cannot match a `[` or `{` that is part of a name")
-        } else if climbs || text.matches("**").count() > 4 || path.as_str().contains('*') {
+        } else if has_parent_name || text.matches("**").count() > 4 || path.as_str().contains('*') {
             Err("a policy cannot spell this pattern")
         } else {
             Ok(Place { path, glob })
@@ -82,9 +82,11 @@ impl Place {
         self.glob.as_ref().is_some_and(|glob| glob.contains('?'))
     }
 
-    /// Whether this is one tree, and `other` lies strictly inside it.
-    pub fn encloses(&self, other: &Place) -> bool {
-        self.glob.is_none() && self.path.contains(&other.path) && self != other
+    /// The places without a pattern that this one lies strictly inside.
+    pub fn enclosing(&self) -> impl Iterator<Item = Place> {
+        let own = self.glob.as_ref().map(|_| self.path.clone());
+        let paths = own.into_iter().chain(self.path.ancestors());
+        paths.map(|path| Place { path, glob: None })
     }
 
     /// The place with `*` for each run of wildcards that has a `?` in it.
@@ -107,9 +109,10 @@ impl Place {
     /// Relative to the workspace or the home directory where it can be, so the policy can be shared.
     pub fn entry(&self, setting: &Setting, target: &Target) -> Entry {
         let from = |(start, name)| self.path.spelled_from(start, name);
-        // What the settings pin to one place must not follow the policy to another workspace.
-        let moves = anchor(setting, target).0 == target.workspace && !setting.text.starts_with('~');
-        let workspace = moves.then_some((&target.workspace, "."));
+        // A path that the settings give as absolute must mean the same in another workspace.
+        let is_relative =
+            anchor(setting, target).0 == target.workspace && !setting.text.starts_with('~');
+        let workspace = is_relative.then_some((&target.workspace, "."));
         let path = workspace
             .into_iter()
             .chain([(&target.home, "~")])
@@ -133,16 +136,13 @@ fn anchor(setting: &Setting, target: &Target) -> (AbsPath, String) {
     };
     if let Some(rest) = text.strip_prefix('~') {
         (target.home.clone(), rest.to_owned())
-    } else if text.starts_with("//") || text.starts_with('/') && !setting.is_rule {
+    } else if text.starts_with("//") || text.starts_with('/') && !setting.is_rule() {
         (AbsPath::root(), text.to_owned())
     } else if text.starts_with('/') {
         (source, text.to_owned())
-    } else if setting.is_rule && at_any_depth(setting) {
+    } else if setting.is_rule() && at_any_depth(setting) {
         (current, format!("**/{text}"))
-    } else if from.scope == Scope::User
-        && !setting.is_rule
-        && setting.location.starts_with("sandbox")
-    {
+    } else if from.scope == Scope::User && setting.kind == SettingKind::SandboxKey {
         (source, text.to_owned())
     } else {
         (current, text.to_owned())

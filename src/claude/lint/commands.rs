@@ -4,19 +4,25 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::claude::exclusion::{Exclusion, explain};
-use crate::claude::permission::Rule;
-use crate::claude::settings::{Item, Settings};
+use crate::claude::permission::PermissionRule;
+use crate::claude::settings::{Item, Settings, SettingsError};
 use crate::claude::shell::Call;
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
 use crate::policy::catalogue::CATALOGUE;
 
 const KEY: &str = "excludedCommands";
+/// Each entry is matched against every other.
+const MAX_EXCLUSIONS: usize = 1000;
 
 /// `project` is `settings` and the file that Claude Code reads with it, if there is one.
-pub fn findings(settings: &Settings, project: &[&Settings]) -> Vec<Finding> {
+pub fn findings(settings: &Settings, project: &[&Settings]) -> Result<Vec<Finding>, SettingsError> {
     let items = settings.items(KEY);
     let all = exclusions(project);
+    if all.len() > MAX_EXCLUSIONS {
+        let (file, limit) = (settings.file.clone(), MAX_EXCLUSIONS);
+        return Err(SettingsError::TooManyExclusions { file, limit });
+    }
     let mut findings: Vec<_> = items
         .iter()
         .filter_map(|item| entry(settings, item, &all))
@@ -39,7 +45,7 @@ pub fn findings(settings: &Settings, project: &[&Settings]) -> Vec<Finding> {
             "remove those that can do without",
         ));
     }
-    findings
+    Ok(findings)
 }
 
 pub fn explanation(settings: &Settings, project: &[&Settings], command: &str) -> Finding {
@@ -71,10 +77,10 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
     let exclusion = Exclusion::new(text);
     let call = Call::parse(text);
     let with_arguments = format!("{text} *");
-    let (code, message, fix) = if let Rule {
+    let (code, message, fix) = if let PermissionRule {
         tool: "Bash",
         argument: Some(inside),
-    } = Rule::parse(text)
+    } = PermissionRule::parse(text)
     {
         (
             "exclusion-never-matches",
@@ -87,13 +93,13 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
             "is not one command; each part of a call is matched on its own".to_owned(),
             "write an entry for each command".to_owned(),
         )
-    } else if let Some(why) = call.held_back() {
+    } else if let Some(why) = call.why_never_excluded() {
         (
             "exclusion-never-matches",
             format!("has no effect from Claude Code 2.1.285: a call that {why} stays sandboxed"),
             "remove it".to_owned(),
         )
-    } else if let Some(reason) = way_out(text) {
+    } else if let Some(reason) = escape_reason(text) {
         let fix = "remove it, and grant what it needs inside the sandbox";
         (
             "leads-out",
@@ -101,7 +107,7 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
             fix.to_owned(),
         )
     } else if exclusion.is_exact() {
-        // A whole command with its arguments can be meant exactly; a name or subcommand hardly is.
+        // An exact match is plausible for a command with arguments, but not for a bare subcommand.
         if text.split(' ').count() > 2
             || text.starts_with("./")
             || all.iter().any(|other| other.matches(&with_arguments))
@@ -125,8 +131,8 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
     ))
 }
 
-/// How running what this entry matches outside the sandbox lets the sandbox out.
-fn way_out(entry: &str) -> Option<&'static str> {
+/// Why excluding this command lets sandboxed code run anything outside, if it does.
+fn escape_reason(entry: &str) -> Option<&'static str> {
     let program = entry
         .split_whitespace()
         .next()?
@@ -159,13 +165,14 @@ fn bash_hooks(settings: &Settings) -> Vec<String> {
 }
 
 fn hook(settings: &Settings, location: &str, all: &[Exclusion]) -> Option<Finding> {
-    let wraps =
-        |outer: &Exclusion, inner: &Exclusion| outer.text.ends_with(&format!(" {}", inner.text));
+    let wraps = |outer: &Exclusion, inner: &Exclusion| {
+        (outer.text.strip_suffix(inner.text)).is_some_and(|wrapper| wrapper.ends_with(' '))
+    };
     if all.iter().any(|a| all.iter().any(|b| wraps(a, b))) {
-        // Whoever lists a command in both forms knows.
+        // A command is listed with and without a wrapper, so the author has allowed for the hook.
         return None;
     }
-    // A user's hook also meets the exclusions of projects, which are not in sight here.
+    // A user's hook also affects the exclusions of projects, whose files are not read here.
     let (severity, example) = match all.first() {
         Some(exclusion) => (Warning, exclusion.text),
         None if settings.scope.in_repository() => return None,

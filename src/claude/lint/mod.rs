@@ -1,4 +1,4 @@
-//! What a settings file says that does not happen, and what it opens without saying.
+//! Finds settings that have no effect, and settings that weaken the sandbox.
 
 mod commands;
 mod network;
@@ -53,7 +53,7 @@ const WEAKENINGS: [(&str, Severity, &str, &str); 5] = [
 pub fn lint(file: &Path, text: &str, command: Option<&str>) -> Result<Vec<Finding>, SettingsError> {
     let dirs = SettingsDirs::of(&std::env::home_dir().unwrap_or_default());
     let settings = Settings::parse(file, text, &dirs)?;
-    // The other file has its own turn to be linted; here it only lends context.
+    // The other file is read for context. Its own findings are not reported.
     let sibling = sibling_name(settings.scope)
         .and_then(|name| Settings::read(&settings.dir.join(name), &dirs).ok());
     let project: Vec<_> = [&settings].into_iter().chain(&sibling).collect();
@@ -63,7 +63,7 @@ pub fn lint(file: &Path, text: &str, command: Option<&str>) -> Result<Vec<Findin
     findings.extend(paths::findings(&settings));
     findings.extend(stores::findings(&settings));
     findings.extend(network::findings(&settings));
-    findings.extend(commands::findings(&settings, &project));
+    findings.extend(commands::findings(&settings, &project)?);
     findings.extend(variables(&settings));
     findings.extend(masks(&settings));
     findings.extend(weakenings(&settings));

@@ -1,7 +1,9 @@
 //! Domains, sockets and Mach services.
 
+use std::collections::HashSet;
+
 use crate::claude::pattern::{has_inner_star, has_wildcard, with_tilde, without_tail};
-use crate::claude::permission::Rule;
+use crate::claude::permission::PermissionRule;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
 use crate::finding::Severity::{Error, Note, Warning};
@@ -11,13 +13,12 @@ use crate::policy::host::{HostError, HostPattern};
 pub fn findings(settings: &Settings) -> Vec<Finding> {
     let allowed = settings.items("network.allowedDomains");
     let denied = settings.items("network.deniedDomains");
+    let denied_names: HashSet<_> =
+        (denied.iter().map(|deny| deny.text.to_ascii_lowercase())).collect();
     let mut findings = Vec::new();
     for item in &allowed {
         findings.extend(too_wide(settings, item).or_else(|| malformed(settings, item, item.text)));
-        if denied
-            .iter()
-            .any(|deny| deny.text.eq_ignore_ascii_case(item.text))
-        {
+        if denied_names.contains(&item.text.to_ascii_lowercase()) {
             let message = format!("{:?} is in deniedDomains too, and deny wins", item.text);
             findings.push(settings.finding(
                 Warning,
@@ -38,7 +39,7 @@ pub fn findings(settings: &Settings) -> Vec<Finding> {
         .flat_map(|list| settings.permissions(list))
     {
         findings.extend(
-            Rule::parse(item.text)
+            PermissionRule::parse(item.text)
                 .domain()
                 .and_then(|domain| malformed(settings, &item, domain)),
         );

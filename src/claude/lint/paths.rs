@@ -1,9 +1,10 @@
 //! Paths, which the sandbox's lists and permission rules spell in two dialects.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use crate::claude::pattern::{has_wildcard, with_tilde, without_tail};
-use crate::claude::permission::{RULE_LISTS, Rule};
+use crate::claude::permission::{PermissionRule, RULE_LISTS};
 use crate::claude::scope::Scope;
 use crate::claude::settings::{Item, Settings};
 use crate::finding::Finding;
@@ -34,7 +35,8 @@ pub fn findings(settings: &Settings) -> Vec<Finding> {
     findings.extend(grants.iter().filter_map(|item| write_grant(settings, item)));
     for list in RULE_LISTS {
         let rules = settings.permissions(list);
-        findings.extend(rules.iter().filter_map(|item| rule(settings, item, &rules)));
+        let texts = rules.iter().map(|item| item.text).collect();
+        findings.extend(rules.iter().filter_map(|item| rule(settings, item, &texts)));
     }
     findings
 }
@@ -199,11 +201,11 @@ fn write_grant(settings: &Settings, item: &Item) -> Option<Finding> {
     ))
 }
 
-fn rule(settings: &Settings, item: &Item, list: &[Item]) -> Option<Finding> {
-    let rule = Rule::parse(item.text);
+fn rule(settings: &Settings, item: &Item, list: &HashSet<&str>) -> Option<Finding> {
+    let rule = PermissionRule::parse(item.text);
     let path = rule.argument?;
     if let Some(tool) = rule.governed_by() {
-        let twin = format!("{tool}({path})");
+        let equivalent = format!("{tool}({path})");
         let message = format!(
             "{} is accepted and never used: path rules count only on Read and Edit",
             item.text
@@ -213,12 +215,9 @@ fn rule(settings: &Settings, item: &Item, list: &[Item]) -> Option<Finding> {
             "rule-unused",
             &item.location,
             message,
-            format!("write {twin}"),
+            format!("write {equivalent}"),
         );
-        return list
-            .iter()
-            .all(|other| other.text != twin)
-            .then_some(finding);
+        return (!list.contains(&*equivalent)).then_some(finding);
     }
     let name = first_name(path).filter(|_| matches!(rule.tool, "Read" | "Edit"))?;
     if !in_root(name) || in_project(settings, name) {

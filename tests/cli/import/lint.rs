@@ -347,3 +347,15 @@ fn broken_json_is_pointed_at() {
         .sbgen(&["lint", PROJECT])
         .assert_error(2, &["trailing comma", "settings.json:2:25"]);
 }
+
+#[test]
+fn exclusions_past_the_limit_are_refused() {
+    let settings = |count| {
+        let entries = Value::from_iter((0..count).map(|n| format!("tool{n} *")));
+        sandbox(&format!(r#""excludedCommands": {entries}"#))
+    };
+    assert!(lint(PROJECT, settings(1000)).is_empty());
+    let scratch = Scratch::new();
+    scratch.write(PROJECT, settings(1001));
+    (scratch.sbgen(&["lint", PROJECT])).assert_error(2, &["limit of 1000 entries"]);
+}
