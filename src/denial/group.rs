@@ -11,7 +11,7 @@ use crate::policy::AbsPath;
 use crate::sbpl::{self, Decision, Profile};
 use crate::text::Table;
 
-/// Names beyond this many would not help the reader, and a long log has no end of them.
+/// Names beyond this many would not help the reader, and a long log can have thousands.
 const MAX_PROCESSES: usize = 8;
 
 /// All the denials of one operation on one target.

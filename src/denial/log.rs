@@ -3,11 +3,14 @@
 use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
 
-use super::record::{Event, LogRecord, is_log_line};
+use super::record::{LogEvent, LogRecord, is_log_line};
 use super::{Denial, LogStats};
 
 /// The most of a log that is held at once, and so the longest record that can be read.
 const WINDOW: usize = 256 << 10;
+/// Reading resumes on the second line of a damaged object, since whole events may follow a cut.
+/// Nested unclosed objects would make that quadratic, so each byte pays for this many re-reads.
+const REREADS_PER_BYTE: usize = 8;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The kernel's denials in a log, in order. A JSON event is yielded as soon as it has arrived.
@@ -16,6 +19,8 @@ pub struct Log<R> {
     window: Box<[u8]>,
     unread: Range<usize>,
     ended: bool,
+    /// How many more bytes of damaged objects may be read again.
+    reread_budget: usize,
     stats: LogStats,
 }
 
@@ -27,6 +32,7 @@ impl<R: Read> Log<R> {
             window: vec![0; WINDOW].into(),
             unread: 0..0,
             ended: false,
+            reread_budget: 0,
             stats: LogStats::default(),
         }
     }
@@ -71,24 +77,39 @@ impl<R: Read> Log<R> {
     fn event(&mut self) -> io::Result<LogRecord> {
         loop {
             let mut events = serde_json::Deserializer::from_slice(self.unread()).into_iter();
-            let incomplete = match events.next() {
-                Some(Ok::<Event, _>(event)) => {
+            let error = match events.next() {
+                Some(Ok::<LogEvent, _>(event)) => {
                     self.unread.start += events.byte_offset();
                     return Ok(LogRecord::from_event(&event));
                 }
-                failure => matches!(failure, Some(Err(error)) if error.is_eof()),
+                Some(Err(error)) => error,
+                None => unreachable!("the unread text starts with a brace"),
             };
-            if incomplete && self.fill()? {
+            if error.is_eof() && self.fill()? {
                 continue;
             }
-            let too_long = incomplete && !self.ended;
-            self.skip_line()?;
+            let too_long = error.is_eof() && !self.ended;
+            self.skip_damaged(&error)?;
             return Ok(if too_long {
                 LogRecord::Oversized
             } else {
                 LogRecord::Damaged
             });
         }
+    }
+
+    /// Skips the first line of an object that failed to parse or, once the budget for reading
+    /// again is spent, every line before that of the error.
+    fn skip_damaged(&mut self, error: &serde_json::Error) -> io::Result<()> {
+        let line_ends = memchr::memchr_iter(b'\n', self.unread());
+        let Some(last_end) = line_ends.take(error.line().saturating_sub(1)).last() else {
+            return self.skip_line();
+        };
+        match self.reread_budget.checked_sub(last_end + error.column()) {
+            Some(left) => self.reread_budget = left,
+            None => self.unread.start += last_end,
+        }
+        self.skip_line()
     }
 
     /// Reads one line of text, and says whether it has the log's columns.
@@ -155,6 +176,8 @@ impl<R: Read> Log<R> {
                 Ok(0) => self.ended = true,
                 Ok(length) => {
                     self.unread.end += length;
+                    self.reread_budget =
+                        (self.reread_budget).saturating_add(length * REREADS_PER_BYTE);
                     return Ok(true);
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -183,6 +206,16 @@ mod tests {
         fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
             self.0.read(&mut buffer[..1])
         }
+    }
+
+    #[test]
+    fn unclosed_objects_are_not_read_again_for_each_line() {
+        let text = "{\"a\":[\n".repeat(100_000) + "Sandbox: ls(2) deny(1) file-read-data /a";
+        let mut log = Log::new(text.as_bytes());
+        assert_eq!(log.by_ref().flatten().count(), 1);
+        let count = |gap: &String| gap.rsplit(' ').next().unwrap().parse::<usize>().unwrap();
+        let attempts: usize = log.stats().gaps().iter().map(count).sum();
+        assert!((1..100).contains(&attempts), "{attempts}");
     }
 
     #[test]

@@ -49,7 +49,7 @@ impl LogStats {
         if *self == LogStats::default() {
             return vec!["the log is empty".to_owned()];
         }
-        // Beside the kernel's own events, sandboxd's copies and stray lines are no news.
+        // sandboxd's copies and other lines are worth a warning only when no denial was found.
         let alone = |count| if self.denials == 0 { count } else { 0 };
         let ignored = sentences([
             (self.forged, "look-alikes ignored, as not from the kernel"),

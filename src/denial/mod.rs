@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 
 pub use counter::Counter;
 pub use group::{Group, Groups, group, table};
+pub use log::Log;
 pub use log_stats::LogStats;
 pub use subject::{Address, LoggedOperation, Resource};
 
 use crate::policy::AbsPath;
 use crate::sbpl::Operation;
-pub use log::Log;
 
 /// One refused operation, in Seatbelt's vocabulary on every system.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub struct Denial {
 }
 
 impl Denial {
-    /// As one line of JSON, for a reader that may not be there.
+    /// Appends one line of JSON. A failure is ignored, since the reader may have gone.
     pub fn append_to(&self, mut file: &std::fs::File) {
         let _ = std::io::Write::write_all(
             &mut file,

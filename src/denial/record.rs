@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Denial, message, wrappers};
 
-/// Twice what the kernel writes. A longer message is not its own, and would bloat every report.
+/// Twice what the kernel writes. A longer message is not the kernel's, and would make reports long.
 const MAX_MESSAGE: usize = 2048;
 
 /// The process's column: in the compact and syslog styles, the default style, a Console copy.
@@ -37,7 +37,7 @@ pub enum LogRecord {
 /// The fields of `--style ndjson` and `--style json` that matter here.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Event {
+pub struct LogEvent {
     event_type: Option<EventType>,
     event_message: Option<String>,
     #[serde(rename = "processID")]
@@ -77,7 +77,7 @@ enum Sender {
 }
 
 impl LogRecord {
-    pub fn from_event(event: &Event) -> LogRecord {
+    pub fn from_event(event: &LogEvent) -> LogRecord {
         let sender = match (&event.process_image_path, &event.sender_image_path) {
             (Some(Image::Kernel), Some(Image::SandboxExtension)) if event.process_id == Some(0) => {
                 Sender::Kernel
@@ -147,8 +147,8 @@ fn is_heading(line: &str) -> bool {
     headings.iter().any(|heading| line.starts_with(heading))
 }
 
-/// Who logged a line, going by its `columns`. Where they do not say, the reader who pasted the
-/// line vouches for it.
+/// Who logged a line, going by its `columns`. A line that was pasted without them counts as the
+/// kernel's.
 fn sender(columns: &str, message: &str) -> Sender {
     let Some(process) = PROCESS.find(columns).map(|found| found.as_str()) else {
         return Sender::Kernel;
@@ -159,7 +159,7 @@ fn sender(columns: &str, message: &str) -> Sender {
     match columns.contains("sandboxd") {
         _ if is_kernel => Sender::Kernel,
         true if message.starts_with("Sandbox: ") => Sender::Sandboxd,
-        // Early releases had sandboxd report in the kernel's stead, without that word.
+        // In early releases only sandboxd reported denials, and without the `Sandbox: ` prefix.
         true => Sender::Kernel,
         false => Sender::Other,
     }

@@ -126,7 +126,7 @@ impl From<&AbsPath> for Resource {
     }
 }
 
-/// Reads a log or a saved report. Any text is kept, and is spelled back unchanged.
+/// Reads a log or a saved report. Any text is kept, and displays unchanged.
 impl From<String> for Resource {
     fn from(text: String) -> Resource {
         if message::is_cut_short(&text) {
