@@ -9,11 +9,8 @@ use std::thread::{self, JoinHandle};
 
 use super::command::BACKEND;
 use super::{Error, Finished, Stdio};
-use crate::sandbox::session::{Run, Session};
+use crate::sandbox::session::{Run, STACK_BYTES, Session};
 use crate::sandbox::{Control, EnforcementStatus, LaunchError, Observe};
-
-/// That of a main thread. On Linux the sandbox's first process is a fork that runs on this stack.
-const STACK_BYTES: usize = 8 << 20;
 
 /// A running command. When it ends, the processes that it started are killed.
 ///

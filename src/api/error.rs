@@ -4,13 +4,13 @@ use crate::sandbox::LaunchError;
 use crate::sandbox::proxy::ProxyError;
 use crate::sandbox::session::SessionError;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Any failure. Its message names the cause and the way out. No command ran unconfined.
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
-    cause: Cause,
+    cause: BoxedError,
 }
 
 /// What kind of failure an [`Error`] is.
@@ -41,13 +41,13 @@ impl Error {
         self.kind
     }
 
-    pub(super) fn new(kind: ErrorKind, cause: impl Into<Cause>) -> Error {
+    pub(super) fn new(kind: ErrorKind, cause: impl Into<BoxedError>) -> Error {
         let cause = cause.into();
         Error { kind, cause }
     }
 
     /// For `map_err`.
-    pub(super) fn of<E: Into<Cause>>(kind: ErrorKind) -> impl Fn(E) -> Error + Copy {
+    pub(super) fn of<E: Into<BoxedError>>(kind: ErrorKind) -> impl Fn(E) -> Error + Copy {
         move |cause| Error::new(kind, cause)
     }
 

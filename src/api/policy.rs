@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::error::BoxedError;
 use super::{Command, Error, ErrorKind, Finished, Profile};
 use crate::enforced::Enforced;
 use crate::os::Os;
@@ -98,7 +99,7 @@ impl Policy {
 
     /// Reads the policy's files. `env` supplies the variables that its paths name.
     pub(super) fn load(&self, os: Os, env: Environment) -> Result<(policy::Policy, Target), Error> {
-        let load = || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+        let load = || -> Result<_, BoxedError> {
             let mut policy = policy::Policy::from_templates(&self.templates);
             for file in &self.files {
                 policy.add_file(file)?;

@@ -87,36 +87,28 @@ impl Args {
         } else if self.watch {
             watch(&inbox)?;
         } else {
-            let (waiting, saved) = (inbox.waiting(), inbox.saved_hosts()?);
-            output::report(
-                self.format,
-                &json!({ "format": 1, "requests": waiting, "saved_hosts": saved }),
-                || {
-                    let fence = if self.format == Format::Markdown {
-                        "```\n"
-                    } else {
-                        ""
-                    };
-                    let mut blocks =
-                        Vec::from_iter(waiting.iter().map(|one| {
-                            Block::Formatted(format!("{fence}{}{fence}", describe(one)))
-                        }));
-                    blocks.extend(
-                        waiting
-                            .is_empty()
-                            .then(|| Block::Text("No request is waiting.".to_owned())),
-                    );
-                    blocks.extend(
-                        saved
-                            .iter()
-                            .map(|host| Block::Text(format!("Saved: {host}"))),
-                    );
-                    blocks
-                },
-            )?;
+            list(&inbox, self.format)?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn list(inbox: &Inbox, format: Format) -> Result<()> {
+    let (waiting, saved) = (inbox.waiting(), inbox.saved_hosts()?);
+    let json = json!({ "format": 1, "requests": waiting, "saved_hosts": saved });
+    output::report(format, &json, || {
+        let request = |question| match format {
+            Format::Markdown => Block::Formatted(format!("```\n{}```\n", describe(question))),
+            _ => Block::Formatted(describe(question)),
+        };
+        let mut blocks = Vec::from_iter(waiting.iter().map(request));
+        if blocks.is_empty() {
+            blocks.push(Block::Text("No request is waiting.".to_owned()));
+        }
+        let saved = saved.iter().map(|host| format!("Saved: {host}"));
+        blocks.extend(saved.map(Block::Text));
+        blocks
+    })
 }
 
 /// What it opens comes last, next to the prompt, where a long command cannot push it out of sight.
@@ -144,7 +136,7 @@ fn watch(inbox: &Inbox) -> Result<()> {
     );
     let _watching = inbox.watch()?;
     output::note("waiting for requests, until Ctrl-C");
-    // A terminal that has been closed is none any more.
+    // `is_terminal` turns false once the terminal is closed.
     while io::stdin().is_terminal() {
         let Some(question) = inbox.waiting().into_iter().next() else {
             std::thread::sleep(POLL_INTERVAL * 2);
@@ -164,18 +156,11 @@ fn watch(inbox: &Inbox) -> Result<()> {
         });
         let saved = host.filter(|_| typed.as_deref() == Some("s"));
         saved.iter().try_for_each(|host| inbox.save_host(host))?;
-        let agrees = saved.is_some() || matches!(typed.as_deref(), Some("y" | "yes"));
-        if inbox
-            .answer(
-                question.number,
-                if agrees {
-                    Answer::Allowed
-                } else {
-                    Answer::Refused
-                },
-            )
-            .is_err()
-        {
+        let answer = match saved.is_some() || matches!(typed.as_deref(), Some("y" | "yes")) {
+            true => Answer::Allowed,
+            false => Answer::Refused,
+        };
+        if inbox.answer(question.number, answer).is_err() {
             output::note("that request no longer waits");
         }
         if typed.is_none() {

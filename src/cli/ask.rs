@@ -56,7 +56,7 @@ impl Args {
             ],
         )?;
         let Reply::Waiting(number) = client.reply()? else {
-            bail!("the answer makes no sense");
+            bail!(protocol::UNEXPECTED_REPLY);
         };
         // A signal withdraws a request that waits, and goes to a command that runs.
         let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
@@ -75,7 +75,7 @@ impl Args {
             warnings,
         } = client.reply()?
         else {
-            bail!("the answer makes no sense");
+            bail!(protocol::UNEXPECTED_REPLY);
         };
         warnings.iter().for_each(output::warning);
         Ok(signal.map_or(status, run::exit_by_signal))

@@ -12,7 +12,7 @@ use super::output::{self, Format};
 use super::policy_flags::{PolicyFlags, os_parser};
 use super::profile_flags::{ProfileFlags, has_extension};
 use crate::os::{Os, PRIVATE_LINKS};
-use crate::parent::protocol::{Client, PROFILE, Reply, Request};
+use crate::parent::protocol::{Client, PROFILE, Reply, Request, UNEXPECTED_REPLY};
 use crate::policy::host::{Endpoint, Listing};
 use crate::policy::{self, AbsPath};
 use crate::sandbox::session;
@@ -62,7 +62,7 @@ fn operation(name: &str) -> Result<Operation, ParseError> {
 }
 
 #[derive(Serialize)]
-struct Answer {
+struct CheckReport {
     verdict: Verdict,
     operation: &'static str,
     target: String,
@@ -96,7 +96,7 @@ impl Args {
         }))
     }
 
-    fn ask_profile(&self, file: &Path, mut target: Target) -> Result<Answer> {
+    fn ask_profile(&self, file: &Path, mut target: Target) -> Result<CheckReport> {
         ensure!(
             self.policy == PolicyFlags::default(),
             "--profile stands in place of a policy, so it takes no policy flags"
@@ -117,12 +117,12 @@ impl Args {
             if os == Os::Macos && PRIVATE_LINKS.iter().any(is_below) {
                 output::note(format_args!("a Mac would check /private{path} instead"));
             }
-            target = typed(target, type_on_host(&path)).with_path(path);
+            target = with_default_type(target, type_on_host(&path)).with_path(path);
         }
         Ok(self.answer(&profile, self.operation, &target))
     }
 
-    fn ask_policy(&self, target: Target) -> Result<Answer> {
+    fn ask_policy(&self, target: Target) -> Result<CheckReport> {
         ensure!(
             self.profile_flags.is_empty(),
             "-D and -I are for an SBPL file; name one with --profile"
@@ -138,7 +138,7 @@ impl Args {
         let direct = self.answer_on(
             machine.os,
             enforced.profile(),
-            &self.placed(target, &machine)?,
+            &self.with_real_path(target, &machine)?,
         );
         let network = &enforced.policy().network;
         Ok(
@@ -150,16 +150,16 @@ impl Args {
     }
 
     /// For the sandbox that this process is in.
-    fn ask_running(&self, channel: &AbsPath, target: Target) -> Result<Answer> {
+    fn ask_running(&self, channel: &AbsPath, target: Target) -> Result<CheckReport> {
         let machine = policy::Target::new(Os::HOST, std::env::home_dir().unwrap_or_default(), ".")?;
         let text = read_file(channel.join(PROFILE).as_path())?;
         let profile = Loader::new()
             .path_matching(Os::HOST)
             .load("the running profile", &text)?;
-        let direct = self.answer_on(Os::HOST, &profile, &self.placed(target, &machine)?);
+        let direct = self.answer_on(Os::HOST, &profile, &self.with_real_path(target, &machine)?);
         let Reply::Hosts { allow, deny } = Client::send(channel, &Request::Hosts, &[])?.reply()?
         else {
-            anyhow::bail!("the answer makes no sense");
+            anyhow::bail!(UNEXPECTED_REPLY);
         };
         Ok(self.through_proxy(
             |endpoint| Listing::without_lookup(endpoint, &allow, &deny),
@@ -167,14 +167,18 @@ impl Args {
         ))
     }
 
-    fn placed<'a>(&self, target: Target<'a>, machine: &policy::Target) -> Result<Target<'a>> {
+    fn with_real_path<'a>(
+        &self,
+        target: Target<'a>,
+        machine: &policy::Target,
+    ) -> Result<Target<'a>> {
         let Some(path) = target.as_path() else {
             return Ok(target);
         };
         let path = self.resolve(path, machine)?;
         let found = machine.is_host().then(|| type_on_host(&path));
         let kind = found.flatten().unwrap_or(VnodeType::RegularFile);
-        Ok(typed(target, Some(kind)).with_path(path))
+        Ok(with_default_type(target, Some(kind)).with_path(path))
     }
 
     /// The path that the kernel would check.
@@ -194,8 +198,8 @@ impl Args {
     fn through_proxy<'a>(
         &self,
         listing: impl Fn(&Endpoint) -> Listing<'a>,
-        direct: Answer,
-    ) -> Answer {
+        direct: CheckReport,
+    ) -> CheckReport {
         let endpoint = (self
             .target
             .strip_prefix("tcp:")
@@ -214,9 +218,9 @@ impl Args {
         };
         let proxy = Some(verdict);
         if direct.verdict == Verdict::Allow {
-            return Answer { proxy, ..direct };
+            return CheckReport { proxy, ..direct };
         }
-        Answer {
+        CheckReport {
             verdict,
             rule: Some("the policy's hosts, at the proxy".to_owned()),
             file: None,
@@ -230,7 +234,7 @@ impl Args {
     }
 
     /// Landlock starts only a file that can be read. Seatbelt needs that only of a script.
-    fn answer_on(&self, os: Os, profile: &Profile, target: &Target) -> Answer {
+    fn answer_on(&self, os: Os, profile: &Profile, target: &Target) -> CheckReport {
         let answer = self.answer(profile, self.operation, target);
         if self.operation != Operation::PROCESS_EXEC || answer.verdict != Verdict::Allow {
             return answer;
@@ -238,7 +242,7 @@ impl Args {
         let read = self.answer(profile, Operation::FILE_READ_DATA, target);
         match (read.verdict, os) {
             (Verdict::Deny, Os::Linux) => read,
-            (Verdict::Deny, Os::Macos) => Answer {
+            (Verdict::Deny, Os::Macos) => CheckReport {
                 verdict: Verdict::Unknown,
                 depends_on: Some(
                     "whether it is a script, or loads files beside it: it cannot be read"
@@ -251,7 +255,7 @@ impl Args {
         }
     }
 
-    fn answer(&self, profile: &Profile, operation: Operation, target: &Target) -> Answer {
+    fn answer(&self, profile: &Profile, operation: Operation, target: &Target) -> CheckReport {
         let mut decision = profile.decide(operation, target);
         let is_serving =
             [Operation::NETWORK_BIND, Operation::NETWORK_INBOUND].contains(&self.operation);
@@ -261,15 +265,13 @@ impl Args {
             && self.profile.is_none()
         {
             let own = profile.decide(self.operation, &Target::path(policy::OWN_LOOPBACK));
-            decision = if own.verdict == Verdict::Allow {
-                own
-            } else {
-                decision
-            };
+            if own.verdict == Verdict::Allow {
+                decision = own;
+            }
         }
         let (rule, is_unknown) = (decision.rule, decision.verdict == Verdict::Unknown);
         let reason = rule.iter().flat_map(|rule| rule.reason());
-        Answer {
+        CheckReport {
             verdict: decision.verdict,
             operation: self.operation.name(),
             target: target.as_path().unwrap_or(&self.target).to_owned(),
@@ -288,15 +290,15 @@ fn type_on_host(path: &str) -> Option<VnodeType> {
     Some(fs::symlink_metadata(path).ok()?.file_type().into())
 }
 
-/// A type that the user gave stands.
-fn typed(target: Target, kind: Option<VnodeType>) -> Target {
+/// Sets the file type, unless the user gave one.
+fn with_default_type(target: Target, kind: Option<VnodeType>) -> Target {
     match (target.get(Attribute::VnodeType), kind) {
         (None, Some(kind)) => target.with_vnode_type(kind),
         _ => target,
     }
 }
 
-impl Answer {
+impl CheckReport {
     fn details(&self) -> Vec<(&'static str, String)> {
         let mut details = Vec::new();
         details.extend(self.depends_on.clone().map(|cause| ("depends on", cause)));

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use self::running::Running;
+use self::running::RunningDenials;
 use super::output;
 use crate::denial::{self, Denial, Group, Groups, Log};
 use crate::os::Os;
@@ -39,12 +39,12 @@ pub struct Args {
     follow: bool,
 
     /// How to print the denials
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = DenialFormat::Table)]
+    format: DenialFormat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum DenialFormat {
     /// Groups, in columns
     Table,
     /// Groups, as a Markdown table
@@ -67,18 +67,20 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let stream;
         let input = match self.file.as_deref() {
-            _ if self.follow && Os::HOST == Os::Linux => Input::Running(Running::start()?),
+            _ if self.follow && Os::HOST == Os::Linux => {
+                DenialInput::Running(RunningDenials::start()?)
+            }
             _ if self.follow => {
                 stream = follow()?;
-                Input::new(&stream, "the unified log")
+                DenialInput::new(&stream, "the unified log")
             }
             None if io::stdin().is_terminal() => {
                 bail!("name a saved log, pipe one in, paste one after `-`, or use --follow")
             }
-            file => Input::open(file.unwrap_or(Path::new("-")))?,
+            file => DenialInput::open(file.unwrap_or(Path::new("-")))?,
         };
         let warnings = match self.format {
-            Format::Jsonl => input.print_events()?,
+            DenialFormat::Jsonl => input.print_events()?,
             _ => self.print(input.group(self.follow)?)?,
         };
         warnings.iter().for_each(output::warning);
@@ -88,8 +90,8 @@ impl Args {
     /// Returns the report's warnings.
     fn print(&self, report: DenialReport) -> Result<Vec<String>> {
         let format = match self.format {
-            Format::Json => output::Format::Json,
-            Format::Markdown => output::Format::Markdown,
+            DenialFormat::Json => output::Format::Json,
+            DenialFormat::Markdown => output::Format::Markdown,
             _ => output::Format::Table,
         };
         output::report(format, &report, || {
@@ -108,7 +110,7 @@ impl Args {
 
 /// The groups in a saved log, or in standard input for `-`, and what was left out of them.
 pub(super) fn read_groups(file: &Path) -> Result<(Vec<Group>, Vec<String>)> {
-    let report = Input::open(file)?.group(false)?;
+    let report = DenialInput::open(file)?.group(false)?;
     Ok((report.groups, report.warnings))
 }
 
@@ -119,32 +121,32 @@ fn follow() -> Result<LogStream> {
     stream.context("cannot start `log stream`")
 }
 
-enum Input<'a> {
+enum DenialInput<'a> {
     /// With what to call it in messages.
     Log(Box<Log<Box<dyn Read + 'a>>>, String),
-    Running(Running),
+    Running(RunningDenials),
 }
 
-impl<'a> Input<'a> {
-    fn new(source: impl Read + 'a, name: impl ToString) -> Input<'a> {
-        Input::Log(Box::new(Log::new(Box::new(source))), name.to_string())
+impl<'a> DenialInput<'a> {
+    fn new(source: impl Read + 'a, name: impl ToString) -> DenialInput<'a> {
+        DenialInput::Log(Box::new(Log::new(Box::new(source))), name.to_string())
     }
 
-    fn open(path: &Path) -> Result<Input<'a>> {
+    fn open(path: &Path) -> Result<DenialInput<'a>> {
         if path == Path::new("-") {
-            return Ok(Input::new(io::stdin().lock(), "standard input"));
+            return Ok(DenialInput::new(io::stdin().lock(), "standard input"));
         }
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Input::new(file, path.display()))
+        Ok(DenialInput::new(file, path.display()))
     }
 
     fn next(&mut self) -> Result<Option<Denial>> {
         match self {
-            Input::Log(log, name) => log
+            DenialInput::Log(log, name) => log
                 .next()
                 .transpose()
                 .with_context(|| format!("cannot read {name}")),
-            Input::Running(running) => Ok(running.next()),
+            DenialInput::Running(running) => Ok(running.next()),
         }
     }
 
@@ -182,7 +184,7 @@ impl<'a> Input<'a> {
     }
 
     fn warnings(self) -> Result<Vec<String>> {
-        let Input::Log(log, name) = self else {
+        let DenialInput::Log(log, name) = self else {
             return Ok(Vec::new());
         };
         let stats = log.stats();

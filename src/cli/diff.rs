@@ -15,7 +15,7 @@ use crate::os::Os;
 use crate::policy::{self, Policy, PolicyFile};
 use crate::sbpl::{self, Loader, Profile};
 use crate::text::read_file;
-use report::Comparison;
+use report::DiffOutcome;
 pub use report::DiffReport;
 
 /// Compare what two profiles or policies allow, with an example of each change
@@ -84,9 +84,9 @@ impl Args {
             FailOn::Wider => report.outcome_of(|row| row.widens),
         };
         Ok(ExitCode::from(match outcome {
-            Comparison::Same => 0,
-            Comparison::Different => 1,
-            Comparison::Unknown => 3,
+            DiffOutcome::Same => 0,
+            DiffOutcome::Different => 1,
+            DiffOutcome::Unknown => 3,
         }))
     }
 

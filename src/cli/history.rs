@@ -10,7 +10,7 @@ use serde_json::json;
 use super::output::{self, Format};
 use super::policy_flags::PolicyFlags;
 use crate::os::Os;
-use crate::parent::history::{self, Entry};
+use crate::parent::history::{self, RunRecord};
 use crate::text::{Block, Table};
 
 /// Show this workspace's runs: hosts reached and blocked, requests, and protected paths that changed
@@ -64,7 +64,7 @@ impl Args {
     }
 }
 
-fn events(run: &Entry) -> Vec<String> {
+fn events(run: &RunRecord) -> Vec<String> {
     let hosts = |what, hosts: &BTreeSet<String>| {
         Vec::from_iter(hosts.iter().map(|host| format!("{what} {host}")))
     };

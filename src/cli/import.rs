@@ -16,7 +16,7 @@ use crate::policy::Target;
 /// Turn Claude Code's or sandbox-runtime's settings into a policy
 ///
 /// Several files are merged as Claude Code merges them, each by the scope that its place gives it.
-/// Its top lists each setting that bears on protection and that a policy cannot say.
+/// A comment at the top of the policy lists each protective setting that it cannot express.
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Example:\n  sbgen import ~/.claude/settings.json .claude/settings.json -o sbgen.toml"

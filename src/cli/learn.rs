@@ -84,7 +84,7 @@ impl Args {
         }
         let advisor = advisor(&flags, Os::Macos, &[])?;
         let learned = learn::from_log(&advisor, denials);
-        deliver(
+        write_policy(
             &learned,
             &advisor,
             &format!("the log {}", log.display()),
@@ -104,7 +104,7 @@ impl Args {
         findings.warnings.iter().for_each(output::warning);
         output::note(format_args!("runs: {}", findings.runs));
         match &findings.result {
-            Ok(learned) => deliver(learned, &advisor, &command, destination),
+            Ok(learned) => write_policy(learned, &advisor, &command, destination),
             Err(stuck) => {
                 self.explain(stuck, &advisor);
                 Ok(ExitCode::FAILURE)
@@ -158,7 +158,7 @@ impl Args {
     }
 }
 
-fn deliver(
+fn write_policy(
     learned: &LearnedPolicy,
     advisor: &Advisor,
     source: &str,
@@ -176,7 +176,7 @@ fn deliver(
     Ok(ExitCode::SUCCESS)
 }
 
-/// What else may explain a failed run, and its last words.
+/// What else may explain a failed run, and the end of its output.
 fn describe(run: &Run) {
     let unreached = run
         .failures

@@ -17,6 +17,8 @@ use crate::render;
 use crate::sbpl::{self, Loader, SensitivePaths};
 use crate::text::{self, Block, Table, printable, printable_lines};
 
+const INVALID_POLICY: &str = "invalid-policy";
+
 /// Find rules that do not do what they say, in SBPL, a policy or Claude Code's settings
 ///
 /// Exits with 1 if there are warnings or errors. Notes alone leave the status at 0.
@@ -98,7 +100,7 @@ fn lint_policy(file: &Path, target: &policy::Target) -> Vec<Finding> {
             let fix = "correct the policy; `sbgen templates NAME` prints an example";
             return vec![finding(
                 Severity::Error,
-                "invalid-policy",
+                INVALID_POLICY,
                 format!("{error:#}"),
                 fix,
             )];
@@ -155,7 +157,7 @@ fn listing(findings: &[Finding]) -> String {
     for (index, finding) in findings.iter().enumerate() {
         // Only a policy's own error quotes its source. Any other line break came from a name.
         let message = match finding.code {
-            "invalid-policy" => printable_lines(&finding.message),
+            INVALID_POLICY => printable_lines(&finding.message),
             _ => printable(&finding.message),
         };
         let (severity, code) = (finding.severity, finding.code);

@@ -63,7 +63,7 @@ pub struct PolicyFlags {
     /// Forward a loopback port to a host, for clients that ignore proxies
     #[arg(long, value_name = "LOCAL:HOST:PORT", conflicts_with = "network")]
     forward: Vec<Forward>,
-    /// What the directories above a grant give away [default: metadata]
+    /// What can be read of the directories above a grant [default: metadata]
     #[arg(long, value_name = "MODE")]
     ancestors: Option<Ancestors>,
     /// Make one protected path writable, or a group: git-hooks, git-config, git-worktrees, shell, autostart,
@@ -126,10 +126,10 @@ impl PolicyFlags {
             && self.deny.is_empty()
             && self.deny_domains.is_empty()
             && self.forward.is_empty()
-            && (self.workspace.is_none()
-                && self.home.is_none()
-                && self.network.is_none()
-                && self.ancestors.is_none())
+            && self.workspace.is_none()
+            && self.home.is_none()
+            && self.network.is_none()
+            && self.ancestors.is_none()
             && !self.env.iter().any(|setting| setting.contains('='));
         anyhow::ensure!(
             can_be_asked,
@@ -194,22 +194,14 @@ impl PolicyFlags {
             forward: self.forward.clone(),
         };
         for setting in &self.secrets {
-            let (name, source) = setting
-                .split_once('=')
-                .map_or((setting.as_str(), None), |(name, source)| {
-                    (name, Some(source))
-                });
+            let (name, source) = name_and_value(setting);
             flags.secret.entry(name.to_owned()).or_default().source = source
                 .map(str::parse)
                 .transpose()
                 .map_err(anyhow::Error::msg)?;
         }
         for setting in &self.env {
-            let (name, value) = setting
-                .split_once('=')
-                .map_or((setting.as_str(), None), |(name, value)| {
-                    (name, Some(value))
-                });
+            let (name, value) = name_and_value(setting);
             flags.env.pass.push(name.to_owned());
             policy
                 .exact_env
@@ -247,6 +239,14 @@ impl PolicyFlags {
             }
         };
         Ok(Target::new(os, home, workspace)?)
+    }
+}
+
+/// Splits `NAME[=VALUE]`.
+fn name_and_value(setting: &str) -> (&str, Option<&str>) {
+    match setting.split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (setting, None),
     }
 }
 

@@ -11,6 +11,7 @@ use anyhow::Result;
 use super::policy_flags::PolicyFlags;
 use super::{once, output};
 use crate::auto::Auto;
+use crate::auto::project::ProjectPolicy;
 use crate::denial;
 use crate::os::Os;
 use crate::parent::Parent;
@@ -114,12 +115,13 @@ impl Args {
             }
         }
         let project = auto.as_ref().and_then(|auto| auto.project.as_ref());
-        let mut untrusted =
-            project.and_then(|project| Some((project.warning()?, project.digest())));
-        if let Some((warning, _)) =
-            untrusted.take_if(|(_, digest)| is_new(&state.workspace, digest))
+        // Shown before the run if it is new, and otherwise after a failure.
+        let mut untrusted = project.and_then(ProjectPolicy::warning);
+        if let (Some(warning), Some(project)) = (&untrusted, project)
+            && is_new(&state.workspace, &project.digest())
         {
             output::warning(warning);
+            untrusted = None;
         }
         let notes = describe::installs_in_home(resolved).into_iter();
         notes
@@ -148,15 +150,13 @@ impl Args {
             if shares_loopback && is_new(&state.workspace, SHARED_LOOPBACK) {
                 output::note(SHARED_LOOPBACK);
             }
-            untrusted
-                .into_iter()
-                .for_each(|(warning, _)| output::warning(warning));
-            let hint =
-                (auto.is_none()).then(|| describe::missing_template(&policy, &run, &self.command));
-            hint.flatten()
-                .into_iter()
-                .filter(|hint| is_new(&state.workspace, hint))
-                .for_each(output::note);
+            untrusted.into_iter().for_each(output::warning);
+            if auto.is_none()
+                && let Some(hint) = describe::missing_template(&policy, &run, &self.command)
+                && is_new(&state.workspace, &hint)
+            {
+                output::note(hint);
+            }
         }
         Ok(run.outcome.exit)
     }

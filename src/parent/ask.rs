@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::Shared;
+use super::ParentState;
 use super::history::Asked;
 use super::inbox::{Answer, Question};
 use super::protocol::{self, Grants, Reply};
 use crate::enforced::Enforced;
 use crate::policy::catalogue::CATALOGUE;
-use crate::policy::{AbsPath, Access, Entry, Grant, Origin, Policy, Resolved, is_path};
+use crate::policy::{AbsPath, Access, Entry, Origin, Policy, Resolved, is_path};
 use crate::sandbox::session::{self, Job, Session};
 use crate::sandbox::{self, Control, Exit, Io};
 
@@ -36,7 +36,7 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-impl Shared {
+impl ParentState {
     pub fn ask(
         &self,
         socket: &Arc<UnixStream>,
@@ -59,7 +59,7 @@ impl Shared {
             "each path must be absolute"
         );
         let base = self.current_policy();
-        let policy = with(base.clone(), grants);
+        let policy = with_grants(base.clone(), grants);
         let cwd = AbsPath::real(cwd.as_ref()).context("the working directory does not exist")?;
         let program = command.first().context("the request has no command")?;
         // A relative path means the asker's directory, and not this process's.
@@ -83,7 +83,7 @@ impl Shared {
         ensure!(
             question.command.len() + question.folder.len() <= MAX_COMMAND_CHARS
                 && question.opens.len() <= MAX_LINES,
-            "the user could not read this at a glance; ask for at most {MAX_LINES} grants, with a command of at most {MAX_COMMAND_CHARS} characters"
+            "this request is too long for the user to read on one screen; ask for at most {MAX_LINES} grants, with a command of at most {MAX_COMMAND_CHARS} characters"
         );
         self.approve(socket, question, &program)?;
 
@@ -133,7 +133,7 @@ impl Shared {
         let pending = self.inbox.submit(question)?;
         let number = pending.number;
         protocol::answer(socket, &Reply::Waiting(number));
-        // The asker sends nothing now but a signal, or its end.
+        // The socket becomes readable only if the asker gets a signal or exits.
         let is_silent = || {
             poll(
                 &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)],
@@ -158,7 +158,7 @@ impl Shared {
     }
 }
 
-fn with(mut policy: Policy, grants: Grants) -> Policy {
+fn with_grants(mut policy: Policy, grants: Grants) -> Policy {
     let flags = &mut policy.flags;
     flags.extends.extend(grants.templates);
     flags.read.extend(grants.read.into_iter().map(Entry::new));
@@ -185,38 +185,23 @@ fn opened(before: &Resolved, after: &Resolved) -> Vec<String> {
     let is_in_use = |origin: &Origin| matches!(origin, Origin::Template(name) if before.templates.contains(name));
     let templates = new(&before.templates, &after.templates)
         .map(|name| format!("use the template {name}, which `sbgen templates {name}` prints"));
+    // A new template's line stands for its grants, unless one opens credentials.
     let grants = new(&before.grants, &after.grants).filter(|grant| {
         let is_listed = matches!(grant.origin, Origin::Template(_)) && !is_in_use(&grant.origin);
         grant.access > Access::Metadata && (grant.names_credential || !is_listed)
     });
-    let grants = grants.map(
-        |Grant {
-             region,
-             access,
-             names_credential,
-             ..
-         }| {
-            let escape = CATALOGUE
-                .write_escape(&region.path.with_tilde(Some(&home)))
-                .filter(|_| *access == Access::Write);
-            let secret = names_credential.then_some("it holds credentials").or(region
-                .path
-                .contains(&home)
-                .then_some("that is all of your home directory"));
-            let verb = if *access == Access::Write {
-                "write"
-            } else {
-                "read"
-            };
-            let cost = String::from_iter(
-                secret
-                    .into_iter()
-                    .chain(escape)
-                    .map(|cost| format!(" (DANGER: {cost})")),
-            );
-            format!("{verb} {}{cost}", quoted(&region.to_string()))
-        },
-    );
+    let grants = grants.map(|grant| {
+        let (path, writes) = (&grant.region.path, grant.access == Access::Write);
+        let secret = match grant.names_credential {
+            true => Some("it holds credentials"),
+            false => (path.contains(&home)).then_some("that is all of your home directory"),
+        };
+        let escape = CATALOGUE.write_escape(&path.with_tilde(Some(&home)));
+        let dangers = secret.into_iter().chain(escape.filter(|_| writes));
+        let dangers = String::from_iter(dangers.map(|danger| format!(" (DANGER: {danger})")));
+        let verb = if writes { "write" } else { "read" };
+        format!("{verb} {}{dangers}", quoted(&grant.region.to_string()))
+    });
     let lifted = new(&after.denies, &before.denies).filter_map(|deny| match deny.origin {
         Origin::Protected(group) => Some((group, deny)),
         _ => None,

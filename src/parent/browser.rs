@@ -7,8 +7,10 @@ use std::thread;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::os::Os;
+use crate::policy::Resolved;
 use crate::policy::host::{Endpoint, Host, fixed_addresses};
-use crate::policy::{Access, Resolved};
+use crate::sandbox::process;
+use crate::sandbox::session::unwritable_search_path;
 
 /// The programs by which tools open a URL. A sandbox gets [`SCRIPT`] under each name.
 pub const OPENERS: [&str; 2] = ["open", "xdg-open"];
@@ -36,15 +38,16 @@ pub fn open(url: &str, policy: &Resolved) -> Result<Host> {
     };
     let opener = which::which_in(name, Some(&search_path), "/")
         .with_context(|| format!("{name} is not installed outside the sandbox"))?;
-    let mut child = Command::new(opener)
+    let mut command = Command::new(opener);
+    command
         .arg(url)
         .env("PATH", search_path)
         .current_dir("/")
         .process_group(0)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()?;
+        .stderr(Stdio::null());
+    let mut child = process::spawn(&mut command)?;
     thread::spawn(move || child.wait());
     Ok(endpoint.host)
 }
@@ -68,17 +71,6 @@ fn endpoint_of(url: &str) -> Result<Endpoint> {
         Host::Name(name) if fixed_addresses(name).is_none() => Ok(endpoint),
         _ => bail!("a URL with an IP address or localhost is not opened"),
     }
-}
-
-/// The opener and what it starts run outside, so the sandbox must not have written them.
-fn unwritable_search_path(policy: &Resolved) -> String {
-    let (target, writable) = (&policy.target, policy.granted(Access::Write));
-    let is_safe = |directory: &&str| {
-        let followed = target.follow(directory);
-        let mut steps = followed.links.iter().chain([&followed.path]);
-        !steps.any(|step| writable.holds(step))
-    };
-    Vec::from_iter(target.search_path().filter(is_safe)).join(":")
 }
 
 #[cfg(test)]

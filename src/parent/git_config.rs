@@ -14,7 +14,7 @@ use super::inbox::POLL_INTERVAL;
 use crate::policy::{AbsPath, Access, Origin, Resolved};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-pub struct Key {
+pub struct ConfigKey {
     section: String,
     subsection: Option<String>,
     name: String,
@@ -23,11 +23,11 @@ pub struct Key {
 /// All the values that a key is to have; none removes it.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct KeyChange {
-    key: Key,
+    key: ConfigKey,
     values: Vec<String>,
 }
 
-type Entries = BTreeMap<Key, Vec<String>>;
+type Entries = BTreeMap<ConfigKey, Vec<String>>;
 
 /// What the parent has recorded during one run.
 #[derive(Default)]
@@ -53,7 +53,7 @@ fn entries(file: &gix_config::File) -> Entries {
                 .values(&name)
                 .into_iter()
                 .map(|value| value.to_string());
-            let key = Key {
+            let key = ConfigKey {
                 section: header.name().to_string().to_lowercase(),
                 subsection: header.subsection_name().map(|name| name.to_string()),
                 name: name.clone(),
@@ -123,13 +123,16 @@ impl Recorder {
         files.any(|(file, bytes)| fs::read(file).is_ok_and(|now| now == *bytes))
     }
 
-    /// In place: the sandbox could swap a temporary file, and on Linux a rename would lift the mount.
+    /// In place: the sandbox could swap a temporary file, and on Linux a rename would remove
+    /// the read-only mount.
     fn edit(&mut self, path: &AbsPath, changes: &[KeyChange]) -> Result<()> {
         let mut file = File::options()
             .read(true)
             .write(true)
             .custom_flags(libc::O_NOFOLLOW)
             .open(path)?;
+        // Where the file is unprotected it can be a FIFO, and reading that would never end.
+        ensure!(file.metadata()?.is_file(), "{path} is not a regular file");
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         let mut config = parse(&bytes)?;
@@ -168,7 +171,7 @@ fn checked(
     let matches = |pattern: &str, text: &str| {
         Regex::new(&format!("^(?:{pattern})$")).is_ok_and(|regex| regex.is_match(text))
     };
-    let url_of = |name: &str| Key {
+    let url_of = |name: &str| ConfigKey {
         section: "remote".to_owned(),
         subsection: Some(name.to_owned()),
         name: "url".to_owned(),
@@ -257,7 +260,7 @@ fn apply(config: &mut gix_config::File, KeyChange { key, values }: &KeyChange) -
     Ok(())
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ConfigKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let middle = String::from_iter(self.subsection.iter().map(|name| format!("{name}.")));
         write!(f, "{}.{middle}{}", self.section, self.name)
@@ -278,6 +281,15 @@ mod tests {
             |_| false,
         )
         .is_ok()
+    }
+
+    #[test]
+    fn a_fifo_in_place_of_the_configuration_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = AbsPath::real(directory.path()).unwrap().join("config");
+        nix::unistd::mkfifo(path.as_path(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let error = Recorder::default().edit(&path, &[]).unwrap_err();
+        assert!(error.to_string().contains("not a regular file"));
     }
 
     #[test]

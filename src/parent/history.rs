@@ -16,7 +16,7 @@ pub const MAX_RUNS: usize = 200;
 pub const MAX_ITEMS: usize = 100;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Entry {
+pub struct RunRecord {
     /// RFC 3339, in UTC.
     pub started: String,
     pub program: String,
@@ -31,7 +31,7 @@ pub struct Entry {
     pub opened: BTreeSet<String>,
     pub requests: Vec<Asked>,
     pub changes: Vec<String>,
-    /// Whether a list had more than it holds.
+    /// Whether a list was cut at [`MAX_ITEMS`].
     pub truncated: bool,
 }
 
@@ -48,7 +48,7 @@ fn directory(target: &Target) -> AbsPath {
     State::of(target).workspace.join("history")
 }
 
-/// Makes room, and returns the file for a run that starts now and its time.
+/// Removes the oldest files past [`MAX_RUNS`]. Returns the file for a run that starts now, and the time.
 pub fn new_file(target: &Target) -> (AbsPath, String) {
     let directory = directory(target);
     for (old, _) in children(&directory).iter().rev().skip(MAX_RUNS - 1) {
@@ -67,7 +67,7 @@ pub fn new_file(target: &Target) -> (AbsPath, String) {
 }
 
 /// Oldest first.
-pub fn read(target: &Target) -> Vec<io::Result<Entry>> {
+pub fn read(target: &Target) -> Vec<io::Result<RunRecord>> {
     let files = children(&directory(target))
         .into_iter()
         .map(|(file, _)| file);
@@ -77,7 +77,7 @@ pub fn read(target: &Target) -> Vec<io::Result<Entry>> {
         .collect()
 }
 
-impl Entry {
+impl RunRecord {
     /// Returns whether the host is new.
     pub fn add_host(&mut self, host: String, was_reached: bool) -> bool {
         let list = if was_reached {
@@ -85,20 +85,40 @@ impl Entry {
         } else {
             &mut self.blocked
         };
-        let has_room = list.len() < MAX_ITEMS || list.contains(&host);
-        self.truncated |= !has_room;
-        has_room && list.insert(host)
+        insert_bounded(list, host, &mut self.truncated)
     }
 
     pub fn add_opened(&mut self, host: String) {
-        self.truncated |= self.opened.len() >= MAX_ITEMS;
-        self.opened
-            .extend((self.opened.len() < MAX_ITEMS).then_some(host));
+        insert_bounded(&mut self.opened, host, &mut self.truncated);
     }
 
     pub fn add_request(&mut self, asked: Asked) {
-        self.truncated |= self.requests.len() >= MAX_ITEMS;
-        self.requests
-            .extend((self.requests.len() < MAX_ITEMS).then_some(asked));
+        match self.requests.len() < MAX_ITEMS {
+            true => self.requests.push(asked),
+            false => self.truncated = true,
+        }
+    }
+}
+
+/// Returns whether `host` was added.
+fn insert_bounded(list: &mut BTreeSet<String>, host: String, truncated: &mut bool) -> bool {
+    let has_room = list.len() < MAX_ITEMS || list.contains(&host);
+    *truncated |= !has_room;
+    has_room && list.insert(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_host_that_is_left_out_truncates_a_full_list() {
+        let mut record = RunRecord::default();
+        for number in (0..MAX_ITEMS).chain([0]) {
+            record.add_opened(format!("h{number}.test"));
+        }
+        assert!(!record.truncated);
+        record.add_opened("other.test".to_owned());
+        assert!(record.truncated && record.opened.len() == MAX_ITEMS);
     }
 }

@@ -5,13 +5,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use super::Shared;
+use super::ParentState;
 use super::history::Asked;
 use super::inbox::{Answer, Question};
-use crate::denial::{Denial, Resource};
 use crate::policy::host::{Endpoint, HostPattern};
-use crate::sandbox::proxy::LiveHosts;
-use crate::sbpl::Operation;
+use crate::sandbox::proxy::{LiveHosts, host_denial};
 
 /// Less than most clients wait for a connection.
 const WAIT_LIMIT: Duration = Duration::from_secs(25);
@@ -25,7 +23,7 @@ pub struct Questions {
     refused: Mutex<HashSet<Endpoint>>,
 }
 
-impl LiveHosts for Shared {
+impl LiveHosts for ParentState {
     fn allowed(&self) -> Vec<HostPattern> {
         self.files.hosts()
     }
@@ -40,12 +38,7 @@ impl LiveHosts for Shared {
     fn record(&self, endpoint: &Endpoint, was_reached: bool) {
         let is_new = self.entry().add_host(endpoint.to_string(), was_reached);
         if is_new && !was_reached {
-            Denial::of_profile(
-                "proxy",
-                Operation::NETWORK_OUTBOUND,
-                Resource::Host(endpoint.clone()),
-            )
-            .append_to(&self.denials);
+            host_denial(endpoint.clone()).append_to(&self.denials);
         }
         if is_new {
             let _ = self.save_entry();
@@ -53,12 +46,12 @@ impl LiveHosts for Shared {
     }
 }
 
-impl Shared {
+impl ParentState {
     fn ask_watcher(&self, endpoint: &Endpoint) -> bool {
         let deadline = Instant::now() + WAIT_LIMIT;
         let mut refused = self.questions.refused.lock().unwrap();
         let is_allowed = || self.allowed().iter().any(|host| host.matches(endpoint));
-        if is_allowed() || refused.contains(endpoint) || !self.take_turn() {
+        if is_allowed() || refused.contains(endpoint) || !self.count_request() {
             return is_allowed();
         }
         let opens = vec![format!("connect to {endpoint}")];

@@ -1,5 +1,5 @@
 //! The files through which the user, outside, reaches a workspace's running commands. They lie in
-//! sbgen's state, which no sandbox can read or write. A lock shows that a file's owner still lives.
+//! sbgen's state, which no sandbox can read or write. A lock shows that a file's process still runs.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -11,7 +11,9 @@ use crate::policy::host::{Endpoint, HostPattern};
 use crate::policy::{AbsPath, Target, children};
 use crate::state::{self, State};
 
-/// How often a waiting request, and whoever watches, look for news.
+const HOSTS_FILE: &str = "hosts.json";
+const DENIALS_FILE: &str = "denials.jsonl";
+/// How often the files are checked for a new question or answer.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -24,12 +26,12 @@ pub struct RunFiles {
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct Hosts {
+struct HostList {
     hosts: Vec<HostPattern>,
 }
 
 #[derive(Default, Deserialize, Serialize)]
-struct Counter {
+struct LastNumber {
     last: u64,
 }
 
@@ -97,25 +99,25 @@ impl Inbox {
 
     /// The file of denials of each running command that has one.
     pub fn denial_logs(&self) -> Vec<AbsPath> {
-        let logs = self.runs().map(|directory| directory.join("denials.jsonl"));
+        let logs = self.runs().map(|directory| directory.join(DENIALS_FILE));
         logs.filter(|log| log.as_path().exists()).collect()
     }
 
-    /// Allows `host` for the commands that run now and take hosts. Returns how many they are.
+    /// Allows `host` for the commands that run now with live hosts. Returns how many they are.
     pub fn allow_now(&self, host: &HostPattern) -> io::Result<usize> {
         let _lock = self.lock()?;
-        let files = self.runs().map(|directory| directory.join("hosts.json"));
+        let files = self.runs().map(|directory| directory.join(HOSTS_FILE));
         let files = Vec::from_iter(files.filter(|file| file.as_path().exists()));
         files.iter().try_for_each(|file| add_host(file, host))?;
         Ok(files.len())
     }
 
     pub fn saved_file(&self) -> AbsPath {
-        self.0.join("hosts.json")
+        self.0.join(HOSTS_FILE)
     }
 
     pub fn saved_hosts(&self) -> io::Result<Vec<HostPattern>> {
-        state::load(&self.saved_file()).map(|saved: Hosts| saved.hosts)
+        state::load(&self.saved_file()).map(|saved: HostList| saved.hosts)
     }
 
     pub fn save_host(&self, host: &HostPattern) -> io::Result<()> {
@@ -128,7 +130,7 @@ impl Inbox {
         let _lock = self.lock()?;
         let (same, hosts): (Vec<_>, _) =
             self.saved_hosts()?.into_iter().partition(|one| one == host);
-        state::save(&self.saved_file(), &Hosts { hosts }).map(|()| !same.is_empty())
+        state::save(&self.saved_file(), &HostList { hosts }).map(|()| !same.is_empty())
     }
 
     /// While the file is held, refused connections wait for an answer.
@@ -168,8 +170,8 @@ impl Inbox {
             }
         }
         let counter = self.0.join("counter.json");
-        let number = state::load::<Counter>(&counter)?.last + 1;
-        state::save(&counter, &Counter { last: number })?;
+        let number = state::load::<LastNumber>(&counter)?.last + 1;
+        state::save(&counter, &LastNumber { last: number })?;
         state::save(
             &self.request_file(number, "json"),
             &Question { number, ..question },
@@ -220,16 +222,16 @@ impl Inbox {
 }
 
 fn add_host(file: &AbsPath, host: &HostPattern) -> io::Result<()> {
-    let mut known: Hosts = state::load(file)?;
+    let mut known: HostList = state::load(file)?;
     known.hosts.retain(|one| one != host);
     known.hosts.push(host.clone());
     state::save(file, &known)
 }
 
 impl Pending {
-    /// Waits for the answer until `deadline`, and for as long as `goes_on`.
-    pub fn wait(self, deadline: Instant, goes_on: impl Fn() -> bool) -> Answer {
-        while Instant::now() < deadline && goes_on() {
+    /// Waits for the answer until `deadline`, and for as long as `is_wanted`.
+    pub fn wait(self, deadline: Instant, is_wanted: impl Fn() -> bool) -> Answer {
+        while Instant::now() < deadline && is_wanted() {
             if let Ok(bytes) = fs::read(self.inbox.request_file(self.number, "answer")) {
                 return serde_json::from_slice(&bytes).unwrap_or(Answer::Refused);
             }
@@ -249,23 +251,28 @@ impl Drop for Pending {
 
 impl RunFiles {
     /// From now on `sbgen allow` reaches this run.
-    pub fn take_hosts(&self) -> io::Result<()> {
-        state::save(&self.directory.join("hosts.json"), &Hosts::default())
+    pub fn enable_live_hosts(&self) -> io::Result<()> {
+        state::save(&self.directory.join(HOSTS_FILE), &HostList::default())
     }
 
     pub fn hosts(&self) -> Vec<HostPattern> {
-        state::load::<Hosts>(&self.directory.join("hosts.json"))
+        state::load::<HostList>(&self.directory.join(HOSTS_FILE))
             .unwrap_or_default()
             .hosts
     }
 
     pub fn add_host(&self, inbox: &Inbox, endpoint: &Endpoint) -> io::Result<()> {
         let _lock = inbox.lock()?;
-        add_host(&self.directory.join("hosts.json"), &endpoint.clone().into())
+        add_host(&self.directory.join(HOSTS_FILE), &endpoint.clone().into())
+    }
+
+    /// For the paths that the run's flags grant, as a policy file.
+    pub fn flags_file(&self) -> AbsPath {
+        self.directory.join("flags.toml")
     }
 
     pub fn denial_log(&self) -> AbsPath {
-        self.directory.join("denials.jsonl")
+        self.directory.join(DENIALS_FILE)
     }
 }
 

@@ -21,38 +21,37 @@ use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use self::history::Entry;
+use self::history::RunRecord;
 use self::inbox::{Inbox, RunFiles};
 use self::protocol::{PROFILE, Printed, Reply, Request};
 use crate::diagnose::{WhyCommand, WhyReport};
 use crate::enforced::Enforced;
 use crate::git_wrapper;
-use crate::policy::{AbsPath, NetworkMode, Override, Policy, Target};
-use crate::sandbox::session::{BIN, Change, Job, PrivateDir, Run, SOCKET};
+use crate::policy::{AbsPath, NetworkMode, Override, Policy, PolicyFile, Target};
+use crate::sandbox::session::{BIN, Change, Job, PrivateDir, Run, SOCKET, STACK_BYTES};
 use crate::sandbox::{self, PRIVATE_PREFIX};
 use crate::state;
 
 const MAX_CONNECTIONS: usize = 8;
-/// Of the requests that start a command or trouble the user.
-const MAX_A_MINUTE: usize = 30;
-const READ_LIMIT: Duration = Duration::from_secs(5);
-/// That of a main thread. On Linux a second sandbox's first process is a fork that runs on it.
-const STACK_BYTES: usize = 8 << 20;
+/// Counts the requests that start a command or ask the user.
+const MAX_REQUESTS_PER_MINUTE: usize = 30;
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Parent {
-    shared: Arc<Shared>,
+    shared: Arc<ParentState>,
     channel: Option<(PrivateDir, UnixListener)>,
 }
 
 /// What the threads of the channel and of the proxy share.
-pub struct Shared {
+pub struct ParentState {
+    /// For the sandboxes of `ask` and `why`.
     policy: Policy,
     target: Target,
     strict: bool,
     inbox: Inbox,
     files: RunFiles,
     denials: File,
-    entry: Mutex<Entry>,
+    entry: Mutex<RunRecord>,
     entry_file: AbsPath,
     questions: hosts::Questions,
     git: Mutex<git_config::Recorder>,
@@ -79,16 +78,16 @@ impl Parent {
             .first()
             .map(std::path::Path::new)
             .and_then(|path| path.file_name());
-        let shared = Arc::new(Shared {
-            entry: Mutex::new(Entry {
+        let shared = Arc::new(ParentState {
+            entry: Mutex::new(RunRecord {
                 started,
                 program: ask::quoted(&program.unwrap_or_default().to_string_lossy()),
                 policy_sha256: state::digest(merged.to_toml(&[]).as_bytes()),
-                ..Entry::default()
+                ..RunRecord::default()
             }),
             entry_file,
             denials: state::lock_file(&files.denial_log()).with_context(unwritable)?,
-            policy: policy.clone(),
+            policy: distrusting_flags(policy, &files.flags_file()).with_context(unwritable)?,
             target: target.clone(),
             strict: job.strict,
             inbox,
@@ -110,7 +109,7 @@ impl Parent {
             .filter_map(|section| section.network.mode)
             .last();
         if !matches!(mode, Some(NetworkMode::None | NetworkMode::Open)) {
-            shared.files.take_hosts().with_context(unwritable)?;
+            shared.files.enable_live_hosts().with_context(unwritable)?;
             job.live_hosts = Some(shared.clone());
         }
         let directory = PrivateDir::new(PRIVATE_PREFIX)?;
@@ -144,40 +143,7 @@ impl Parent {
         }
         let shared = &self.shared;
         Ok(thread::scope(|scope| {
-            scope.spawn(move || {
-                let mut open = Vec::<Weak<UnixStream>>::new();
-                for socket in listener
-                    .incoming()
-                    .take_while(|_| !shared.has_ended())
-                    .flatten()
-                    .map(Arc::new)
-                {
-                    open.retain(|one| one.strong_count() > 0);
-                    if open.len() >= MAX_CONNECTIONS {
-                        protocol::answer(
-                            &socket,
-                            &Reply::Refused(format!("{MAX_CONNECTIONS} requests are open already")),
-                        );
-                        continue;
-                    }
-                    open.push(Arc::downgrade(&socket));
-                    let _ = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(
-                        scope,
-                        move || {
-                            let reply = shared.serve(&socket, enforced, print);
-                            protocol::answer(
-                                &socket,
-                                &reply.unwrap_or_else(|error| Reply::Refused(format!("{error:#}"))),
-                            );
-                            // A process that was forked meanwhile holds a copy of the socket.
-                            let _ = socket.shutdown(Shutdown::Both);
-                        },
-                    );
-                }
-                open.iter()
-                    .filter_map(Weak::upgrade)
-                    .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
-            });
+            scope.spawn(|| shared.accept(listener, enforced, print));
             let result = launch();
             shared.has_ended.store(true, Ordering::Relaxed);
             // Wakes the thread above.
@@ -220,6 +186,23 @@ impl Parent {
     }
 }
 
+/// `policy`, for resolving again while its sandbox runs. A flag's path is followed wherever it
+/// leads, and by then the sandbox may have made it a symlink. A policy file's path is refused if it
+/// crosses such a link, so the flags' paths are moved to a policy file at `path`.
+fn distrusting_flags(policy: &Policy, path: &AbsPath) -> io::Result<Policy> {
+    let (mut policy, mut file) = (policy.clone(), PolicyFile::default());
+    let (flags, moved) = (&mut policy.flags, &mut file.document);
+    moved.read.append(&mut flags.read);
+    moved.write.append(&mut flags.write);
+    moved.network.sockets.append(&mut flags.network.sockets);
+    if !(moved.read.is_empty() && moved.write.is_empty() && moved.network.sockets.is_empty()) {
+        (file.path, file.text) = (path.to_string(), file.document.to_toml(&[]));
+        state::replace(path, file.text.as_bytes())?;
+        policy.files.push(file);
+    }
+    Ok(policy)
+}
+
 fn open_channel(directory: &AbsPath, target: &Target) -> io::Result<UnixListener> {
     let (bin, sbgen) = (
         directory.join(BIN),
@@ -243,23 +226,57 @@ fn write_script(path: &AbsPath, script: &str) -> io::Result<()> {
     io::Write::write_all(&mut file, script.as_bytes())
 }
 
-impl Shared {
+impl ParentState {
+    /// Serves each connection on a thread until the run has ended, and then closes them all.
+    fn accept(
+        &self,
+        listener: &UnixListener,
+        enforced: &Enforced,
+        print: fn(&WhyReport) -> Printed,
+    ) {
+        thread::scope(|scope| {
+            let mut open = Vec::<Weak<UnixStream>>::new();
+            let incoming = listener.incoming().take_while(|_| !self.has_ended());
+            for socket in incoming.flatten().map(Arc::new) {
+                open.retain(|one| one.strong_count() > 0);
+                if open.len() >= MAX_CONNECTIONS {
+                    let reason = format!("{MAX_CONNECTIONS} requests are open already");
+                    protocol::answer(&socket, &Reply::Refused(reason));
+                    continue;
+                }
+                open.push(Arc::downgrade(&socket));
+                let serve = move || {
+                    let reply = self.serve(&socket, enforced, print);
+                    let reply = reply.unwrap_or_else(|error| Reply::Refused(format!("{error:#}")));
+                    protocol::answer(&socket, &reply);
+                    // A process that was forked meanwhile holds a copy of the socket.
+                    let _ = socket.shutdown(Shutdown::Both);
+                };
+                let builder = thread::Builder::new().stack_size(STACK_BYTES);
+                let _ = builder.spawn_scoped(scope, serve);
+            }
+            for socket in open.iter().filter_map(Weak::upgrade) {
+                let _ = socket.shutdown(Shutdown::Both);
+            }
+        });
+    }
+
     fn serve(
         &self,
         socket: &Arc<UnixStream>,
         enforced: &Enforced,
         print: fn(&WhyReport) -> Printed,
     ) -> Result<Reply> {
-        socket.set_read_timeout(Some(READ_LIMIT))?;
-        socket.set_write_timeout(Some(READ_LIMIT))?;
+        socket.set_read_timeout(Some(SOCKET_TIMEOUT))?;
+        socket.set_write_timeout(Some(SOCKET_TIMEOUT))?;
         let (request, streams) = protocol::receive(socket).context("the request is malformed")?;
         if matches!(
             request,
             Request::Why { .. } | Request::Ask { .. } | Request::OpenUrl { .. }
         ) {
             ensure!(
-                self.take_turn(),
-                "there have been {MAX_A_MINUTE} requests within a minute; wait"
+                self.count_request(),
+                "there have been {MAX_REQUESTS_PER_MINUTE} requests within a minute; wait"
             );
         }
         match request {
@@ -327,10 +344,11 @@ impl Shared {
         policy
     }
 
-    fn take_turn(&self) -> bool {
+    /// Returns whether the request is within the rate limit.
+    fn count_request(&self) -> bool {
         let mut recent = self.recent.lock().unwrap();
         recent.retain(|time| time.elapsed() < Duration::from_secs(60));
-        let has_room = recent.len() < MAX_A_MINUTE;
+        let has_room = recent.len() < MAX_REQUESTS_PER_MINUTE;
         recent.extend(has_room.then(Instant::now));
         has_room
     }
@@ -339,7 +357,7 @@ impl Shared {
         self.has_ended.load(Ordering::Relaxed)
     }
 
-    fn entry(&self) -> MutexGuard<'_, Entry> {
+    fn entry(&self) -> MutexGuard<'_, RunRecord> {
         self.entry.lock().unwrap()
     }
 

@@ -19,6 +19,7 @@ use crate::sandbox::session::{CHANNEL_VARIABLE, SOCKET};
 pub const MAX_REQUEST_BYTES: usize = 16 << 10;
 /// The running profile, beside the socket.
 pub const PROFILE: &str = "profile.sb";
+pub const UNEXPECTED_REPLY: &str = "the sbgen that started this sandbox gave an unexpected reply";
 
 /// None of these approves, saves or trusts anything.
 #[derive(Debug, Deserialize, Serialize)]

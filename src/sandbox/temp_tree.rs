@@ -130,9 +130,9 @@ impl Locks {
                 continue;
             };
             let path = root.join(name);
-            let is_residue = name.as_bytes().starts_with(PREFIX.as_bytes())
+            let is_left_over = name.as_bytes().starts_with(PREFIX.as_bytes())
                 && (path.symlink_metadata()).is_ok_and(|found| found.is_dir() && is_own(&found));
-            if is_residue {
+            if is_left_over {
                 remove(&path);
             }
             // One attempt only, or what cannot be removed would slow every launch.
@@ -148,19 +148,19 @@ fn is_own(found: &fs::Metadata) -> bool {
 /// Says whether `tree` is gone.
 fn remove(tree: &Path) -> bool {
     fs::remove_dir_all(tree).is_ok() || {
-        let _ = tree.with_nix_path(|path| unlock(AT_FDCWD, path));
+        let _ = tree.with_nix_path(|path| make_writable(AT_FDCWD, path));
         fs::remove_dir_all(tree).is_ok() || tree.symlink_metadata().is_err()
     }
 }
 
-/// Goes by descriptors and follows no symlink: a daemon of the sandbox may still be at work here.
-fn unlock(parent: BorrowedFd, name: &CStr) -> nix::Result<()> {
+/// Goes by descriptors and follows no symlink: a daemon of the sandbox may still be changing the tree.
+fn make_writable(parent: BorrowedFd, name: &CStr) -> nix::Result<()> {
     fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink)?;
     let mut directory = Dir::openat(parent, name, DIRECTORY, Mode::empty())?;
     for entry in Vec::from_iter(directory.iter().flatten()) {
         let may_be_directory = entry.file_type().is_none_or(|kind| kind == Type::Directory);
         if may_be_directory && !matches!(entry.file_name().to_bytes(), b"." | b"..") {
-            let _ = unlock(directory.as_fd(), entry.file_name());
+            let _ = make_writable(directory.as_fd(), entry.file_name());
         }
     }
     Ok(())
@@ -173,7 +173,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_locked_directory_is_opened_and_no_symlink_is_followed() {
+    fn a_read_only_directory_is_made_writable_and_no_symlink_is_followed() {
         let outside = tempfile::tempdir().unwrap();
         let parent = tempfile::tempdir().unwrap();
         let tree = TempTree::new_in(parent.path(), PREFIX).unwrap();
@@ -187,7 +187,7 @@ mod tests {
         lock(outside.path());
 
         // Root removes the tree without this step.
-        root.with_nix_path(|root| unlock(AT_FDCWD, root))
+        root.with_nix_path(|root| make_writable(AT_FDCWD, root))
             .unwrap()
             .unwrap();
         assert_eq!((mode(&locked), mode(outside.path())), (0o700, 0o555));

@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         one_command_gets_one_grant_with_its_streams_and_status,
         signals_reach_the_command_and_it_ends_with_its_sandbox,
         what_the_user_sees_is_what_runs,
+        a_flags_path_that_became_a_symlink_opens_nothing,
         requests_are_answered_at_a_terminal ["curl"],
         no_sandbox_can_approve ["curl"],
         malformed_requests_and_floods_are_refused ["python3"],
@@ -245,6 +246,25 @@ fn what_the_user_sees_is_what_runs() {
         .unwrap();
     answer(&scratch, "--request");
     assert_has(&shell.output(), &["leads elsewhere", "status 125"]);
+}
+
+fn a_flags_path_that_became_a_symlink_opens_nothing() {
+    let scratch = Scratch::new();
+    scratch.write("../notes/a", "");
+    scratch.write("../private/a", "decoy");
+    for flag in ["--read", "--write", "--socket"] {
+        scratch.write("given/a", "given");
+        let mut shell = Shell::start(&scratch, &[flag, "given"]);
+        let copy = "rm -f copy; sbgen why cp given/a copy; cat copy";
+        assert_has(&shell.run(copy), &["given\nstatus 0"]);
+        shell.run("rm -r given; ln -s ~/private given");
+        for script in [copy, "sbgen ask --read ~/notes cat given/a"] {
+            let output = shell.run(script);
+            assert_has(&output, &["crosses a symlink"]);
+            assert!(!output.contains("decoy"), "{output}");
+        }
+        shell.run("rm given");
+    }
 }
 
 fn requests_are_answered_at_a_terminal() {

@@ -376,6 +376,22 @@ fn gh_and_git_work_within_their_limits() {
     );
     reads.assert_error(0, &["to read Me/app"]);
 
+    // The upstream must not take a checked query for a form, and the copy of gh's settings must
+    // not hold the token.
+    let settings = "../.config/gh/config.yml";
+    let own = fs::read_to_string(service.scratch.workspace.join(settings)).unwrap();
+    service.scratch.write(settings, format!("{own}# {KEY}\n"));
+    let query = "gh api graphql -H 'Connection: content-type' -f query='{ kept }' > /dev/null";
+    assert_eq!(run("", &format!("{query}; {SEARCH}")).stdout, "searched\n");
+    let requests = service.requests().to_lowercase();
+    let query = requests.lines().find(|line| line.contains("{ kept }"));
+    assert!(
+        query
+            .unwrap()
+            .contains("'content-type': 'application/json'"),
+        "{requests}"
+    );
+
     let (push, issue) = (
         "git push -qu origin main",
         "gh api repos/me/app/issues -f title=a",
@@ -522,6 +538,13 @@ fn sources_are_the_users_and_a_failure_stops_the_launch() {
     for secret in ["OWN=file:~/key", "OWN=command:cat plain"] {
         assert_eq!(run(secret).stdout, r#"{"served": "/base/a"}"#);
     }
+    // The sandbox could point this directory of `PATH` elsewhere.
+    let link = service.scratch.workspace.join("link");
+    std::os::unix::fs::symlink("/usr/bin", &link).unwrap();
+    let source = "OWN=command:/bin/sh -c 'case $PATH in */link:*) exit 1;; esac; echo value'";
+    let flags = ["--policy", "../own.toml", "--secret", source, "true"];
+    let path = format!("{}:/usr/bin:/bin", link.display());
+    assert_eq!(service.run(&flags, &[("PATH", &path)]).status, 0);
     for text in [
         &own,
         "[secret.GH_TOKEN]\nwrite = true",

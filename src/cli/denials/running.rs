@@ -14,15 +14,15 @@ use crate::parent::inbox::{Inbox, POLL_INTERVAL};
 use crate::policy::AbsPath;
 use crate::sandbox::process;
 
-pub struct Running {
+pub struct RunningDenials {
     /// For a run with `--auto` and for one without, whose workspace is the current directory.
     inboxes: [Inbox; 2],
     /// Each with the part of a line that has been read.
     logs: BTreeMap<AbsPath, (BufReader<File>, String)>,
 }
 
-impl Running {
-    pub fn start() -> Result<Running> {
+impl RunningDenials {
+    pub fn start() -> Result<RunningDenials> {
         let [top, here] =
             [PolicyFlags::auto(None), PolicyFlags::default()].map(|flags| flags.target(Os::HOST));
         let (top, here) = (top?, here?);
@@ -31,30 +31,26 @@ impl Running {
             "following the commands in {} until Ctrl-C. Denied files show only for a run with --log-denials",
             top.workspace
         ));
-        Ok(Running {
+        Ok(RunningDenials {
             inboxes: [Inbox::of(&top), Inbox::of(&here)],
             logs: BTreeMap::new(),
         })
     }
 }
 
-impl Iterator for Running {
+impl Iterator for RunningDenials {
     type Item = Denial;
 
     fn next(&mut self) -> Option<Denial> {
         while !process::interrupted() {
             let running = Vec::from_iter(self.inboxes.iter().flat_map(Inbox::denial_logs));
-            for path in running
-                .iter()
-                .filter(|path| !self.logs.contains_key(path))
-                .cloned()
-                .collect::<Vec<_>>()
-            {
-                self.logs.extend(
-                    File::open(&path)
-                        .ok()
-                        .map(|file| (path, (BufReader::new(file), String::new()))),
-                );
+            for path in &running {
+                if !self.logs.contains_key(path)
+                    && let Ok(file) = File::open(path)
+                {
+                    let log = (BufReader::new(file), String::new());
+                    self.logs.insert(path.clone(), log);
+                }
             }
             for (log, line) in self.logs.values_mut() {
                 while log.read_line(line).is_ok() && line.ends_with('\n') {

@@ -3,26 +3,49 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
+use self::Treatment::{Allow, Copied, Deny, Routed, Set};
 use super::report::Row;
 use crate::policy::{EnvValue, Resolved};
 
-/// Entries of one kind, and what it means to be without one and to have it.
-struct Setting {
+/// What a policy that has an entry does with it.
+#[derive(Clone, Copy, PartialEq)]
+enum Treatment {
+    Allow,
+    Deny,
+    Set,
+    Copied,
+    Routed,
+}
+
+impl Treatment {
+    fn name(self) -> &'static str {
+        match self {
+            Allow => "allow",
+            Deny => "deny",
+            Set => "set",
+            Copied => "copied",
+            Routed => "routed",
+        }
+    }
+}
+
+/// The entries of one kind.
+struct LaunchSetting {
     name: &'static str,
-    states: [&'static str; 2],
+    treatment: Treatment,
     entries: BTreeSet<String>,
 }
 
-fn settings(policy: &Resolved) -> [Setting; 12] {
+fn settings(policy: &Resolved) -> [LaunchSetting; 12] {
     fn setting(
         name: &'static str,
-        states: [&'static str; 2],
+        treatment: Treatment,
         entries: impl IntoIterator<Item = impl Display>,
-    ) -> Setting {
+    ) -> LaunchSetting {
         let entries = entries.into_iter().map(|one| one.to_string()).collect();
-        Setting {
+        LaunchSetting {
             name,
-            states,
+            treatment,
             entries,
         }
     }
@@ -53,24 +76,20 @@ fn settings(policy: &Resolved) -> [Setting; 12] {
     let (arguments, options) = (policy.arguments.iter(), policy.env_options.iter());
     let network = &policy.network;
     [
-        setting("domain", ["unlisted", "allow"], &network.domains),
-        setting("deny-domain", ["unlisted", "deny"], &network.deny_domains),
-        setting("forward", ["unlisted", "allow"], &network.forward),
-        setting("pass-env", ["unlisted", "allow"], &policy.pass_env),
-        setting("set-env", ["unlisted", "set"], variables),
-        setting("copy", ["unlisted", "copied"], copies),
-        setting("home", ["unlisted", "copied"], homes),
-        setting("settings", ["unlisted", "copied"], settings),
-        setting("arguments", ["unlisted", "set"], arguments.map(words)),
-        setting("options", ["unlisted", "set"], options.map(words)),
-        setting(
-            "open-url",
-            ["unlisted", "allow"],
-            policy.opens_urls.then_some("https"),
-        ),
+        setting("domain", Allow, &network.domains),
+        setting("deny-domain", Deny, &network.deny_domains),
+        setting("forward", Allow, &network.forward),
+        setting("pass-env", Allow, &policy.pass_env),
+        setting("set-env", Set, variables),
+        setting("copy", Copied, copies),
+        setting("home", Copied, homes),
+        setting("settings", Copied, settings),
+        setting("arguments", Set, arguments.map(words)),
+        setting("options", Set, options.map(words)),
+        setting("open-url", Allow, policy.opens_urls.then_some("https")),
         setting(
             "secret",
-            ["unlisted", "routed"],
+            Routed,
             policy.secrets.iter().map(|secret| secret.describe()),
         ),
     ]
@@ -82,14 +101,15 @@ pub fn changes(old: &Resolved, new: &Resolved) -> Vec<Row> {
     for (old, new) in settings(old).into_iter().zip(settings(new)) {
         for entry in old.entries.symmetric_difference(&new.entries) {
             let is_added = new.entries.contains(entry);
+            let states = ["unlisted", new.treatment.name()];
             rows.push(Row {
-                widens: is_added != (new.states[1] == "deny"),
+                widens: is_added != (new.treatment == Deny),
                 operation: new.name,
                 operations: vec![new.name],
                 operations_in_short: vec![new.name.to_owned()],
                 target: entry.clone(),
-                old: new.states[usize::from(!is_added)].to_owned(),
-                new: new.states[usize::from(is_added)].to_owned(),
+                old: states[usize::from(!is_added)].to_owned(),
+                new: states[usize::from(is_added)].to_owned(),
                 ..Row::default()
             });
         }

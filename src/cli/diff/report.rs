@@ -11,7 +11,7 @@ use crate::text::{Block, Table};
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Comparison {
+pub enum DiffOutcome {
     Same,
     Different,
     #[default]
@@ -38,7 +38,7 @@ pub struct Row {
 
 #[derive(Debug, Default, Serialize)]
 pub struct DiffReport {
-    pub outcome: Comparison,
+    pub outcome: DiffOutcome,
     changes: Vec<Row>,
     /// Why there may be more.
     doubts: Vec<String>,
@@ -60,7 +60,7 @@ impl DiffReport {
     }
 
     /// A change that an earlier system has too is listed once.
-    pub fn add(&mut self, os: Os, rows: Vec<Row>) {
+    fn add(&mut self, os: Os, rows: Vec<Row>) {
         let key = |row: &Row| Row {
             systems: Vec::new(),
             ..row.clone()
@@ -87,14 +87,14 @@ impl DiffReport {
     }
 
     /// The outcome if only the changes that `counts` picks were looked for.
-    pub fn outcome_of(&self, counts: impl Fn(&Row) -> bool) -> Comparison {
+    pub fn outcome_of(&self, counts: impl Fn(&Row) -> bool) -> DiffOutcome {
         let mut changes = self.changes.iter().filter(|row| counts(row)).peekable();
         if changes.peek().is_none() && self.doubts.is_empty() {
-            Comparison::Same
+            DiffOutcome::Same
         } else if changes.any(|row| row.depends_on.is_none()) {
-            Comparison::Different
+            DiffOutcome::Different
         } else {
-            Comparison::Unknown
+            DiffOutcome::Unknown
         }
     }
 
@@ -108,10 +108,10 @@ impl DiffReport {
             })
             .join(", ");
         let mut blocks = vec![Block::Text(match self.outcome {
-            Comparison::Same => "same: both allow and deny exactly the same".to_owned(),
-            Comparison::Different => format!("different: {counts}"),
-            Comparison::Unknown if self.changes.is_empty() => "cannot tell".to_owned(),
-            Comparison::Unknown => format!("cannot tell: perhaps {counts}"),
+            DiffOutcome::Same => "same: both allow and deny exactly the same".to_owned(),
+            DiffOutcome::Different => format!("different: {counts}"),
+            DiffOutcome::Unknown if self.changes.is_empty() => "cannot tell".to_owned(),
+            DiffOutcome::Unknown => format!("cannot tell: perhaps {counts}"),
         })];
         blocks.extend((!self.changes.is_empty()).then(|| Block::Table(self.table())));
         let doubt = |doubt| Block::Text(format!("There may be more: {doubt}."));

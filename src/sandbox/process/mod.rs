@@ -16,7 +16,7 @@ use std::process::Command;
 use std::time::Duration;
 
 pub(super) use child::Child;
-pub(super) use descriptors::spawn;
+pub use descriptors::spawn;
 pub(super) use signals::deliver;
 pub use signals::{catch_interrupts, interrupted};
 pub(super) use streams::ChildStreams;

@@ -83,7 +83,7 @@ impl Waiter {
 
     fn until_exit(&mut self, command: &mut impl Running) -> Result<Exit, LaunchError> {
         loop {
-            let (has_event, is_killed) = self
+            let (has_event, has_request) = self
                 .poll(command.events())
                 .map_err(LaunchError::setup("wait for the command"))?;
             if signals::interrupted() {
@@ -102,7 +102,7 @@ impl Waiter {
                     _ => {}
                 }
             }
-            match is_killed.then(|| self.requested_signal()) {
+            match has_request.then(|| self.requested_signal()) {
                 Some(Some(signal)) => command.signal(signal, false),
                 Some(None) => return Ok(Exit::Signal(Signal::SIGKILL as i32)),
                 None => {}

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::Cause;
 use crate::policy::host::{Endpoint, HostPattern, Listing};
 
-/// Hosts that are allowed while the command runs, and a listener for what happens.
+/// Hosts that the user allows while the command runs, and the record of which were reached.
 pub trait LiveHosts: Send + Sync {
     fn allowed(&self) -> Vec<HostPattern>;
 

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::access::{HostRules, LiveHosts};
 use super::client::request_tunnel;
-use super::failure::{Cause, Failure, Failures, Report};
+use super::failure::{Cause, Failure, Failures, ProxyReport};
 use super::upstream::{Hop, Upstream};
 use crate::policy::host::{Endpoint, Host, fixed_addresses};
 
@@ -84,46 +84,38 @@ impl Dialer {
         endpoint: &Endpoint,
         traffic: Traffic,
     ) -> Result<Connection, Failure> {
-        let Some(live) = &self.live else {
-            let dialed = self.connect_in_time(access, endpoint, traffic).await;
-            return dialed.map_err(|failure| self.fail(endpoint, failure.cause));
-        };
         // A name, and then the local address that it leads to, may each need an answer.
-        let mut questions = 0..2;
+        let mut questions_left = 2;
         loop {
-            let access = access.with(live.allowed());
-            let failure = match self.connect_in_time(&access, endpoint, traffic).await {
-                Ok(connection) => {
-                    live.record(endpoint, true);
+            let widened = self.live.as_ref().map(|live| access.with(live.allowed()));
+            let connect = self.connect(widened.as_ref().unwrap_or(access), endpoint, traffic);
+            let silent = || format!("no answer within {} s", DIAL_LIMIT.as_secs());
+            let cause = match timeout(DIAL_LIMIT, connect).await {
+                Ok(Ok(connection)) => {
+                    self.live
+                        .iter()
+                        .for_each(|live| live.record(endpoint, true));
                     return Ok(connection);
                 }
-                Err(failure) => failure,
+                Ok(Err(cause)) => cause,
+                Err(_) => Cause::Unreachable(silent()),
             };
-            let (asker, asked) = (live.clone(), questions.next().and(failure.allowable()));
-            let answer = spawn_blocking(move || asked.is_some_and(|asked| asker.ask(&asked)));
-            if !answer.await.unwrap_or(false) {
-                failure
-                    .refused()
-                    .inspect(|refused| live.record(refused, false));
-                return Err(self.fail(endpoint, failure.cause));
-            }
-        }
-    }
-
-    async fn connect_in_time(
-        &self,
-        access: &HostRules,
-        endpoint: &Endpoint,
-        traffic: Traffic,
-    ) -> Result<Connection, Failure> {
-        let silent = || format!("no answer within {} s", DIAL_LIMIT.as_secs());
-        timeout(DIAL_LIMIT, self.connect(access, endpoint, traffic))
-            .await
-            .unwrap_or_else(|_| Err(Cause::Unreachable(silent())))
-            .map_err(|cause| Failure {
+            let failure = Failure {
                 endpoint: endpoint.clone(),
                 cause,
-            })
+            };
+            if questions_left > 0
+                && let (Some(live), Some(asked)) = (self.live.clone(), failure.allowable())
+                && let Ok(true) = spawn_blocking(move || live.ask(&asked)).await
+            {
+                questions_left -= 1;
+                continue;
+            }
+            if let (Some(live), Some(refused)) = (&self.live, failure.refused()) {
+                live.record(&refused, false);
+            }
+            return Err(self.fail(endpoint, failure.cause));
+        }
     }
 
     /// Records a failure, and hands it back for the client.
@@ -137,7 +129,7 @@ impl Dialer {
         failure
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> ProxyReport {
         self.record.lock().unwrap().report()
     }
 

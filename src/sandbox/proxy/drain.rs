@@ -19,7 +19,7 @@ pub const DRAIN_LIMIT: Duration = Duration::from_secs(30);
 /// The longest wait for connections that have nothing to send, such as a daemon's.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(1);
 /// A host that has not answered by now is not waited for: its client probably gave up.
-const DIAL_PATIENCE: Duration = Duration::from_secs(4);
+const DIAL_WAIT_LIMIT: Duration = Duration::from_secs(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Counts the connections that the end of a run waits for.
@@ -33,12 +33,12 @@ pub struct Drain {
 #[derive(Clone, Default)]
 struct Count(Arc<AtomicUsize>);
 
-pub struct Guard(Count);
+pub struct CountGuard(Count);
 
 impl Count {
-    fn guard(&self) -> Guard {
+    fn guard(&self) -> CountGuard {
         self.0.fetch_add(1, Ordering::Relaxed);
-        Guard(self.clone())
+        CountGuard(self.clone())
     }
 
     fn get(&self) -> usize {
@@ -46,7 +46,7 @@ impl Count {
     }
 }
 
-impl Drop for Guard {
+impl Drop for CountGuard {
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -54,19 +54,19 @@ impl Drop for Guard {
 
 impl Drain {
     /// Held while a client may send more.
-    pub fn open(&self) -> Guard {
+    pub fn open(&self) -> CountGuard {
         self.open.guard()
     }
 
     /// Held while a client's bytes wait for its server.
-    pub fn busy(&self) -> Guard {
+    pub fn busy(&self) -> CountGuard {
         self.busy.guard()
     }
 
     /// Awaits a connection for a client that may have sent its bytes already.
     pub async fn while_dialing<T>(&self, dial: impl Future<Output = T>) -> T {
         let (mut dial, busy) = (pin!(dial), self.busy());
-        match timeout(DIAL_PATIENCE, &mut dial).await {
+        match timeout(DIAL_WAIT_LIMIT, &mut dial).await {
             Ok(dialed) => dialed,
             Err(_) => {
                 drop(busy);
@@ -97,7 +97,7 @@ impl Drain {
 pub struct Watched {
     stream: TcpStream,
     drain: Drain,
-    busy: Option<Guard>,
+    busy: Option<CountGuard>,
 }
 
 impl Watched {

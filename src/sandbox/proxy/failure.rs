@@ -8,9 +8,6 @@ use crate::policy::host::{Endpoint, HostPattern};
 use crate::sbpl::Operation;
 use crate::text::shell_word;
 
-/// The `process` of the proxy's denials. It cannot tell which process was its client.
-const PROCESS: &str = "proxy";
-
 /// A client that invents names cannot make the record grow past this.
 const MAX_DISTINCT: usize = 1000;
 
@@ -35,7 +32,7 @@ pub enum Cause {
 
 /// What a proxy refused or could not reach, each once, in the order first seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub struct ProxyReport {
     /// The failures that were the policy's doing.
     pub denials: Vec<Denial>,
     pub failures: Vec<Failure>,
@@ -98,20 +95,28 @@ impl fmt::Display for Failure {
     }
 }
 
+/// The proxy's denial of `endpoint`. It cannot tell which process was its client.
+pub fn host_denial(endpoint: Endpoint) -> Denial {
+    Denial::of_profile(
+        "proxy",
+        Operation::NETWORK_OUTBOUND,
+        Resource::Host(endpoint),
+    )
+}
+
 /// Failures as they happen, with how often each did.
 pub type Failures = Counter<Failure, Failure, MAX_DISTINCT>;
 
 impl Failures {
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> ProxyReport {
         let denial = |(failure, count): &(Failure, u64)| {
-            let target = Resource::Host(failure.refused()?);
             Some(Denial {
                 count: *count,
-                ..Denial::of_profile(PROCESS, Operation::NETWORK_OUTBOUND, target)
+                ..host_denial(failure.refused()?)
             })
         };
         let left_out = self.left_out();
-        Report {
+        ProxyReport {
             denials: self.counts().iter().filter_map(denial).collect(),
             failures: self.counts().iter().map(|(seen, _)| seen.clone()).collect(),
             gap: (left_out > 0).then(|| {

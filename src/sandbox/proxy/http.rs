@@ -18,13 +18,14 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 
 use super::dial::{Traffic, unreachable};
-use super::drain::Guard;
+use super::drain::CountGuard;
 use super::failure::Failure;
-use super::origin::{Origin, OriginConnection, RequestBody};
+use super::origin::{OriginConnection, OriginServer, RequestBody};
 use super::relay::relay;
 use super::route::{self, Entrance};
 use super::server::ProxyServer;
 use crate::policy::host::Endpoint;
+use crate::text::{printable, shell_word};
 
 /// How long a client may take to send the head of a request, or stay idle between two.
 pub const HEAD_LIMIT: Duration = Duration::from_secs(10);
@@ -43,7 +44,7 @@ struct ClientConnection {
 }
 
 /// Serves one client until it leaves or its tunnel closes.
-pub async fn serve(server: Arc<ProxyServer>, client: TcpStream, open: Guard) {
+pub async fn serve(server: Arc<ProxyServer>, client: TcpStream, open: CountGuard) {
     let port = client.local_addr().map_or(0, |address| address.port());
     let client_connection = ClientConnection::new(server, Entrance::Port(port));
     let service = service_fn(|request| client_connection.answer(request));
@@ -116,11 +117,11 @@ impl ClientConnection {
                 *self.tunnel.lock().await = Some((hyper::upgrade::on(request), connection.stream));
                 Response::new(Either::Right(Full::default()))
             }
-            Err(failure) => failed(&failure, self.server.dialer.live.is_some()),
+            Err(failure) => self.failed(&failure),
         }
     }
 
-    async fn run_tunnel(self, open: Guard) {
+    async fn run_tunnel(self, open: CountGuard) {
         drop(self.origin);
         if let Some((upgrade, remote)) = self.tunnel.into_inner()
             && let Ok(upgraded) = upgrade.await
@@ -141,7 +142,7 @@ impl ClientConnection {
     ) -> hyper::Result<ProxyResponse> {
         let is_tls = request.uri().scheme() == Some(&Scheme::HTTPS);
         let to = &match url_endpoint(request.uri()) {
-            Ok(endpoint) => Origin {
+            Ok(endpoint) => OriginServer {
                 endpoint,
                 is_tls,
                 is_route,
@@ -158,7 +159,7 @@ impl ClientConnection {
         }
         let origin = match OriginConnection::open(&self.server, to).await {
             Ok(origin) => kept.insert(origin),
-            Err(failure) => return Ok(failed(&failure, self.server.dialer.live.is_some())),
+            Err(failure) => return Ok(self.failed(&failure)),
         };
         Ok(match origin.send(request).await {
             Ok(response) => response.map(Either::Left),
@@ -166,11 +167,21 @@ impl ClientConnection {
                 StatusCode::BAD_REQUEST,
                 "the body of the request stalled or broke off",
             ),
-            Err(error) => failed(
-                &self.server.dialer.fail(&to.endpoint, unreachable(error)),
-                false,
-            ),
+            Err(error) => self.failed(&self.server.dialer.fail(&to.endpoint, unreachable(error))),
         })
+    }
+
+    fn failed(&self, failure: &Failure) -> ProxyResponse {
+        let status = match failure.refused() {
+            Some(_) => StatusCode::FORBIDDEN,
+            None => StatusCode::BAD_GATEWAY,
+        };
+        let mut message = failure.to_string();
+        if let (Some(_), Some(endpoint)) = (&self.server.dialer.live, failure.allowable()) {
+            message += ", or now, in another terminal, with: sbgen allow ";
+            message += &shell_word(&endpoint.to_string());
+        }
+        error_response(status, &message)
     }
 }
 
@@ -193,23 +204,9 @@ pub fn host_and_port(url: &Uri) -> Option<&str> {
     url.authority()?.as_str().rsplit('@').next()
 }
 
-fn failed(failure: &Failure, is_live: bool) -> ProxyResponse {
-    let status = match failure.refused() {
-        Some(_) => StatusCode::FORBIDDEN,
-        None => StatusCode::BAD_GATEWAY,
-    };
-    let now = failure.allowable().filter(|_| is_live).map(|endpoint| {
-        format!(
-            ", or now, in another terminal, with: sbgen allow {}",
-            crate::text::shell_word(&endpoint.to_string())
-        )
-    });
-    error_response(status, &format!("{failure}{}", now.unwrap_or_default()))
-}
-
 /// Says `message` in the status line too: of a failed CONNECT, clients show at most that.
 fn error_response(status: StatusCode, message: &str) -> ProxyResponse {
-    let message = format!("sbgen: {}", crate::text::printable(message));
+    let message = format!("sbgen: {}", printable(message));
     let mut response = Response::new(Either::Right(format!("{message}\n").into()));
     *response.status_mut() = status;
     let headers = response.headers_mut();

@@ -31,7 +31,7 @@ use tokio::sync::oneshot;
 pub use access::{LiveHosts, is_local};
 pub use client::open_tunnel;
 pub use dial::{Resolver, system_resolver};
-pub use failure::{Cause, Failure, Report};
+pub use failure::{Cause, Failure, ProxyReport, host_denial};
 pub use relay::copy_blocking;
 pub use route::{ActiveRoute, mount};
 pub use server::raise_open_file_limit;
@@ -78,7 +78,7 @@ pub enum ProxyError {
 pub struct Proxy {
     port: u16,
     server: Arc<ProxyServer>,
-    worker: Worker,
+    thread: ProxyThread,
 }
 
 impl Proxy {
@@ -103,9 +103,9 @@ impl Proxy {
         let mut server = ProxyServer::new(access, dialer, tls);
         server.routes = config.routes;
         let server = Arc::new(server);
-        let worker = Worker::start().map_err(ProxyError::Start)?;
+        let thread = ProxyThread::start().map_err(ProxyError::Start)?;
         let services = listeners.into_iter().map(|(listener, forward_to)| {
-            let (server, runtime) = (server.clone(), worker.runtime.clone());
+            let (server, runtime) = (server.clone(), thread.runtime.clone());
             let start = Box::new(move |listener| server.start(&runtime, listener, forward_to));
             Service { listener, start }
         });
@@ -113,16 +113,16 @@ impl Proxy {
         let proxy = Proxy {
             port,
             server,
-            worker,
+            thread,
         };
         Ok((proxy, services))
     }
 
     /// Serves the routes of clients that speak plain HTTP to a Unix socket.
     pub fn serve_socket(&self, path: &Path) -> io::Result<()> {
-        let _context = self.worker.runtime.enter();
+        let _context = self.thread.runtime.enter();
         let listener = tokio::net::UnixListener::bind(path)?;
-        self.worker
+        self.thread
             .runtime
             .spawn(self.server.clone().accept_on_socket(listener));
         Ok(())
@@ -156,7 +156,7 @@ impl Proxy {
         };
         // Not `block_on`, which panics if the caller is in a runtime of its own.
         let (drain, (sender, result)) = (self.server.drain.clone(), mpsc::channel());
-        (self.worker.runtime).spawn(async move { sender.send(drain.wait(limit).await) });
+        (self.thread.runtime).spawn(async move { sender.send(drain.wait(limit).await) });
         let cut_short = result.recv().ok().filter(|count| *count > 0).map(|count| {
             format!(
                 "{} s after the command ended, the proxy had not delivered all that it sent; \
@@ -168,7 +168,7 @@ impl Proxy {
     }
 
     /// Stops the proxy, and says what it refused or could not reach.
-    pub fn finish(self) -> Report {
+    pub fn finish(self) -> ProxyReport {
         let server = self.server.clone();
         drop(self);
         server.dialer.report()
@@ -191,13 +191,13 @@ fn bind_forward(forward: Forward) -> Result<(TcpListener, Option<Endpoint>), Pro
 }
 
 /// The thread that drives every connection, until this is dropped.
-struct Worker {
+struct ProxyThread {
     runtime: Handle,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
-impl Worker {
-    fn start() -> io::Result<Worker> {
+impl ProxyThread {
+    fn start() -> io::Result<ProxyThread> {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .max_blocking_threads(dial::MAX_LOOKUPS)
@@ -211,14 +211,14 @@ impl Worker {
             // A name lookup cannot be cancelled, and must not delay the exit.
             runtime.shutdown_background();
         })?;
-        Ok(Worker {
+        Ok(ProxyThread {
             runtime: handle,
             running: Some((stop, thread)),
         })
     }
 }
 
-impl Drop for Worker {
+impl Drop for ProxyThread {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.running.take() {
             drop(stop);

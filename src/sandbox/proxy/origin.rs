@@ -42,7 +42,7 @@ pub type RequestBody = Either<Incoming, Full<Bytes>>;
 
 /// The server that a URL names.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Origin {
+pub struct OriginServer {
     pub endpoint: Endpoint,
     pub is_tls: bool,
     /// A route's upstream, which the user chose and which need not be listed.
@@ -51,20 +51,23 @@ pub struct Origin {
 
 /// A connection that carries one client's requests to one server.
 pub struct OriginConnection {
-    origin: Origin,
+    origin: OriginServer,
     peer: Peer,
     sender: SendRequest<Upload>,
 }
 
 impl OriginConnection {
-    pub async fn open(server: &ProxyServer, origin: &Origin) -> Result<OriginConnection, Failure> {
+    pub async fn open(
+        server: &ProxyServer,
+        origin: &OriginServer,
+    ) -> Result<OriginConnection, Failure> {
         let ProxyServer {
             access,
             dialer,
             drain,
             ..
         } = server;
-        let Origin {
+        let OriginServer {
             endpoint,
             is_tls,
             is_route,
@@ -98,7 +101,7 @@ impl OriginConnection {
         })
     }
 
-    pub async fn can_serve(&mut self, origin: &Origin) -> bool {
+    pub async fn can_serve(&mut self, origin: &OriginServer) -> bool {
         self.origin == *origin && self.sender.ready().await.is_ok()
     }
 
@@ -155,7 +158,7 @@ fn origin_form(url: &Uri) -> Uri {
         .map_or_else(Uri::default, Uri::from)
 }
 
-fn strip_hop_by_hop(headers: &mut HeaderMap) {
+pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
     let named: Vec<HeaderName> = (headers.get_all(header::CONNECTION).iter())
         .flat_map(|value| value.to_str().unwrap_or_default().split(','))
         .filter_map(|name| name.trim().parse().ok())

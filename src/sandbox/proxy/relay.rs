@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::drain::{Drain, Guard};
+use super::drain::{CountGuard, Drain};
 use super::send_queue;
 
 const MAX_LARGE_BUFFERS: usize = 16;
@@ -72,7 +72,7 @@ pub async fn relay(
     mut remote: TcpStream,
     buffers: &BufferBudget,
     drain: &Drain,
-    open: Guard,
+    open: CountGuard,
 ) {
     let (from_client, mut to_client) = client.split();
     let (mut from_remote, mut to_remote) = remote.split();
@@ -100,8 +100,8 @@ pub async fn relay(
     let down = async {
         match copy(&from_remote, &mut to_client, buffers, None).await {
             Ok(()) if !was_reset.load(Ordering::Relaxed) => _ = to_client.shutdown().await,
-            // The client is gone, and what it sent may still be on its way. A remote that nobody
-            // listens to could stop reading.
+            // The client is gone, and what it sent may still be on its way. The remote's output is
+            // discarded meanwhile, since a remote that cannot write may stop reading.
             Err(Broken::Destination(_)) => {
                 let mut nowhere = tokio::io::sink();
                 tokio::select! {
@@ -109,7 +109,7 @@ pub async fn relay(
                     _ = tokio::io::copy(&mut from_remote, &mut nowhere) => {}
                 }
             }
-            // A clean end would pass a cut-off answer for a whole one.
+            // The client gets a reset: after a clean end it would take a cut-off answer as whole.
             Ok(()) | Err(Broken::Source) => {
                 send_queue::flush(to_client.as_ref(), None).await;
                 return Err(());

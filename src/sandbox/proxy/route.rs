@@ -1,4 +1,4 @@
-//! Adding a real secret to a request that shows its placeholder. The upstream is fixed, and only
+//! Adding a real secret to a request that carries its placeholder. The upstream is fixed, and only
 //! one header is touched, so the command can neither send the secret elsewhere nor have it stored.
 
 use std::collections::BTreeSet;
@@ -13,7 +13,7 @@ use hyper::{Method, Request, StatusCode, Uri};
 use subtle::ConstantTimeEq;
 
 use super::http::host_and_port;
-use super::origin::RequestBody;
+use super::origin::{RequestBody, strip_hop_by_hop};
 use crate::policy::secret::{self, Route};
 use crate::policy::{Glob, Scope};
 
@@ -40,7 +40,7 @@ pub struct ActiveRoute {
     repositories: BTreeSet<String>,
 }
 
-pub type Refusal = (StatusCode, String);
+pub type Rejection = (StatusCode, String);
 
 /// How a request arrived.
 #[derive(Clone, Copy)]
@@ -106,14 +106,14 @@ impl ActiveRoute {
             (Entrance::Port(_), None) => {
                 let is_ours = self.route.git
                     && host_and_port(url) == Some(&self.host)
-                    && self.is_shown_by(request);
+                    && self.has_placeholder(request);
                 is_ours.then(|| url.path())
             }
         }
     }
 
     /// Other programs can reach a Mac's loopback, so the placeholder is this run's password.
-    fn is_shown_by(&self, request: &Request<Incoming>) -> bool {
+    fn has_placeholder(&self, request: &Request<Incoming>) -> bool {
         request
             .headers()
             .get_all(&self.header)
@@ -161,7 +161,7 @@ impl ActiveRoute {
             })
     }
 
-    fn refusal(&self, what: &str) -> Refusal {
+    fn forbidden(&self, what: &str) -> Rejection {
         let name = &self.route.secret;
         let repositories = Vec::from_iter(self.repositories.iter().map(String::as_str)).join(", ");
         let access = if self.can_write { "" } else { "reading " };
@@ -171,8 +171,8 @@ impl ActiveRoute {
         (StatusCode::FORBIDDEN, problem)
     }
 
-    /// The word cannot be spelled in any other way, so a query without it changes nothing.
-    async fn checked_query(&self, body: Incoming) -> Result<Bytes, Refusal> {
+    /// GraphQL has no other spelling of `mutation`, so a query without that word changes nothing.
+    async fn checked_query(&self, body: Incoming) -> Result<Bytes, Rejection> {
         let bytes = Limited::new(body, MAX_GRAPHQL_BYTES)
             .collect()
             .await
@@ -189,7 +189,7 @@ impl ActiveRoute {
         parsed
             .filter(is_query)
             .map(|request| request.to_string().into())
-            .ok_or_else(|| self.refusal("a GraphQL request that may be a mutation"))
+            .ok_or_else(|| self.forbidden("a GraphQL request that may be a mutation"))
     }
 }
 
@@ -206,13 +206,16 @@ pub async fn rewrite(
     routes: &[ActiveRoute],
     request: Request<Incoming>,
     entrance: Entrance,
-) -> Result<Request<RequestBody>, Refusal> {
+) -> Result<Request<RequestBody>, Rejection> {
     let refuse = |status, problem: &str| Err((status, problem.to_owned()));
-    let mut shown = routes
+    let mut matching = routes
         .iter()
-        .filter(|route| route.is_shown_by(&request))
+        .filter(|route| route.has_placeholder(&request))
         .filter_map(|route| Some((route, route.path_of(&request, entrance)?)));
-    let Some((first, path)) = shown.next().map(|(route, path)| (route, path.to_owned())) else {
+    let Some((first, path)) = matching
+        .next()
+        .map(|(route, path)| (route, path.to_owned()))
+    else {
         return refuse(
             StatusCode::UNAUTHORIZED,
             "no route takes this request; it needs this run's placeholder, and the route's own host",
@@ -222,7 +225,7 @@ pub async fn rewrite(
         && request.method() == Method::POST
         && request.uri().query().is_none();
     // A client may hold a key and a token for one service.
-    let others = shown
+    let others = matching
         .map(|(route, _)| route)
         .filter(|route| route.upstream == first.upstream && route.allows(request.method(), &path));
     let credentials = Vec::from_iter(
@@ -253,7 +256,7 @@ pub async fn rewrite(
             "a route carries no WebSocket; use HTTP",
         );
     } else if !is_graphql && !first.allows(request.method(), &path) {
-        return Err(first.refusal(&format!("{} {path}", request.method())));
+        return Err(first.forbidden(&format!("{} {path}", request.method())));
     }
 
     let (mut head, body) = request.into_parts();
@@ -264,9 +267,11 @@ pub async fn rewrite(
     )
     .parse();
     head.uri = url.map_err(|_| (StatusCode::BAD_REQUEST, "the URL is too long".to_owned()))?;
-    OVERRIDES
-        .iter()
-        .for_each(|name| _ = head.headers.remove(*name));
+    // Now, or `Connection` could name the headers that are set below, and have them removed.
+    strip_hop_by_hop(&mut head.headers);
+    for name in OVERRIDES {
+        head.headers.remove(name);
+    }
     for (name, value) in credentials {
         head.headers.insert(name, value);
     }

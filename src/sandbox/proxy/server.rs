@@ -17,7 +17,7 @@ use tokio::time::sleep;
 
 use super::access::HostRules;
 use super::dial::{Dialer, Traffic};
-use super::drain::{Drain, Guard};
+use super::drain::{CountGuard, Drain};
 use super::http;
 use super::relay::{BufferBudget, relay};
 use super::route::ActiveRoute;
@@ -43,7 +43,7 @@ pub struct ProxyServer {
     pub drain: Drain,
     /// How many clients the limit on open files leaves room for. Known once serving starts.
     capacity: OnceLock<usize>,
-    /// Tells the connections that a client found no room.
+    /// Tells the connections that a client found no free slot.
     full: Notify,
     turned_away: AtomicUsize,
 }
@@ -88,15 +88,15 @@ impl ProxyServer {
             capacity
         });
         let _context = runtime.enter();
-        let route = forward_to.map(|to| {
+        let forwarded = forward_to.map(|to| {
             let access = self.access.with([to.clone()]);
             Arc::new(ForwardedPort { to, access })
         });
-        runtime.spawn(self.accept(TcpListener::from_std(listener)?, route));
+        runtime.spawn(self.accept(TcpListener::from_std(listener)?, forwarded));
         Ok(())
     }
 
-    /// Says how many clients found no room, if any did.
+    /// Says how many clients found no free slot, if any did.
     pub fn overload_warning(&self) -> Option<String> {
         let count = self.turned_away.load(Ordering::Relaxed);
         let capacity = *self.capacity.get().filter(|_| count > 0)?;
@@ -109,7 +109,7 @@ impl ProxyServer {
         ))
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, route: Option<Arc<ForwardedPort>>) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, forwarded: Option<Arc<ForwardedPort>>) {
         loop {
             let Ok((client, _)) = listener.accept().await else {
                 self.full.notify_waiters();
@@ -117,27 +117,27 @@ impl ProxyServer {
                 continue;
             };
             let open = self.drain.open();
-            let Some(slot) = self.find_room().await else {
+            let Some(slot) = self.take_slot().await else {
                 self.turned_away.fetch_add(1, Ordering::Relaxed);
-                let _ = match route {
+                let _ = match forwarded {
                     Some(_) => client.set_zero_linger(),
                     None => reject(client),
                 };
                 continue;
             };
             let _ = client.set_nodelay(true);
-            let (server, route) = (self.clone(), route.clone());
+            let (server, forwarded) = (self.clone(), forwarded.clone());
             tokio::spawn(async move {
                 let socket = client.as_raw_fd();
                 let served = async {
-                    match route {
-                        Some(route) => server.forward(client, &route, open).await,
+                    match forwarded {
+                        Some(forwarded) => server.forward(client, &forwarded, open).await,
                         None => http::serve(server.clone(), client, open).await,
                     }
                 };
                 tokio::select! {
                     () = served => {}
-                    () = server.crowded_out(socket) => {}
+                    () = server.until_evicted(socket) => {}
                 }
                 drop(slot);
             });
@@ -159,7 +159,7 @@ impl ProxyServer {
         }
     }
 
-    async fn find_room(&self) -> Option<OwnedSemaphorePermit> {
+    async fn take_slot(&self) -> Option<OwnedSemaphorePermit> {
         if self.clients.available_permits() == 0 {
             self.full.notify_waiters();
             tokio::task::yield_now().await;
@@ -167,9 +167,9 @@ impl ProxyServer {
         self.clients.clone().try_acquire_owned().ok()
     }
 
-    /// Returns once room is short and the client at `socket` has closed its side. Only a write could
-    /// tell whether it has gone or waits for an answer, so until then it is served.
-    async fn crowded_out(&self, socket: RawFd) {
+    /// Returns once all slots are taken and the client at `socket` has closed its side. Only a write
+    /// could tell whether it has gone or waits for an answer, so it is served while a slot is free.
+    async fn until_evicted(&self, socket: RawFd) {
         loop {
             self.full.notified().await;
             let next = recv(socket, &mut [0], MsgFlags::MSG_PEEK);
@@ -179,8 +179,10 @@ impl ProxyServer {
         }
     }
 
-    async fn forward(&self, client: TcpStream, route: &ForwardedPort, open: Guard) {
-        let dial = self.dialer.dial(&route.access, &route.to, Traffic::Opaque);
+    async fn forward(&self, client: TcpStream, forwarded: &ForwardedPort, open: CountGuard) {
+        let dial = self
+            .dialer
+            .dial(&forwarded.access, &forwarded.to, Traffic::Opaque);
         // Without a protocol in common, a failure can only be recorded and the client cut off.
         if let Ok(connection) = self.drain.while_dialing(dial).await {
             let (buffers, drain) = (&self.buffers, &self.drain);

@@ -132,7 +132,7 @@ fn a_tunnel_carries_everything_both_ways_and_passes_on_the_end() {
     let sent: String = (0..1_500_000).map(|number| format!("{number} ")).collect();
     let answer = connect(&proxy, &format!("A.App.Test.:{}", echo_server()), &sent);
     assert!(answer == format!("HTTP/1.1 200 OK\r\n\r\n{sent}"));
-    assert_eq!(proxy.finish(), Report::default());
+    assert_eq!(proxy.finish(), ProxyReport::default());
 }
 
 #[test]

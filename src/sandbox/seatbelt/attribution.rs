@@ -61,7 +61,6 @@ impl RunFilter<'_> {
         }
         let gap = (!gaps.is_empty()).then(|| gaps.join("; "));
         Evidence {
-            created: None,
             denials,
             gap,
             ..Evidence::default()

@@ -76,7 +76,7 @@ impl Marker<'_> {
             Exit::Code(0) => "was not enforced".to_owned(),
             exit => {
                 let message = sandbox_exec::error_text(&finished.stderr);
-                format!("ended with {exit:?} {message}")
+                format!("failed ({exit}) {message}")
             }
         };
         let problem = format!("a test profile {}", problem.trim_end());

@@ -29,6 +29,10 @@ use super::{
 };
 use crate::sbpl::Profile;
 
+/// The names of the capabilities that [`Backend::inspect`] reports.
+const SANDBOX: &str = "sandbox-exec";
+const LOG: &str = "unified log";
+
 /// The driver for Apple's programs.
 #[derive(Debug)]
 pub struct Seatbelt {
@@ -162,9 +166,6 @@ impl Backend for Seatbelt {
         vec![sandbox, log]
     }
 }
-
-const SANDBOX: &str = "sandbox-exec";
-const LOG: &str = "unified log";
 
 /// The kernel does not log every denial, so a failure with none logged may still be the sandbox's.
 fn note_unlogged_denials(evidence: &mut Evidence, exit: Exit) {

@@ -19,7 +19,7 @@ const PREDICATE: &str = r#"processID == 0 AND sender == "Sandbox""#;
 
 /// Executes its arguments, and leaves a background process that kills them when stdin closes. So
 /// `log` cannot outlive sbgen, even after `kill -9`.
-const GUARDED: &str =
+const KILL_WITH_PARENT: &str =
     r#"exec 3<&0; { read -r _ <&3; kill -9 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-"#;
 
 /// How often an idle reader checks whether it was stopped, in milliseconds.
@@ -41,7 +41,7 @@ impl LogStream {
         let stderr = tempfile::tempfile()?;
         let mut command = Command::new("/bin/sh");
         command
-            .args(["-c", GUARDED, "sh"])
+            .args(["-c", KILL_WITH_PARENT, "sh"])
             .arg(log)
             .args(["stream", "--style", "ndjson", "--predicate", PREDICATE])
             .env_clear()

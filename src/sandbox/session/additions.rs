@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use super::home::{self, Homes};
-use super::host::{self, PRIVATE_PREFIX, PrivateDir};
+use super::host::{self, PrivateDir};
 use super::secrets::Secrets;
 use super::{
     BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, note,
@@ -18,12 +18,12 @@ use crate::policy::{
     Scope, Target,
 };
 use crate::sandbox::proxy::{self, Proxy, Upstream};
-use crate::sandbox::{Environment, Io, LaunchError, Service, seatbelt};
+use crate::sandbox::{Environment, Io, LaunchError, PRIVATE_PREFIX, Service, seatbelt};
 
 const OWN_FILES: &str = "sbgen's own files";
 
 /// The command as it will start, and the directories and servers that live as long as its run.
-pub struct Setup {
+pub struct LaunchSetup {
     pub program: PathBuf,
     pub cwd: AbsPath,
     pub env: Environment,
@@ -38,7 +38,7 @@ pub struct Setup {
     pub note: String,
     pub secrets: Secrets,
     /// Of the files that hold a secret.
-    copies: Vec<Deny>,
+    secret_denies: Vec<Deny>,
     /// About what was made on the host, a sentence each.
     pub notices: Vec<String>,
 }
@@ -98,8 +98,8 @@ fn find_helper(given: Option<&PathBuf>, is_needed: bool) -> Result<Option<AbsPat
     given.filter(|_| is_needed).map(resolve).transpose()
 }
 
-impl Setup {
-    pub fn new(resolved: &Resolved, job: &Job) -> Result<Setup, SessionError> {
+impl LaunchSetup {
+    pub fn new(resolved: &Resolved, job: &Job) -> Result<LaunchSetup, SessionError> {
         let mut cwd = working_directory(resolved, job.cwd.as_deref())?;
         if let Some(path) = job.cwd.clone().filter(|_| job.requires_cwd) {
             let problem = "there is no such directory";
@@ -119,10 +119,7 @@ impl Setup {
         if let Some(channel) = &job.channel {
             env.insert(CHANNEL_VARIABLE.into(), channel.as_str().into());
             let mut path = OsString::from(format!("{channel}/{BIN}:"));
-            path.push(
-                env.get(OsStr::new("PATH"))
-                    .map_or(OsStr::new("/usr/bin:/bin"), |old| old),
-            );
+            path.push(host::search_path(&env));
             env.insert("PATH".into(), path);
         }
         let note = note::text(resolved, job.channel.is_some());
@@ -152,8 +149,8 @@ impl Setup {
             (secrets.point_clients(resolved, proxy, &mut env))
                 .map_err(LaunchError::setup("set up a route"))?;
         }
-        let copies = secrets.copies(resolved);
-        notices.extend(copies.iter().map(|deny| format!("{} holds a secret that stays outside, so it is closed; move the secret to a file of its own", deny.region)));
+        let secret_denies = secrets.denies_of_copies(resolved);
+        notices.extend(secret_denies.iter().map(|deny| format!("{} holds a secret that stays outside, so it is closed; move the secret to a file of its own", deny.region)));
         let launch = home::ForLaunch {
             note: &note,
             is_proxied: has_proxy,
@@ -164,7 +161,7 @@ impl Setup {
         if resolved.opens_urls && job.channel.is_none() {
             notices.push("no URL can be opened, since that needs `sbgen run --auto`".to_owned());
         }
-        Ok(Setup {
+        Ok(LaunchSetup {
             homes,
             program,
             notices,
@@ -172,7 +169,7 @@ impl Setup {
             settings_dir,
             proxy,
             secrets,
-            copies,
+            secret_denies,
             helper,
             private_dir: PrivateDir::new(PRIVATE_PREFIX)?,
             tag: format!("sbgen-{:016x}", fastrand::u64(..)),
@@ -202,29 +199,24 @@ impl Setup {
                 "your settings, without their secrets",
             );
         }
+        let mut sockets = Vec::new();
         if let Some(channel) = &job.channel {
             grant(
                 Region::subpath(channel.clone()),
                 Access::Read,
-                "the way to ask sbgen",
+                "the channel for requests to sbgen",
             );
-            additions.sockets.push(ResolvedPath {
-                path: channel.join(SOCKET),
-                links: Vec::new(),
-            });
+            sockets.push(channel.join(SOCKET));
         }
         if let Some(socket) = self.secrets.socket() {
             grant(
                 Region::subpath(socket.join("..")),
                 Access::Read,
-                "the way to a secret's route",
+                "the socket of a secret's route",
             );
-            additions.sockets.push(ResolvedPath {
-                path: socket,
-                links: Vec::new(),
-            });
+            sockets.push(socket);
         }
-        additions.denies.extend_from_slice(&self.copies);
+        additions.denies.extend_from_slice(&self.secret_denies);
         // Seatbelt checks `fstat` of a stream against its path, and Node aborts if that fails. libuv
         // and zsh reopen their terminal by name.
         for path in stream_paths(job) {
@@ -243,10 +235,13 @@ impl Setup {
             hides: true,
             ..Deny::new(tree(&self.private_dir), Origin::Launch, OWN_FILES)
         });
-        additions.sockets.push(ResolvedPath {
-            path: self.temp_dir.path.clone(),
-            links: Vec::new(),
-        });
+        sockets.push(self.temp_dir.path.clone());
+        additions
+            .sockets
+            .extend(sockets.into_iter().map(|path| ResolvedPath {
+                path,
+                links: Vec::new(),
+            }));
         for service in &job.services {
             let address = service.listener.local_addr();
             let address = address.map_err(LaunchError::setup("read a server's port"))?;

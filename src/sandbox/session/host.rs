@@ -1,12 +1,12 @@
 //! What a launch needs of the host's file system before it starts.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::{AbsPath, Access, Environment, FileKind, FirstCopy, Resolved};
-pub use crate::sandbox::PRIVATE_PREFIX;
 use crate::sandbox::{LaunchError, TempTree};
 use crate::state::{State, make_directory};
 
@@ -91,13 +91,26 @@ fn copy_once(copy: &FirstCopy) -> io::Result<()> {
         .inspect_err(|_| _ = fs::remove_file(&copy.to))
 }
 
+/// The `PATH` of `env`, or else the system's directories.
+pub fn search_path(env: &Environment) -> &OsStr {
+    (env.get(OsStr::new("PATH"))).map_or(OsStr::new("/usr/bin:/bin"), |path| path)
+}
+
+/// The user's `PATH` for a program that runs outside, without the directories that the sandbox
+/// can write or redirect.
+pub fn unwritable_search_path(resolved: &Resolved) -> String {
+    let (target, writable) = (&resolved.target, resolved.granted(Access::Write));
+    let is_safe = |directory: &&str| {
+        let followed = target.follow(directory);
+        let mut steps = followed.links.iter().chain([&followed.path]);
+        !steps.any(|step| writable.holds(step))
+    };
+    Vec::from_iter(target.search_path().filter(is_safe)).join(":")
+}
+
 /// Finds a command as a shell would, on the `PATH` that it will run with.
 pub fn find_program(name: &Path, env: &Environment, cwd: &Path) -> Result<PathBuf, LaunchError> {
-    let search_path = env
-        .get("PATH".as_ref() as &std::ffi::OsStr)
-        .cloned()
-        .unwrap_or_else(|| "/usr/bin:/bin".into());
-    which::which_in(name, Some(search_path), cwd)
+    which::which_in(name, Some(search_path(env)), cwd)
         .map(|found| cwd.join(found))
         .map_err(|_| {
             let program = name.to_owned();

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub use additions::preview;
 pub use environment::add_options;
-pub use host::PrivateDir;
+pub use host::{PrivateDir, unwritable_search_path};
 pub use watch::Change;
 
 use super::proxy::{self, Failure, LiveHosts, Proxy, ProxyError, Resolver};
@@ -25,7 +25,7 @@ use super::{Backend, Control, Environment, Io, Launch, LaunchError, Observe, Out
 use crate::enforced::Enforced;
 use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
 use crate::sbpl::{self, Operation, Verdict, VnodeType};
-use additions::Setup;
+use additions::LaunchSetup;
 use home::Homes;
 use watch::Watch;
 
@@ -67,6 +67,10 @@ pub struct Job {
 pub const CHANNEL_VARIABLE: &str = "SBGEN_RUN";
 pub const SOCKET: &str = "socket";
 pub const BIN: &str = "bin";
+
+/// For a thread that launches a session: as much as a main thread has. On Linux the sandbox's first
+/// process is a fork that runs on this stack.
+pub const STACK_BYTES: usize = 8 << 20;
 
 /// A launch that is ready: its profile is rendered and its directories are made.
 pub struct Session {
@@ -154,7 +158,7 @@ impl Session {
     pub fn prepare(policy: &Policy, target: &Target, job: Job) -> Result<Session, SessionError> {
         let mut setup = None;
         let enforced = Enforced::with(policy, target, |resolved| {
-            let setup = setup.insert(Setup::new(resolved, &job)?);
+            let setup = setup.insert(LaunchSetup::new(resolved, &job)?);
             Ok::<_, SessionError>(setup.additions(&job)?)
         })?;
         let (setup, resolved) = (setup.expect("it was just made"), enforced.policy());

@@ -6,13 +6,14 @@ use std::io;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 
-use super::host::{PRIVATE_PREFIX, PrivateDir};
+use super::SOCKET;
+use super::host::{PrivateDir, unwritable_search_path};
 use crate::policy::secret::{Secret, SocketSettings, Source, git_prefixes};
 use crate::policy::{
     AbsPath, Access, Deny, EnvValue, Environment, Origin, Region, Resolved, children,
 };
-use crate::sandbox::LaunchError;
 use crate::sandbox::proxy::{ActiveRoute, Proxy, mount};
+use crate::sandbox::{LaunchError, PRIVATE_PREFIX};
 use crate::text::{read_file, read_regular_file};
 
 /// Claude Code asks about each key whose last 20 characters it has not seen.
@@ -22,9 +23,9 @@ const MIN_SEARCHED: usize = 8;
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
 /// Written at the top of a workspace, by convention.
 const DOTENV: &str = ".env";
-const SOCKET: &str = "socket";
 
-/// A source may ask for a fingerprint, so `why`, `learn` and `ask` run it once.
+/// The output of each source command. One may prompt the user, so it runs once in this process
+/// however many launches `why`, `learn` and `ask` make.
 static OUTPUTS: Mutex<BTreeMap<Vec<String>, String>> = Mutex::new(BTreeMap::new());
 
 /// No `Debug`, so that no value can be printed.
@@ -174,7 +175,7 @@ impl Secrets {
         let text = settings
             .prepend
             .replace("{socket}", &serde_json::json!(socket.as_str()).to_string())
-            + &own;
+            + &with_placeholders(&own, &self.searched());
         let directory = socket
             .join("..")
             .join(&crate::state::digest(settings.variable.as_bytes())[..8]);
@@ -184,7 +185,7 @@ impl Secrets {
     }
 
     /// A deny for each granted settings file, and each `.env` file, that holds a secret.
-    pub fn copies(&self, resolved: &Resolved) -> Vec<Deny> {
+    pub fn denies_of_copies(&self, resolved: &Resolved) -> Vec<Deny> {
         let searched = self.searched();
         if searched.is_empty() {
             return Vec::new();
@@ -290,19 +291,14 @@ fn fetch(secret: &Secret, resolved: &Resolved) -> io::Result<String> {
 /// In the home directory, and with no folder on `PATH` that the sandbox can write, so that nothing
 /// of the workspace's runs.
 fn run(words: &[String], resolved: &Resolved) -> io::Result<String> {
-    let (target, writable) = (&resolved.target, resolved.granted(Access::Write));
-    let path = Vec::from_iter(
-        target
-            .search_path()
-            .filter(|folder| !writable.holds(&target.follow(folder).path)),
-    );
+    let target = &resolved.target;
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
         .current_dir(&target.home)
         .env_clear()
         .envs(&target.env)
-        .env("PATH", path.join(":"));
+        .env("PATH", unwritable_search_path(resolved));
     let output = command
         .stdin(Stdio::null())
         .stderr(Stdio::inherit())

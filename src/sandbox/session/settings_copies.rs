@@ -3,12 +3,12 @@
 use std::os::unix::fs::symlink;
 use std::{fs, io};
 
-use super::host::{PRIVATE_PREFIX, PrivateDir};
+use super::host::PrivateDir;
 use super::note;
 use super::secrets::with_placeholders;
 use crate::policy::settings::SettingsCopy;
 use crate::policy::{AbsPath, Environment, Resolved};
-use crate::sandbox::LaunchError;
+use crate::sandbox::{LaunchError, PRIVATE_PREFIX};
 use crate::state;
 
 /// Writes the copies and points the tools at them. They are to be read-only, so that a change made
