@@ -14,7 +14,7 @@ use super::output::{self, Format};
 use super::policy_flags::PolicyFlags;
 use crate::diagnose::{WhyCommand, WhyReport};
 use crate::os::Os;
-use crate::parent::protocol::{Client, Printed, Reply, Request};
+use crate::parent::protocol::{Client, Printed, Reply, Request, UNEXPECTED_REPLY};
 use crate::policy::{self, AbsPath};
 use crate::sandbox;
 use crate::text::Block;
@@ -90,7 +90,7 @@ impl Args {
             seconds: self.timeout.as_secs(),
         };
         let Reply::Why(printed) = Client::send(channel, &request, &[])?.reply()? else {
-            anyhow::bail!("the answer makes no sense");
+            anyhow::bail!(UNEXPECTED_REPLY);
         };
         output::report(self.format, &printed.json, || {
             vec![Block::Formatted(if self.format == Format::Markdown {

@@ -77,8 +77,9 @@ impl Denied {
         let operation = &self.group.operation;
         let probes = *operation == Operation::FILE_READ_METADATA
             || CATALOGUE.places.probed.hold(&self.short);
-        // `mkdir -p` looks at each directory on its way, and stops at the first that is hidden.
-        let looks = self.is_read() && probes && !self.group.processes.contains("mkdir");
+        let mut stopping = CATALOGUE.places.stop_at_hidden.iter();
+        let looks =
+            self.is_read() && probes && !stopping.any(|name| self.group.processes.contains(name));
         looks || matches!(operation.name(), "sysctl-read" | "user-preference-read")
     }
 

@@ -15,7 +15,7 @@ use super::verify::Verifier;
 use super::{Diagnosis, advice, facts, program};
 use crate::enforced::Enforced;
 use crate::learn::Advisor;
-use crate::policy::{Policy, Target};
+use crate::policy::{AbsPath, Policy, Target};
 use crate::sandbox::session::{self, Job, Run, SessionError};
 use crate::sandbox::{Backend, Exit, Io, LaunchError, Observe};
 use crate::text::shell_command;
@@ -54,20 +54,21 @@ impl CommandRun {
 
 impl WhyCommand<'_> {
     pub fn answer(&self) -> Result<WhyReport, SessionError> {
-        self.answer_with(&|policy, target| {
-            let job = Job {
-                cwd: self.cwd.clone(),
-                io: Io::Capture,
-                time_limit: Some(self.time_limit),
-                observe: Observe::Denials,
-                always_proxy: true,
-                ..Job::new(&self.command)
-            };
-            session::run(self.backend, policy, target, job)
-        })
+        self.answer_with(&|policy, target| session::run(self.backend, policy, target, self.job()))
     }
 
-    /// For a command that needs more around it than a policy, as a probe does.
+    pub fn job(&self) -> Job {
+        Job {
+            cwd: self.cwd.clone(),
+            io: Io::Capture,
+            time_limit: Some(self.time_limit),
+            observe: Observe::Denials,
+            always_proxy: true,
+            ..Job::new(&self.command)
+        }
+    }
+
+    /// For a command that needs more around it than [`WhyCommand::job`] has.
     pub fn answer_with(&self, launch: Launcher) -> Result<WhyReport, SessionError> {
         let enforced = Enforced::standalone(&self.policy, &self.target, None)?;
         let stamp = PolicyStamp::of(&self.policy, &enforced);
@@ -113,6 +114,14 @@ impl WhyCommand<'_> {
         let conclusion = conclude(&first.facts);
         let (denials, mut diagnosis) = (groups(conclusion.to_grant), conclusion.diagnosis);
         let advisor = advisor(&self.policy, &self.target, &first.run)?;
+        if self.verify && first.facts.exit != Exit::Code(0) {
+            let all = first.facts.denials.iter();
+            let creations = all.filter(|denied| denied.group.operation.writes_file());
+            let made = advisor.make_shared_directories(&advisor.propose(&groups(creations)));
+            if !made.is_empty() {
+                return self.diagnose_again(launch, &made, diagnosis, observed);
+            }
+        }
         if self.verify {
             let verifier = Verifier {
                 why_command: self,
@@ -127,6 +136,28 @@ impl WhyCommand<'_> {
         observed.remedies = remedy::all(&advisor, &denials, Some(&first.name()), &cache_dir);
         advice::propose(&mut diagnosis, &observed.remedies);
         Ok(diagnosis)
+    }
+
+    /// After the directories in `made` were made, for which no grant is offered.
+    fn diagnose_again(
+        &self,
+        launch: Launcher,
+        made: &[AbsPath],
+        before: Diagnosis,
+        observed: &mut Observed,
+    ) -> Result<Diagnosis, SessionError> {
+        let made = Vec::from_iter(made.iter().map(AbsPath::as_str)).join(", ");
+        let again = self.attempt(launch, &self.policy, &self.target)?;
+        let detail = format!("after making {made}: {}", again.facts.exit);
+        observed
+            .checks
+            .push(Check::new("verify", CheckStatus::Ok, detail));
+        if again.facts.exit != Exit::Code(0) {
+            return self.diagnose(launch, &again, observed);
+        }
+        observed.verified = Some(true);
+        let fix = format!("Nothing more: --verify made {made}, and then the command succeeded.");
+        Ok(Diagnosis { fix, ..before })
     }
 
     pub(super) fn attempt(

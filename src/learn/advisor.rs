@@ -97,6 +97,19 @@ impl Advisor {
         proposal
     }
 
+    /// In a new home, a command is denied making `~/.cache` before it shows what it wants in there.
+    /// Returns the directories that were made.
+    pub fn make_shared_directories(&self, proposal: &Proposal) -> Vec<AbsPath> {
+        let refused = proposal.refused.iter();
+        let shared = refused.filter_map(|(denial, refusal)| match refusal {
+            Refusal::TooBroad(directory) => denial.path().filter(|path| path == directory),
+            _ => None,
+        });
+        shared
+            .filter(|path| self.home().contains(path) && std::fs::create_dir(path).is_ok())
+            .collect()
+    }
+
     /// `wanted` as few grants.
     pub fn merge_grants(&self, wanted: &[Wanted]) -> Vec<Candidate> {
         merge_grants::merge_grants(wanted, |directory, access| {
@@ -140,11 +153,28 @@ impl Advisor {
         let rule = decision.and_then(|decision| decision.rule);
         match (decision.map(|decision| decision.verdict), rule) {
             (Some(Verdict::Allow), _) => Err(Refusal::AlreadyAllowed),
-            (Some(Verdict::Deny), Some(rule)) if rule.operations() != [Operation::DEFAULT] => {
+            (Some(Verdict::Deny), Some(rule))
+                if rule.operations() != [Operation::DEFAULT]
+                    && !need
+                        .as_ref()
+                        .is_ok_and(|need| self.opens_in_store(need, denial)) =>
+            {
                 Err(Refusal::Denied(rule.reason().join(" ")))
             }
             _ => need,
         }
+    }
+
+    /// A grant by name lifts the deny of a credential store, though not one of the user's.
+    fn opens_in_store(&self, need: &Need, denial: &Group) -> bool {
+        let allows = |enforced: Enforced| {
+            let decision = denial.decided_by(enforced.profile());
+            decision.is_some_and(|decision| decision.verdict == Verdict::Allow)
+        };
+        denial
+            .path()
+            .is_some_and(|path| self.limits.is_not_secret(&path))
+            && Enforced::new(&self.policy_with([need]), self.target()).is_ok_and(allows)
     }
 
     fn named(&self, operation: &LoggedOperation, name: &str) -> Result<Need, Refusal> {

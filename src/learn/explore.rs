@@ -111,25 +111,14 @@ fn advance(
     let known: BTreeSet<_> = wanted.iter().map(|wanted| wanted.need.clone()).collect();
     let new = (proposal.wanted.iter()).filter(|wanted| !known.contains(&wanted.need));
     let least = new.clone().map(Risk::of).min();
-    if may_change_home && least != Some(Risk::Reading) && make_shared_directories(advisor, proposal)
+    if may_change_home
+        && least != Some(Risk::Reading)
+        && !advisor.make_shared_directories(proposal).is_empty()
     {
         return true;
     }
     wanted.extend(new.filter(|new| Some(Risk::of(new)) == least).cloned());
     least.is_some() || let_command_make_directories(advisor, wanted)
-}
-
-/// In a new home, a command is denied making `~/.cache` before it shows what it wants in there.
-fn make_shared_directories(advisor: &Advisor, proposal: &Proposal) -> bool {
-    let is_made = |(denial, refusal): &&(Group, Refusal)| match refusal {
-        Refusal::TooBroad(directory) => {
-            denial.path().as_ref() == Some(directory)
-                && advisor.home().contains(directory)
-                && fs::create_dir(directory).is_ok()
-        }
-        _ => false,
-    };
-    proposal.refused.iter().filter(is_made).count() > 0
 }
 
 /// A command that left unused a directory made for it may insist on making it: grants the parent.

@@ -10,11 +10,22 @@ pub struct Limits {
     pub home: AbsPath,
     pub workspace: AbsPath,
     classifier: Classifier,
+    /// The files in credential stores that hold no secret.
+    not_secret: Vec<AbsPath>,
+    /// The shared directories that the environment has moved.
+    moved: Vec<AbsPath>,
 }
 
 impl Limits {
     pub fn new(target: &Target) -> Limits {
+        let placed = |written: &String| Some(target.follow(&target.place(written).ok()?).path);
+        let stores = CATALOGUE.credentials.iter();
         Limits {
+            not_secret: (stores
+                .flat_map(|store| &store.not_secret)
+                .filter_map(placed))
+            .collect(),
+            moved: CATALOGUE.places.moved.iter().filter_map(placed).collect(),
             home: target.real_home(),
             workspace: target.real_workspace(),
             classifier: Classifier::new(target),
@@ -25,6 +36,7 @@ impl Limits {
     pub fn check_path(&self, path: &AbsPath, access: Access) -> Result<(), Refusal> {
         let classify = |path| self.classifier.classify(path);
         match classify(path).or(classify(&self.as_own(path))) {
+            _ if access != Access::Write && self.is_not_secret(path) => Ok(()),
             Some(Sensitive::Credential(store)) => Err(Refusal::Credential(&store.why)),
             _ if access != Access::Metadata
                 && let Some(why) = CATALOGUE.secrets.file.of_path(&self.spell(path)) =>
@@ -36,6 +48,10 @@ impl Limits {
             None if self.is_shared(path) => Ok(()),
             None => refuse_escape(CATALOGUE.write_escape(&self.spell(path))),
         }
+    }
+
+    pub fn is_not_secret(&self, path: &AbsPath) -> bool {
+        self.not_secret.contains(path)
     }
 
     pub fn check_socket(&self, path: &AbsPath) -> Result<(), Refusal> {
@@ -53,6 +69,7 @@ impl Limits {
     pub fn is_shared(&self, directory: &AbsPath) -> bool {
         directory.depth() < 2
             || directory.contains(&self.home)
+            || self.moved.iter().any(|moved| directory.contains(moved))
             || CATALOGUE.places.is_shared(&self.spell(directory))
     }
 

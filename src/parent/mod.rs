@@ -15,7 +15,7 @@ use std::net::Shutdown;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -28,8 +28,8 @@ use crate::diagnose::{WhyCommand, WhyReport};
 use crate::enforced::Enforced;
 use crate::git_wrapper;
 use crate::policy::{AbsPath, NetworkMode, Override, Policy, PolicyFile, Target};
-use crate::sandbox::session::{BIN, Change, Job, PrivateDir, Run, SOCKET, STACK_BYTES};
-use crate::sandbox::{self, PRIVATE_PREFIX};
+use crate::sandbox::session::{self, BIN, Change, Job, PrivateDir, Run, SOCKET, STACK_BYTES};
+use crate::sandbox::{self, Control, PRIVATE_PREFIX};
 use crate::state;
 
 const MAX_CONNECTIONS: usize = 8;
@@ -327,7 +327,20 @@ impl ParentState {
                     time_limit: Duration::from_secs(seconds.clamp(1, 600)),
                     verify: false,
                 };
-                Ok(Reply::Why(print(&why.answer()?.with_ask_line())))
+                let report = why.answer_with(&|policy, target| {
+                    let job = Job {
+                        strict: self.strict,
+                        // The command ends with its request, and so with this run.
+                        control: Some(Control {
+                            streams: [None, None, None],
+                            kill: Some(socket.clone()),
+                            started: mpsc::channel().0,
+                        }),
+                        ..why.job()
+                    };
+                    session::run(why.backend, policy, target, job)
+                })?;
+                Ok(Reply::Why(print(&report.with_ask_line())))
             }
             Request::Ask {
                 grants,

@@ -15,7 +15,8 @@ pub fn lift(resolved: &mut Resolved, path: &AbsPath) {
         deny.exception = Some(Exception::Several(Vec::from_iter(
             deny.exception.take().into_iter().chain([spared]),
         )));
-        deny.region.glob.is_some() || deny.region.path != *path
+        // The symlinks that lead to it stay pinned, or one run could choose what the next unprotects.
+        deny.region.glob.is_some() || deny.region.path != *path || !deny.links.is_empty()
     });
     if !is_protected {
         resolved.warnings.push(format!(

@@ -29,6 +29,7 @@ pub fn trials() -> Vec<Trial> {
         verify_clears_an_innocent_denial,
         verify_follows_one_denial_to_the_next,
         verify_drops_a_grant_that_is_not_needed,
+        verify_looks_past_a_refusal_that_the_command_survives,
         nesting_is_named,
         a_hang_is_named,
         blocked_and_unreachable_hosts_differ ["curl"],
@@ -238,9 +239,32 @@ fn a_shared_directory_is_made_and_not_granted() {
         "{answer:#}"
     );
 
-    fs::create_dir(&cache).unwrap();
     let inside = format!("--write {}/foo", cache.display());
     assert_verdict(&ask(&["--verify"]), "sandbox", &inside);
+
+    let mut moved = sbgen(
+        &scratch,
+        &["why", "--verify", "mkdir", "-p", "../moved/foo"],
+    );
+    let answer = Answer::of(moved.env("XDG_CACHE_HOME", scratch.home.join("moved")));
+    assert!(answer.stdout.contains("/moved/foo`"), "{answer:?}");
+}
+
+fn verify_looks_past_a_refusal_that_the_command_survives() {
+    let scratch = Scratch::new();
+    for name in [".ssh/id_decoy", ".ssh/known_hosts", ".acmerc", ".otherrc"] {
+        scratch.write(&format!("../{name}"), "");
+    }
+    let script = "cat ~/.ssh/id_decoy; cat ~/.otherrc 2> /dev/null; cat ~/.acmerc 2> /dev/null";
+    assert_verdict(&why(&scratch, &[], script), "protected", "credential");
+    let flags = format!("Add `--read {}/.acmerc`", scratch.home.display());
+    assert_verdict(&why(&scratch, &["--verify"], script), "sandbox", &flags);
+
+    let script = "cat ~/.ssh/known_hosts";
+    let answer = why(&scratch, &["--verify"], script);
+    assert_verdict(&answer, "sandbox", "known_hosts`. With that");
+    let answer = why(&scratch, &["--deny", "~/.ssh"], script);
+    assert_eq!(answer["verdict"], "protected");
 }
 
 fn git_gets_its_whole_repository() {

@@ -78,7 +78,10 @@ fn measure() {
         // A witness does not say in which home it failed.
         for home in [Home::LivedIn, Home::Empty] {
             if !entries.is_empty() {
-                let probe = RepeatedProbe::new(&harness, suite.named(name).unwrap(), home)?;
+                let mut probe = suite.named(name).unwrap().clone();
+                // `--verify` would make it, but here each run has a fresh home.
+                probe.setup += "\nmkdir -p \"${XDG_CACHE_HOME:-$HOME/.cache}\"";
+                let probe = RepeatedProbe::new(&harness, &probe, home)?;
                 entries.retain(|(template, entry)| {
                     let case = ask(&harness, &probe, template, entry);
                     case.map(|case| cases.push(case)).is_none()

@@ -36,11 +36,13 @@ pub struct Redirect {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Places {
     shared: Vec<Glob>,
+    pub moved: Vec<String>,
     pub temporary: Trees,
     caches: Vec<String>,
     pub private: Trees,
     pub sealed: Trees,
     pub probed: Trees,
+    pub stop_at_hidden: Vec<String>,
     setuid: Vec<String>,
     pub in_install: Vec<String>,
     pub in_root: Vec<String>,

@@ -248,3 +248,19 @@ fn saved_hosts_yield_to_a_mode_in_any_section_that_applies() {
         );
     }
 }
+
+#[test]
+fn a_symlink_to_an_unprotected_path_cannot_be_replaced() {
+    let scratch = Scratch::new();
+    let script = scratch.write("scripts/env.sh", "");
+    let link = scratch.workspace.join(".envrc");
+    std::os::unix::fs::symlink(&script, &link).unwrap();
+    let allows = |operation, path: &std::path::Path| {
+        let path = path.to_str().unwrap();
+        let answer = scratch.run(&["check", "--unprotect", "./.envrc", operation, path]);
+        assert!(answer.status < 2, "{answer:?}");
+        answer.status == 0
+    };
+    assert!(allows("write", &script));
+    assert!(!allows("file-write-unlink", &link));
+}
