@@ -20,10 +20,23 @@ const GUARD_KEYS: [&str; 6] = [
     "home",
 ];
 const CATALOGUE: &str = "baselines/catalogue.toml";
+/// The other files in `baselines/` that a launch reads. JSON parses several times faster than TOML.
+const BASELINES: [&str; 7] = [
+    "environment",
+    "linux",
+    "linux-runtime",
+    "macos",
+    "macos-runtime",
+    "proxy",
+    "variables",
+];
 
 fn main() {
     println!("cargo::rerun-if-changed=profiles");
     println!("cargo::rerun-if-changed={CATALOGUE}");
+    for name in BASELINES {
+        println!("cargo::rerun-if-changed=baselines/{name}.toml");
+    }
 
     let entries = fs::read_dir("profiles").expect("the profiles folder can be listed");
     let mut files = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
@@ -44,6 +57,10 @@ fn main() {
         templates += &format!("Template {{ name: {name:?}, text: {text:?}, policy: {policy:?} }},");
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    for name in BASELINES {
+        let (_, table) = read(Path::new(&format!("baselines/{name}.toml")));
+        fs::write(out.join(format!("{name}.json")), json(table)).expect("OUT_DIR is writable");
+    }
     fs::write(out.join("templates.rs"), format!("&[{templates}]"))
         .and_then(|()| fs::write(out.join("catalogue.json"), json(catalogue)))
         .expect("OUT_DIR is writable");

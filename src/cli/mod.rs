@@ -61,6 +61,13 @@ struct Cli {
     verb: Verb,
 }
 
+// `run` alone, so that a launch does not pay for building the other verbs' flags.
+#[derive(Debug, Parser)]
+#[command(name = "sbgen")]
+enum Launch {
+    Run(run::Args),
+}
+
 #[derive(Debug, Subcommand)]
 enum Verb {
     Allow(allow::Args),
@@ -92,15 +99,13 @@ enum Verb {
 
 /// Runs the command line and returns its exit status.
 pub fn main() -> ExitCode {
-    // A launch should not pay for writing the help.
-    let parsed = match std::env::args_os()
-        .nth(1)
-        .is_none_or(|first| ["help", "-h", "--help"].iter().any(|help| first == *help))
-    {
-        true => overview()
+    let parsed = match std::env::args_os().nth(1).is_some_and(|verb| verb == "run") {
+        true => Launch::try_parse().map(|Launch::Run(args)| Cli {
+            verb: Verb::Run(args),
+        }),
+        false => overview()
             .try_get_matches()
             .and_then(|matches| Cli::from_arg_matches(&matches)),
-        false => Cli::try_parse(),
     };
     let cli = match parsed {
         Ok(cli) => cli,

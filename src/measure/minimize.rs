@@ -123,7 +123,7 @@ pub fn run(harness: &Harness, results: &[Measured]) -> Result<Minimization, Sess
     };
     let found = search.run(&tools)?;
     let needed = Vec::from_iter(found.needs.keys().map(|&index| &grants[index]));
-    let baseline = Baseline::of(Os::HOST)?.read;
+    let baseline = Baseline::of(Os::HOST).read;
     let entries = grants.iter().enumerate().filter_map(|(index, grant)| {
         let entry = baseline.iter().find(|entry| entry.label() == grant.entry)?;
         Some(entry_result(

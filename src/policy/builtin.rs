@@ -2,11 +2,8 @@
 
 use serde::Deserialize;
 
-use super::catalogue::CATALOGUE;
-use super::document::FORMAT;
-use super::{AbsPath, Document, Entry, Evidence, PolicyError, Scope};
-use crate::os::{HOME_PARENTS, Os};
-use crate::text::Source;
+use super::{Document, Entry, PolicyError};
+use crate::os::Os;
 
 /// A template's name and its commented TOML.
 #[derive(Clone, Copy, Debug)]
@@ -35,27 +32,27 @@ impl Template {
     }
 }
 
-/// Parses a file that was built in. Tests load every one, so a failure is a bug.
-pub fn embedded<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> T {
-    FORMAT
-        .parse_trusted(Source { name, text })
-        .unwrap_or_else(|error| panic!("built-in file: {error}"))
+/// The value of `baselines/NAME.toml`, which `build.rs` has turned into JSON. Tests load every one,
+/// so a failure is a bug.
+macro_rules! baseline_file {
+    ($name:literal) => {
+        serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/", $name, ".json")))
+            .expect(concat!("baselines/", $name, ".toml is valid"))
+    };
 }
+pub(crate) use baseline_file;
 
 /// What every launch gets that is not a read: processes, sysctls, services, devices.
 pub fn runtime(os: Os) -> Document {
-    embedded(
-        "runtime",
-        match os {
-            Os::Macos => include_str!("../../baselines/macos-runtime.toml"),
-            Os::Linux => include_str!("../../baselines/linux-runtime.toml"),
-        },
-    )
+    match os {
+        Os::Macos => baseline_file!("macos-runtime"),
+        Os::Linux => baseline_file!("linux-runtime"),
+    }
 }
 
 /// What every launch may read of what the user's environment names, on any system.
 pub fn named_by_environment() -> Document {
-    embedded("variables", include_str!("../../baselines/variables.toml"))
+    baseline_file!("variables")
 }
 
 /// The read-only list that every launch gets. It has no key that could grant a write.
@@ -68,97 +65,86 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub fn of(os: Os) -> Result<Baseline, PolicyError> {
-        Baseline::parse(match os {
-            Os::Macos => Source {
-                name: "baselines/macos.toml",
-                text: include_str!("../../baselines/macos.toml"),
-            },
-            Os::Linux => Source {
-                name: "baselines/linux.toml",
-                text: include_str!("../../baselines/linux.toml"),
-            },
-        })
-    }
-
-    fn parse(source: Source) -> Result<Baseline, PolicyError> {
-        let baseline: Baseline = FORMAT.parse_trusted(source)?;
-        let stores = CATALOGUE.credentials.iter().flat_map(|store| &store.paths);
-        let system_stores = stores
-            .map(String::as_str)
-            .filter(|path| path.starts_with('/'));
-        let private: Vec<_> = HOME_PARENTS
-            .into_iter()
-            .chain(["/root", "/System/Volumes/Data"])
-            .chain(system_stores)
-            .map(comparable)
-            .collect();
-        for entry in &baseline.read {
-            if let Some(problem) = objection(entry, &private) {
-                let problem = format!("the baseline cannot hold {:?}: {problem}", entry.path);
-                return Err(PolicyError::Invalid {
-                    file: source.name.to_owned(),
-                    problem,
-                });
-            }
+    pub fn of(os: Os) -> Baseline {
+        match os {
+            Os::Macos => baseline_file!("macos"),
+            Os::Linux => baseline_file!("linux"),
         }
-        Ok(baseline)
-    }
-}
-
-/// One spelling for paths that either system takes for the same.
-fn comparable(path: &str) -> AbsPath {
-    let path = path.to_lowercase();
-    AbsPath::from_text(path.strip_prefix("/private/").unwrap_or(&path))
-}
-
-fn objection(entry: &Entry, private: &[AbsPath]) -> Option<String> {
-    let path = comparable(&entry.path);
-    let reaches = |private: &&AbsPath| {
-        private.contains(&path)
-            || match entry.scope {
-                Scope::Literal if entry.glob.is_none() => false,
-                Scope::Prefix => private.as_str().starts_with(path.as_str()),
-                _ => path.contains(private) || path.as_str() == "/private",
-            }
-    };
-    let unsourced = entry.evidence == Some(Evidence::Reported)
-        && entry.sources.is_empty()
-        && entry.kept.is_none();
-    if !entry.path.starts_with('/') {
-        Some("it takes absolute paths only, and nothing in the home directory".to_owned())
-    } else if let Some(private) = private.iter().find(reaches) {
-        Some(format!(
-            "it would open {private}, which holds home directories or credentials"
-        ))
-    } else if entry.why.is_none() || entry.tools.is_empty() || entry.evidence.is_none() || unsourced
-    {
-        Some(
-            "each entry needs `why`, `tools` and `evidence`, and `sources` or `kept` if it is reported"
-                .to_owned(),
-        )
-    } else {
-        None
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os::HOME_PARENTS;
+    use crate::policy::catalogue::CATALOGUE;
+    use crate::policy::{AbsPath, Evidence, Scope};
+    use crate::text::Source;
 
-    fn load(list: &str, path: &str) -> Result<Baseline, PolicyError> {
-        let text = format!(
+    /// One spelling for paths that either system takes for the same.
+    fn comparable(path: &str) -> AbsPath {
+        let path = path.to_lowercase();
+        AbsPath::from_text(path.strip_prefix("/private/").unwrap_or(&path))
+    }
+
+    /// Why a baseline cannot hold `entry`.
+    fn objection(entry: &Entry) -> Option<String> {
+        let stores = CATALOGUE.credentials.iter().flat_map(|store| &store.paths);
+        let system_stores = stores
+            .map(String::as_str)
+            .filter(|path| path.starts_with('/'));
+        let private = HOME_PARENTS
+            .into_iter()
+            .chain(["/root", "/System/Volumes/Data"]);
+        let private = Vec::from_iter(private.chain(system_stores).map(comparable));
+        let path = comparable(&entry.path);
+        let reaches = |private: &&AbsPath| {
+            private.contains(&path)
+                || match entry.scope {
+                    Scope::Literal if entry.glob.is_none() => false,
+                    Scope::Prefix => private.as_str().starts_with(path.as_str()),
+                    _ => path.contains(private) || path.as_str() == "/private",
+                }
+        };
+        let unsourced = entry.evidence == Some(Evidence::Reported)
+            && entry.sources.is_empty()
+            && entry.kept.is_none();
+        if !entry.path.starts_with('/') {
+            Some("it takes absolute paths only, and nothing in the home directory".to_owned())
+        } else if let Some(private) = private.iter().find(reaches) {
+            Some(format!(
+                "it would open {private}, which holds home directories or credentials"
+            ))
+        } else if entry.why.is_none()
+            || entry.tools.is_empty()
+            || entry.evidence.is_none()
+            || unsourced
+        {
+            Some(
+            "each entry needs `why`, `tools` and `evidence`, and `sources` or `kept` if it is reported"
+                .to_owned(),
+        )
+        } else {
+            None
+        }
+    }
+
+    fn load(list: &str, path: &str) -> Result<Baseline, toml::de::Error> {
+        toml::from_str(&format!(
             "format = 1\n[[{list}]]\npath = '{path}'\nwhy = 'w'\ntools = ['t']\nevidence = 'measured'"
-        );
-        Baseline::parse(Source {
-            name: "test",
-            text: &text,
-        })
+        ))
     }
 
     #[test]
-    fn a_baseline_cannot_open_homes_or_credentials() {
-        assert!(load("read", "/usr/lib").is_ok());
+    fn no_baseline_opens_homes_or_credentials() {
+        for entry in [Os::Macos, Os::Linux]
+            .iter()
+            .flat_map(|os| Baseline::of(*os).read)
+        {
+            assert_eq!(objection(&entry), None, "{}", entry.path);
+        }
+        let objects_to = |path| objection(&load("read", path).unwrap().read[0]).is_some();
+        assert!(!objects_to("/usr/lib"));
         let forbidden = [
             "~",
             "~/.ssh",
@@ -173,11 +159,7 @@ mod tests {
             "/usr/../etc",
         ];
         for path in forbidden {
-            let error = load("read", path).unwrap_err().to_string();
-            assert!(
-                error.contains("the baseline cannot hold"),
-                "{path}: {error}"
-            );
+            assert!(objects_to(path), "{path}");
         }
     }
 

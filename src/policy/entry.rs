@@ -53,6 +53,9 @@ pub struct Entry {
     /// What its glob matches at launch belongs to other programs, and is denied.
     #[serde(default)]
     pub only_new: bool,
+    /// On Linux, what the directory holds at launch is granted in its place.
+    #[serde(default)]
+    pub by_entry: bool,
     /// What it denies must seem not to exist, as on macOS it always does.
     #[serde(default)]
     pub absent: bool,
@@ -167,6 +170,7 @@ impl Entry {
             || self.parents
             || self.follow_links
             || self.only_new
+            || self.by_entry
             || self.absent
             || !self.except.is_empty()
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::directory::{MAX_VISITS, children, existing, is_searched};
-use super::{AbsPath, Access, Deny, Glob, Grant, PathSet, Region, Resolved, Scope, Target};
+use super::{AbsPath, Access, Deny, Glob, Grant, Origin, PathSet, Region, Resolved, Scope, Target};
 use crate::os::Os;
 
 /// Each costs a rule and, on Linux, perhaps a mount.
@@ -38,6 +38,40 @@ pub fn grant_present_matches(resolved: &mut Resolved) {
             ..grant.clone()
         }));
     }
+}
+
+/// Landlock cannot take one file out of a granted directory, so every `open` would have to be
+/// watched for a login in it. With a grant for each entry, the kernel itself refuses that file.
+///
+/// The directory is granted whole where that would list a denied folder, or take too many rules.
+pub fn grant_by_entry(resolved: &mut Resolved) {
+    let is_landlock = resolved.target.os == Os::Linux && resolved.target.is_host();
+    let mut entries = Vec::new();
+    for grant in resolved.grants.iter_mut().filter(|grant| grant.by_entry) {
+        let directory = &grant.region.path;
+        let is_listable = |deny: &Deny| {
+            let path = &deny.region.path;
+            !deny.hides
+                || match deny.origin {
+                    Origin::Credential => !directory.contains(path) || !path.as_path().is_dir(),
+                    _ => !PathSet::new(Os::Linux, [&deny.region]).touches(directory),
+                }
+        };
+        let is_plain =
+            grant.access == Access::Read && grant.region.is_tree() && !grant.names_credential;
+        let found = (is_landlock && is_plain && resolved.denies.iter().all(is_listable))
+            .then(|| children(directory))
+            .filter(|found| found.len() <= MAX_MATCHES);
+        grant.by_entry = false;
+        let Some(found) = found else { continue };
+        let present = found.into_iter().filter(|(_, kind)| !kind.is_symlink());
+        entries.extend(present.map(|(path, _)| Grant {
+            region: Region::subpath(path),
+            ..grant.clone()
+        }));
+        (grant.access, grant.by_entry) = (Access::Metadata, true);
+    }
+    resolved.grants.extend(entries);
 }
 
 /// A pattern stops matching once a directory above the file is moved. A deny by name pins those

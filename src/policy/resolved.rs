@@ -86,6 +86,9 @@ pub struct Grant {
     pub create: Option<FileKind>,
     /// What it matches at launch is denied.
     pub only_new: bool,
+    /// Its entries have grants of their own on Linux. It is then left with [`Access::Metadata`],
+    /// and lets its directories be listed.
+    pub by_entry: bool,
     /// Its named path lies in a credential store, so the deny of the store does not apply to it.
     pub names_credential: bool,
 }
@@ -192,6 +195,7 @@ impl Grant {
             evidence: None,
             create: None,
             only_new: false,
+            by_entry: false,
             names_credential: false,
         }
     }

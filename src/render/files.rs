@@ -45,8 +45,13 @@ pub fn grants(
             (false, "") => {}
             (false, _) => comment += &format!(" (needed by {tools})"),
         }
-        let head = Head::new(Action::Allow, operations, comment);
-        section.add(&head, &FilterExpr::region(&grant.region)?);
+        let region = FilterExpr::region(&grant.region)?;
+        section.add(&Head::new(Action::Allow, operations, &comment), &region);
+        if grant.by_entry {
+            let directories = FilterExpr::fixed("vnode-type", "DIRECTORY");
+            let head = Head::new(Action::Allow, "file-read-data", comment);
+            section.add(&head, &FilterExpr::all([region, directories]));
+        }
     }
     Ok(section)
 }

@@ -5,6 +5,7 @@
 //! 3. Else the operation's built-in verdict, if it has one.
 //! 4. Else its parent is decided: `file-read-data`, `file-read*`, `file*`, `default`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -155,8 +156,12 @@ impl Chain {
                 break;
             }
         }
-        let stems = entries.iter().map(|entry| entry.stem(operation));
-        let by_stem = PrefixMap::new(stems.zip(0..));
+        let stems = entries.iter().zip(0..).flat_map(|(entry, index)| {
+            let listed = entry.listed_stems(operation);
+            let own = listed.is_empty().then(|| entry.stem(operation));
+            listed.into_iter().chain(own).map(move |stem| (stem, index))
+        });
+        let by_stem = PrefixMap::new(stems);
         Chain { entries, by_stem }
     }
 
@@ -169,7 +174,7 @@ impl Chain {
         let mut certain = self.entries.len() - 1;
         let mut doubts: [Option<(usize, Missing)>; 3] = [None; 3];
         let mut tried = 0;
-        let scan = |indices: &[usize]| {
+        let mut scan = |indices: &[usize]| {
             for &index in indices {
                 let entry = &self.entries[index];
                 let Some(filter) = entry.filter.as_ref().filter(|_| index < certain) else {
@@ -190,7 +195,7 @@ impl Chain {
             }
         };
         match query.target.form {
-            Form::Unsaid => self.by_stem.under("").map(|both| both.1).for_each(scan),
+            Form::Unsaid => (0..self.entries.len()).for_each(|index| scan(&[index])),
             _ => self.by_stem.along(query.key).for_each(scan),
         }
         ChainResult {
@@ -205,6 +210,21 @@ impl ChainEntry {
     pub fn stem(&self, operation: Operation) -> &str {
         let filter = self.filter.as_ref();
         filter.map_or("", |filter| filter.stem(operation))
+    }
+
+    /// For a `require-all` that was too large to split, and so has no stem: the stems of its
+    /// longest list, one of which begins every match.
+    fn listed_stems(&self, operation: Operation) -> Vec<&str> {
+        let (Some(Filter::All(all)), "") = (&self.filter, self.stem(operation)) else {
+            return Vec::new();
+        };
+        let lists = all.iter().filter_map(|one| match one {
+            Filter::Any(any) => Some(BTreeSet::from_iter(
+                any.iter().map(|one| one.stem(operation)),
+            )),
+            _ => None,
+        });
+        Vec::from_iter(lists.max_by_key(BTreeSet::len).unwrap_or_default())
     }
 }
 

@@ -56,7 +56,7 @@ struct Versioned {
 impl TomlFormat {
     pub fn parse<T: DeserializeOwned>(&self, source: Source) -> Result<T, TomlError> {
         // The version comes first: a newer file's new keys are not the user's mistake.
-        let versioned: Versioned = self.parse_trusted(source)?;
+        let versioned: Versioned = self.parse_any_version(source)?;
         match versioned.format {
             Some(format) if !(1..=self.version).contains(format.get_ref()) => {
                 let message = format!(
@@ -66,12 +66,11 @@ impl TomlFormat {
                 );
                 Err(TomlError(source.excerpt(format.span(), &message)))
             }
-            _ => self.parse_trusted(source),
+            _ => self.parse_any_version(source),
         }
     }
 
-    /// Skips the version check, for files built into the binary.
-    pub fn parse_trusted<T: DeserializeOwned>(&self, source: Source) -> Result<T, TomlError> {
+    fn parse_any_version<T: DeserializeOwned>(&self, source: Source) -> Result<T, TomlError> {
         toml::from_str(source.text).map_err(|error| {
             let message = self.unknown_key(error.message());
             let message = message.as_deref().unwrap_or(error.message());

@@ -24,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         a_planted_link_or_a_damaged_file_gives_nothing_away,
         comments_are_read_where_the_agent_allows_them,
         the_released_copy_is_taken_over,
+        the_home_outside_can_be_read_and_listed_but_for_its_login,
         a_proxy_in_the_settings_gives_way_to_the_sandboxs,
         claude_keeps_its_choices_and_resumes_its_conversation ["claude"],
     }
@@ -346,4 +347,31 @@ fn a_proxy_in_the_settings_gives_way_to_the_sandboxs() {
     assert_eq!(answer.json(), json!({"env": {"MINE": "1"}}));
     assert_eq!(run(&scratch, "cat settings.json").json(), settings);
     assert_eq!(outside(&scratch, ".claude/settings.json"), settings);
+}
+
+fn the_home_outside_can_be_read_and_listed_but_for_its_login() {
+    let scratch = Scratch::new();
+    scratch.write("../.pi/agent/auth.json", r#"{"key": "decoy"}"#);
+    scratch.write("../.pi/agent/status.sh", "script\n");
+    scratch.write("../.pi/agent/notes/name", "");
+    let script = "cd ~/.pi/agent; cat status.sh auth.json; ls; ls notes";
+    let answer = run_with(&scratch, "--template pi", script);
+    assert_eq!(
+        answer.stdout, "script\nauth.json\nnotes\nsessions\nstatus.sh\nname\n",
+        "{answer:?}"
+    );
+    let answer = run_with(&scratch, "--template pi --deny ~/.pi/agent/notes", script);
+    assert!(answer.stdout.ends_with("status.sh\n"), "{answer:?}");
+
+    if Os::HOST == Os::Linux {
+        // The kernel keeps the login closed, so no read has to wait for the observer.
+        let rules = run_with(&scratch, "--template pi -vv", ":").stderr;
+        let mut lines = rules
+            .lines()
+            .filter(|line| line.contains("(deny file-read*"));
+        assert!(
+            lines.clone().count() > 0 && lines.all(|line| line.starts_with("kernel")),
+            "{rules}"
+        );
+    }
 }

@@ -85,9 +85,12 @@ impl Effective {
         let hooks_paths = config.values("core.hookspath");
         let hooks_paths = hooks_paths.filter_map(|path| expand_path(path, target));
         self.hooks_paths.extend(hooks_paths);
-        // A path that is not UTF-8 cannot be named in a profile.
-        let is_lossy = |path: &str| path.contains(char::REPLACEMENT_CHARACTER);
-        if (config.includes().chain(config.values("core.hookspath"))).any(is_lossy) {
+        // A profile cannot name a path that is not UTF-8, and git may know users that sbgen does not.
+        let is_unknown = |path: &str| {
+            path.contains(char::REPLACEMENT_CHARACTER)
+                || path.starts_with('~') && expand_path(path, target).is_none()
+        };
+        if (config.includes().chain(config.values("core.hookspath"))).any(is_unknown) {
             self.unreadable.push(file.to_owned());
         }
         for (key, value) in config.settings {

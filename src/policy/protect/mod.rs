@@ -226,7 +226,7 @@ impl<'a> Protector<'a> {
                 for effective in self.effective() {
                     self.named_by_git(group, &effective.files);
                     self.warnings.extend(effective.unreadable.iter().map(|file| format!(
-                        "{file:?} is unreadable or malformed, or names a path that is not UTF-8, so what it has git run is not protected; `git config --list` shows any error"
+                        "{file:?} is unreadable or malformed, or names an unknown user or a path that is not UTF-8, so what it has git run is not protected; `git config --list` shows any error"
                     )));
                 }
             }

@@ -28,7 +28,7 @@ impl Policy {
         let mut resolver = Resolver::new(self, target);
         resolver.apply(&builtin::runtime(target.os), &Origin::Runtime)?;
         resolver.apply(&builtin::named_by_environment(), &Origin::Environment)?;
-        for entry in &Baseline::of(target.os)?.read {
+        for entry in &Baseline::of(target.os).read {
             resolver.grant(entry, Access::Read, &Origin::Baseline)?;
         }
         // All templates come first, so that what the user wrote overrides them.
@@ -80,6 +80,7 @@ impl Policy {
             secret::resolve(self, &mut resolved, target)?;
         }
         matches::deny_present_matches(&mut resolved);
+        matches::grant_by_entry(&mut resolved);
         warn_of_ineffective_settings(&mut resolved);
         // Without the variables that settings gave it, and without its cache of symlinks.
         resolved.target = target.clone();

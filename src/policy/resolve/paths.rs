@@ -119,6 +119,7 @@ impl Resolver<'_> {
             tools: entry.tools.clone(),
             evidence: entry.evidence,
             only_new: entry.only_new,
+            by_entry: entry.by_entry,
             create: (entry.create.then_some(FileKind::Directory))
                 .or(entry.touch.then_some(FileKind::File)),
             ..Grant::new(region, access, origin.clone(), why)

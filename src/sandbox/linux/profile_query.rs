@@ -7,8 +7,8 @@ use crate::Os;
 use crate::denial::Resource;
 use crate::sandbox::LaunchError;
 use crate::sbpl::{
-    Action, Decision, Filter, Loader, Operation, Profile, Protocol, Rule, Target, Verdict,
-    VnodeType,
+    Action, Decision, Filter, Loader, Operation, PatternKind, Profile, Protocol, Rule, Target,
+    Verdict, VnodeType,
 };
 
 pub struct ProfileQuery(Profile);
@@ -53,6 +53,24 @@ impl ProfileQuery {
         let target = Target::path(path.to_string_lossy()).with_vnode_type(VnodeType::RegularFile);
         let counts = |action, filter: &Filter| action == Action::Deny || counts(filter);
         self.0.decide_by(operation, &target, counts).verdict == Verdict::Allow
+    }
+
+    /// Whether a rule for all the directories in a tree allows listing this one.
+    pub fn lists_throughout(&self, directory: &Path) -> bool {
+        let is_for_directories = |filter: &Filter| match filter {
+            Filter::All(all) => matches!(
+                &all[..],
+                [Filter::Path(tree), Filter::Is(..)] if tree.kind == PatternKind::Subpath
+            ),
+            _ => false,
+        };
+        let target =
+            Target::path(directory.to_string_lossy()).with_vnode_type(VnodeType::Directory);
+        let counts = |action, filter: &Filter| action == Action::Deny || is_for_directories(filter);
+        self.0
+            .decide_by(Operation::FILE_READ_DATA, &target, counts)
+            .verdict
+            == Verdict::Allow
     }
 
     pub fn allows_any_type(&self, operation: Operation, path: &Path) -> bool {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::policy::builtin::embedded;
+use crate::policy::builtin::baseline_file;
 use crate::policy::host::HostPattern;
 use crate::sandbox::Environment;
 use crate::sandbox::session::add_options;
@@ -28,8 +28,7 @@ struct Direct {
     entries: String,
 }
 
-static VARIABLES: LazyLock<Variables> =
-    LazyLock::new(|| embedded("proxy", include_str!("../../../baselines/proxy.toml")));
+static VARIABLES: LazyLock<Variables> = LazyLock::new(|| baseline_file!("proxy"));
 
 /// `is_chosen` says whether the policy sets or passes a variable.
 pub fn set(

@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::policy::builtin::embedded;
 use crate::sandbox::{Environment, Exit, Io, process};
 
 /// The name of the cache, and of the variable that moves it.
@@ -58,7 +57,8 @@ impl Xcrun {
         let Some(own) = env.get(OsStr::new(CACHE)) else {
             return;
         };
-        let lookups: Lookups = embedded("xcrun", include_str!("xcrun.toml"));
+        let lookups: Lookups =
+            toml::from_str(include_str!("xcrun.toml")).expect("xcrun.toml is valid");
         // A selector may name a folder that a sandbox wrote, and xcrun runs code from there.
         let is_set = |name: &String| env.contains_key(OsStr::new(name));
         if !lookups.selectors.iter().any(is_set) {

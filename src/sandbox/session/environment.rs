@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::policy::builtin::embedded;
+use crate::policy::builtin::baseline_file;
 use crate::policy::{AbsPath, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
 use crate::text::without_credentials;
 
@@ -15,12 +15,7 @@ struct Names {
     keep: Vec<Glob>,
 }
 
-static NAMES: LazyLock<Names> = LazyLock::new(|| {
-    embedded(
-        "environment",
-        include_str!("../../../baselines/environment.toml"),
-    )
-});
+static NAMES: LazyLock<Names> = LazyLock::new(|| baseline_file!("environment"));
 
 /// The command's environment, and the names that were kept out of it.
 pub fn build(

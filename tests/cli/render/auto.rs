@@ -257,7 +257,7 @@ fn a_symlink_to_an_unprotected_path_cannot_be_replaced() {
     std::os::unix::fs::symlink(&script, &link).unwrap();
     let allows = |operation, path: &std::path::Path| {
         let path = path.to_str().unwrap();
-        let answer = scratch.run(&["check", "--unprotect", "./.envrc", operation, path]);
+        let answer = scratch.sbgen(&["check", "--unprotect", "./.envrc", operation, path]);
         assert!(answer.status < 2, "{answer:?}");
         answer.status == 0
     };

@@ -217,6 +217,11 @@ fn what_cannot_be_read_or_named_is_announced() {
     git_dir(&scratch, "project/a/.git", "[core");
     git_dir(
         &scratch,
+        "project/b/.git",
+        "[core]\nhooksPath = ~no-such-user/hooks\n",
+    );
+    git_dir(
+        &scratch,
         &format!("project/{}.git", ("d".repeat(220) + "/").repeat(4)),
         "",
     );
@@ -224,6 +229,7 @@ fn what_cannot_be_read_or_named_is_announced() {
     for words in [
         "holds a whole project",
         "a/.git/config\" is unreadable or malformed",
+        "b/.git/config\" is unreadable or malformed, or names an unknown user",
         "too long",
     ] {
         assert!(warnings.contains(words), "{warnings}");

@@ -53,7 +53,9 @@ fn assert_told_and_searched(answer: &Answer) {
     let has_run = answer
         .stdout
         .lines()
-        .any(|line| line.ends_with("searched") && !line.contains("echo"));
+        .any(|line| line.ends_with("searched") && !line.contains("echo"))
+        // Cline gives the result as JSON.
+        || answer.stdout.contains(r#""result":"searched\n""#);
     assert!(
         has_run && TOLD.iter().all(|text| answer.stdout.contains(text)),
         "{answer:?}"
@@ -250,24 +252,43 @@ fn cline_works_and_holds_no_key() {
     let offline = [("DO_NOT_TRACK", "1"), ("E2E_TEST", "true")];
     for (provider, variables) in [
         ("anthropic", &[("ANTHROPIC_API_KEY", KEY)][..]),
-        ("openai-native", &[("OPENAI_API_KEY", KEY), ("OPENAI_BASE_URL", &v1)]),
+        (
+            "openai-native",
+            &[("OPENAI_API_KEY", KEY), ("OPENAI_BASE_URL", &v1)],
+        ),
     ] {
         // It takes a single word for a subcommand.
-        let start = format!("exec cline --act --auto-approve true --provider {provider} --model any 'go on'");
+        let start = format!(
+            "exec cline --act --auto-approve true --provider {provider} --model any 'go on'"
+        );
         service.scratch.write("start.sh", start);
         let variables = [&offline, variables].concat();
-        service.turn("-t cline sh start.sh", "../.cline/rules/mine.md", &variables);
+        service.turn(
+            "-t cline sh start.sh",
+            "../.cline/rules/mine.md",
+            &variables,
+        );
     }
 }
 
-/// Factory's own protocol has no stand-in, so the turn is with a model of one's own behind its route.
+/// Factory's own protocol has no stand-in. So one request shows that Droid takes the route, and the
+/// turn is with a model of one's own behind it.
 fn droid_works_and_holds_no_key() {
     let service = Service::start();
-    let settings = r#"{"sandbox": {"enabled": true}, "customModels": [{"model": "any", "displayName": "it",
-        "provider": "openai", "baseUrl": "${FACTORY_API_BASE_URL}/v1", "apiKey": "${FACTORY_API_KEY}"}]}"#;
+    let settings = r#"{"sandbox": {"enabled": true}}"#;
     service.scratch.write("../.factory/settings.json", settings);
+    let list = [&["--auto"], &OFFLINE[..], &["droid", "computer", "list"]].concat();
+    let answer = service.run(&list, &[("FACTORY_API_KEY", KEY)]);
+    assert!(service.requests().contains(KEY), "{answer:?}");
+
+    let start = r#"cat > "$FACTORY_HOME_OVERRIDE/.factory/settings.json" <<END
+{"customModels": [{"model": "any", "displayName": "it", "provider": "generic-chat-completion-api",
+  "baseUrl": "$FACTORY_API_BASE_URL/v1", "apiKey": "$FACTORY_API_KEY"}]}
+END
+exec droid exec --skip-permissions-unsafe --model custom:it-0 go"#;
+    service.scratch.write("start.sh", start);
     service.turn(
-        "droid exec --skip-permissions-unsafe --model custom:it-0 go",
+        "-t droid sh start.sh",
         "../.factory/AGENTS.md",
         &[("FACTORY_API_KEY", KEY), ("FACTORY_AIRGAP_ENABLED", "1")],
     );

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::ttyname;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::channel::Failure;
 use super::snapshot::Snapshot;
@@ -19,6 +20,11 @@ use crate::sandbox::linux::plan::{FilePlan, Mount, PROC, SHARED_MEMORY, TERMINAL
 
 /// A private tmpfs for masks, pins and copies. The sandbox's own `/proc` covers it in the end.
 const PRIVATE_TMPFS: &str = PROC;
+
+/// A directory on it. To copy a mask, the kernel goes through every mount on the same tmpfs, so
+/// more than a few pins get one of their own.
+const PINS: &str = "/proc/pins";
+const FEW_PINS: usize = 64;
 
 /// Up to this number, the inherited terminal keeps its name. Each lower one costs a descriptor.
 const HIGHEST_NAMED_TERMINAL: usize = 512;
@@ -38,10 +44,14 @@ pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arran
     let no_propagation = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
     mount_change("/", no_propagation).map_err(Failure::no_namespaces("mount"))?;
     mount_tmpfs(PRIVATE_TMPFS).map_err(Failure::no_namespaces("mount"))?;
+    fs::create_dir(PINS).map_err(Failure::setup("make a directory for pins"))?;
+    if files.pins.len() > FEW_PINS {
+        mount_tmpfs(PINS).map_err(Failure::setup("mount a tmpfs for pins"))?;
+    }
     for (index, path) in files.pins.iter().enumerate() {
         unless_gone(pin(path, index)).map_err(cannot_protect(path))?;
     }
-    restrict(&files.mounts, Path::new(PRIVATE_TMPFS))?;
+    with_all_descriptors(|| restrict(&files.mounts, Path::new(PRIVATE_TMPFS)))?;
     if files.grants_at_or_above(SHARED_MEMORY) {
         replace_shared_memory(files).map_err(Failure::setup("mount a private /dev/shm"))?;
     }
@@ -64,6 +74,20 @@ pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arran
     })
 }
 
+/// Lifts the limit on open files during `work`. The command gets the user's own.
+fn with_all_descriptors(work: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+    let set = |limit| {
+        setrlimit(Resource::Nofile, limit).map_err(Failure::setup("set the limit on open files"))
+    };
+    let own = getrlimit(Resource::Nofile);
+    set(Rlimit {
+        current: own.maximum,
+        ..own
+    })?;
+    work()?;
+    set(own)
+}
+
 fn mount_tmpfs(path: &str) -> io::Result<()> {
     Ok(mount("tmpfs", path, "tmpfs", MountFlags::NOSUID, c"")?)
 }
@@ -74,7 +98,7 @@ fn pin(path: &Path, index: usize) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Ok(());
     };
-    let copy = Path::new(PRIVATE_TMPFS).join(format!("pin{index}"));
+    let copy = Path::new(PINS).join(index.to_string());
     fs::create_dir(&copy)?;
     sys::attach_mounts(&sys::clone_mounts(parent)?, &copy)?;
     let in_copy = copy.join(name);
@@ -95,38 +119,40 @@ fn cannot_protect(path: &Path) -> impl FnOnce(io::Error) -> Failure {
 }
 
 /// Each source is taken before any is attached, as one may lie under another's mask. Masks are
-/// made in the directory `masks`.
+/// made in the directory `masks`, each when it is needed, so that they hold no descriptors.
 ///
 /// No symlink is followed: a running command could aim one at what Landlock does not grant, which
 /// would then be mounted below a grant.
 pub fn restrict(mounts: &[Mount], masks: &Path) -> Result<(), Failure> {
     let mut sources = Vec::new();
-    for (index, mount) in mounts.iter().enumerate() {
-        let source =
-            unless_gone(source_of(mounts, index, masks)).map_err(cannot_protect(&mount.path))?;
-        sources.extend(source.map(|source| (mount, source)));
+    for mount in mounts {
+        let source = (mount.view != View::Hidden).then(|| unless_gone(copy_of(mount)));
+        sources.push(source.transpose().map_err(cannot_protect(&mount.path))?);
     }
-    for (mount, source) in sources {
-        let target = sys::open_exact(&mount.path);
-        let attached = target.and_then(|target| sys::attach_mounts_on(&source, &target));
-        let attached = attached.map_err(io::Error::from);
-        unless_gone(attached).map_err(cannot_protect(&mount.path))?;
+    for (index, (mount, source)) in mounts.iter().zip(sources).enumerate() {
+        let attach = || {
+            let source = match source {
+                Some(copy) => copy.ok_or(io::ErrorKind::NotFound)?,
+                None => sys::clone_mounts(&make_mask(mounts, index, masks)?)?,
+            };
+            if mount.view != View::Open {
+                sys::make_read_only(&source)?;
+            }
+            Ok(sys::attach_mounts_on(
+                &source,
+                &sys::open_exact(&mount.path)?,
+            )?)
+        };
+        unless_gone(attach()).map_err(cannot_protect(&mount.path))?;
     }
     Ok(())
 }
 
-fn source_of(mounts: &[Mount], index: usize, masks: &Path) -> io::Result<OwnedFd> {
-    let mount = &mounts[index];
-    let source = match mount.view {
-        View::Hidden => sys::clone_mounts(&make_mask(mounts, index, masks)?)?,
-        View::ReadOnly | View::Open => {
-            sys::clone_mounts_at(sys::open_exact(&mount.path)?, Path::new(""))?
-        }
-    };
-    if mount.view != View::Open {
-        sys::make_read_only(&source)?;
-    }
-    Ok(source)
+fn copy_of(mount: &Mount) -> io::Result<OwnedFd> {
+    Ok(sys::clone_mounts_at(
+        sys::open_exact(&mount.path)?,
+        Path::new(""),
+    )?)
 }
 
 /// A mask, which holds only mount points for what is reopened below it.

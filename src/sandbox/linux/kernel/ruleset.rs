@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, NetPort, PathBeneath,
@@ -15,7 +16,7 @@ use nix::sys::stat::fstat;
 
 use super::snapshot::FileId;
 use super::sys;
-use crate::sandbox::linux::plan::{NetworkPlan, PathGrant, Plan, Ports, Right, Rights};
+use crate::sandbox::linux::plan::{NetworkPlan, Plan, Ports, Right, Rights};
 
 pub struct Rules {
     pub ruleset: OwnedFd,
@@ -29,11 +30,17 @@ pub fn build(plan: &Plan, abi: u32, spares: Vec<File>) -> io::Result<Rules> {
     let mut ruleset = restrict_network(&plan.network, abi).map_err(io::Error::other)?;
     let mut readable_files = HashSet::new();
     for grant in &plan.files.grants {
-        if let Some(file) = open(grant)? {
+        if let Some(file) = open(&grant.path)? {
             ruleset = allow(ruleset, file.as_fd(), grant.rights, grant.directory, abi)?;
             if !grant.directory && grant.rights.contains(Right::Read) {
                 readable_files.insert(FileId::of(&File::from(file).metadata()?));
             }
+        }
+    }
+    for directory in &plan.files.listed {
+        if let Some(directory) = open(directory)? {
+            let rule = PathBeneath::new(directory, AccessFs::ReadDir);
+            ruleset = ruleset.add_rule(rule).map_err(io::Error::other)?;
         }
     }
     for spare in spares {
@@ -105,11 +112,11 @@ fn restrict_network(network: &NetworkPlan, abi: ABI) -> Result<RulesetCreated, R
 }
 
 /// `None` if the path is gone or leads through a symlink: a rule does not grant a link's target.
-fn open(grant: &PathGrant) -> io::Result<Option<OwnedFd>> {
+fn open(path: &Path) -> io::Result<Option<OwnedFd>> {
     let how = OpenHow::new()
         .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    match openat2(AT_FDCWD, &grant.path, how) {
+    match openat2(AT_FDCWD, path, how) {
         Ok(file) => Ok(Some(file)),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES) => Ok(None),
         Err(errno) => Err(errno.into()),

@@ -184,7 +184,7 @@ impl FilePlan {
         let mount = self
             .mount_over(path)
             .filter(|mount| mount.view.stops(right));
-        let is_pinned = self.pins.iter().any(|pin| pin == path);
+        let is_pinned = self.pins.binary_search_by_key(&path, |pin| pin).is_ok();
         let is_literal = kind == PatternKind::Literal;
         let is_overruled = || {
             let verdict = query
@@ -217,6 +217,10 @@ impl FilePlan {
         right: Right,
     ) -> Option<&'static str> {
         let Some((path, kind)) = plain_path(filter) else {
+            let top = narrowest_test(filter).and_then(plain_path);
+            if top.is_some_and(|(top, _)| self.lists(top)) {
+                return None;
+            }
             return Some("Landlock has no patterns: allowed only where another rule allows it");
         };
         let found = fs::symlink_metadata(path)

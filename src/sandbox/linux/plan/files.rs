@@ -17,6 +17,8 @@ pub struct FilePlan {
     /// Parents come before their children, here and in `mounts`.
     pub grants: Vec<PathGrant>,
     pub mounts: Vec<Mount>,
+    /// Directories that may be listed, with all below them, though their files are not granted.
+    pub listed: Vec<PathBuf>,
     /// What lies in a writable directory and must not be moved or removed.
     pub pins: Vec<PathBuf>,
     /// Regular or absent files that may be read and not written, below no granted directory.
@@ -66,7 +68,7 @@ impl FilePlan {
         for (path, is_allowed) in named_paths(query) {
             above.retain(|(directory, _)| path.starts_with(directory));
             let inherited = above.last().map_or(Rights::EMPTY, |&(_, rights)| rights);
-            if !is_allowed && inherited == Rights::EMPTY {
+            if !is_allowed && inherited == Rights::EMPTY && !files.lists(path) {
                 continue;
             }
             let found = fs::symlink_metadata(path);
@@ -88,6 +90,7 @@ impl FilePlan {
             };
             let allowed = node.allowed();
             files.grant(&node, allowed);
+            files.list(&node, allowed);
             above.push((path, inherited | allowed));
             if can_mount && !path.starts_with(PROC) {
                 files.restrict(&node, allowed);
@@ -131,17 +134,43 @@ impl FilePlan {
 
     /// The nearest mount at or above `path`.
     pub(super) fn mount_over(&self, path: &Path) -> Option<&Mount> {
-        self.mounts
-            .iter()
-            .rfind(|mount| path.starts_with(&mount.path))
+        path.ancestors().find_map(|above| {
+            let found = self
+                .mounts
+                .binary_search_by_key(&above, |mount| &mount.path);
+            found.ok().map(|index| &self.mounts[index])
+        })
+    }
+
+    pub fn lists(&self, directory: &Path) -> bool {
+        self.listed.iter().any(|top| directory.starts_with(top))
     }
 
     fn rights_at(&self, path: &Path) -> Rights {
         let text = path.to_string_lossy();
+        // Its path begins the text, so the two need not be compared again by component.
+        let is_above = |grant: &&PathGrant| {
+            let length = grant.path.as_os_str().len();
+            length == 1 || matches!(text.as_bytes().get(length), None | Some(b'/'))
+        };
         let candidates = self.by_path.along(&text).flatten();
-        let candidates = candidates.map(|&index| &self.grants[index]);
-        let above = candidates.filter(|grant| path.starts_with(&grant.path));
+        let above = candidates
+            .map(|&index| &self.grants[index])
+            .filter(is_above);
         above.map(|grant| grant.rights).collect()
+    }
+
+    /// Landlock's right to list reaches all below, so a directory there that may not be listed
+    /// takes it away again.
+    fn list(&mut self, node: &NamedPath, allowed: Rights) {
+        if !node.is_directory() || (node.inherited | allowed).contains(Right::Read) {
+            return;
+        }
+        if !node.allows(Right::Read) {
+            self.listed.retain(|top| !node.path.starts_with(top));
+        } else if node.query.lists_throughout(&node.path.join(ANY_CHILD)) {
+            self.listed.push(node.path.to_owned());
+        }
     }
 
     fn grant(&mut self, node: &NamedPath, allowed: Rights) {

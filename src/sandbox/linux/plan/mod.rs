@@ -9,7 +9,7 @@ mod rights;
 #[cfg(test)]
 mod tests;
 
-pub use files::{FilePlan, Mount, PathGrant, View};
+pub use files::{FilePlan, Mount, View};
 pub use network::{NetworkPlan, Ports};
 pub use rights::{Right, Rights};
 

@@ -29,7 +29,12 @@ impl Observer {
         let has = |flag| flags & flag == flag;
         let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
         let exclusive = has(libc::O_CREAT | libc::O_EXCL);
-        let Some(resolved) = self.locate(request, opened_name(name, flags))? else {
+        let lookup = Lookup::read(request, opened_name(name, flags))?;
+        let only_reads = !writes && flags & (libc::O_CREAT | libc::O_PATH) == 0;
+        if only_reads && self.is_plainly_allowed(request, &lookup, Operation::FILE_READ_DATA) {
+            return Ok(());
+        }
+        let Some(resolved) = self.resolve(request, &lookup)? else {
             return Ok(());
         };
         match resolved.file {
@@ -69,10 +74,33 @@ impl Observer {
         name: Name,
         operation: Operation,
     ) -> Checked {
-        match self.locate(request, name)? {
-            Some(resolved) => self.check(operation, &resolved),
-            None => Ok(()),
+        let lookup = Lookup::read(request, name)?;
+        if self.is_plainly_allowed(request, &lookup, operation) {
+            return Ok(());
         }
+        let resolved = self.resolve(request, &lookup)?;
+        resolved.map_or(Ok(()), |resolved| self.check(operation, &resolved))
+    }
+
+    /// Most calls in a walk over a tree name an entry of an open directory, and are allowed
+    /// whatever that entry is, or whether it is. They need no look at the file.
+    fn is_plainly_allowed(
+        &mut self,
+        request: &Request,
+        lookup: &Lookup,
+        operation: Operation,
+    ) -> bool {
+        let directory = lookup
+            .is_entry()
+            .then(|| self.resolver.directory(request.caller(), lookup.directory));
+        let Some(Ok(mut path)) = directory else {
+            return false;
+        };
+        path.push(&lookup.path);
+        self.query.allows_any_type(operation, &path)
+            && Right::for_operation(operation)
+                .is_none_or(|right| self.plan.files.grants(&path, right))
+            && !self.saved.has(&path)
     }
 
     pub(super) fn truncate(&mut self, request: &Request, name: Name) -> Checked {
@@ -92,21 +120,6 @@ impl Observer {
         }
         let length = request.address(1) as i64;
         Err(Rejection::Performed(Job::Truncate { path, length }))
-    }
-
-    pub(super) fn look(&mut self, request: &Request, name: Name) -> Checked {
-        let (operation, lookup) = (Operation::FILE_READ_METADATA, Lookup::read(request, name)?);
-        // Most calls in a walk over a tree are allowed whatever the entry is, or whether it is.
-        if lookup.is_entry()
-            && let Ok(mut path) = self.resolver.directory(request.caller(), lookup.directory)
-        {
-            path.push(&lookup.path);
-            if self.query.allows_any_type(operation, &path) {
-                return Ok(());
-            }
-        }
-        let resolved = self.resolve(request, &lookup)?;
-        resolved.map_or(Ok(()), |resolved| self.check(operation, &resolved))
     }
 
     pub(super) fn access(&mut self, request: &Request, name: Name, mode: c_int) -> Checked {
@@ -201,9 +214,14 @@ impl Observer {
         if operation == Operation::FILE_READ_DATA && self.saved.prepare_to_read(path) {
             return Ok(());
         }
+        let is_listed = || {
+            (operation, vnode_type(mode)) == (Operation::FILE_READ_DATA, VnodeType::Directory)
+                && self.plan.files.lists(path)
+        };
         // Otherwise the program would meet an EACCES that no denial explains.
         if Right::for_operation(operation).is_some_and(|right| !self.plan.files.grants(path, right))
             && path.parent().is_some()
+            && !is_listed()
         {
             self.denial_log.warn(format!(
                 "the profile allows {operation} on {}, but Landlock can only grant a file or a \

@@ -177,7 +177,7 @@ impl Observer {
             Syscall::Link { from, to } => self.link(request, from, to),
             Syscall::Change(name, operation) => self.use_file(request, name, operation),
             Syscall::Truncate(name) => self.truncate(request, name),
-            Syscall::Look(name) => self.look(request, name),
+            Syscall::Look(name) => self.use_file(request, name, Operation::FILE_READ_METADATA),
             Syscall::Access { name, mode } => self.access(request, name, request.int(mode)),
             Syscall::Execute => {
                 let program = request.caller().read_path(request.address(0))?;

@@ -7,6 +7,7 @@
 mod spares;
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::fmt;
 use std::fs::Metadata;
 use std::os::fd::OwnedFd;
@@ -21,7 +22,8 @@ pub use self::spares::Spares;
 use super::snapshot::{self, FileId, Snapshot};
 
 pub struct SavedFiles {
-    files: BTreeMap<PathBuf, CopyState>,
+    /// By their paths, which compare faster as bytes than by component.
+    files: BTreeMap<OsString, CopyState>,
     /// The files that were given a rule of their own at launch.
     granted: HashSet<FileId>,
     /// `None` without namespaces.
@@ -107,7 +109,7 @@ impl SavedFiles {
         SavedFiles {
             files: paths
                 .iter()
-                .map(|path| (path.clone(), state(path)))
+                .map(|path| (path.into(), state(path)))
                 .collect(),
             granted,
             spares,
@@ -115,24 +117,29 @@ impl SavedFiles {
         }
     }
 
+    pub fn has(&self, path: &Path) -> bool {
+        self.files.contains_key(path.as_os_str())
+    }
+
     /// Makes sure that a copy at `path` is current, and says whether there is one.
     pub fn prepare_to_read(&mut self, path: &Path) -> bool {
         self.update(path, false);
         self.files
-            .get(path)
+            .get(path.as_os_str())
             .is_some_and(|state| state.copy.is_some())
     }
 
     /// Takes note of a change at `path`, and of whether further ones will be reported.
     pub fn note_change(&mut self, path: &Path, watched: nix::Result<()>) {
-        if let Some(state) = self.files.get_mut(path) {
+        if let Some(state) = self.files.get_mut(path.as_os_str()) {
             state.unwatched = watched.err();
         }
         self.update(path, true);
     }
 
     fn update(&mut self, path: &Path, has_changed: bool) {
-        let (Some(state), Some(spares)) = (self.files.get_mut(path), &mut self.spares) else {
+        let (Some(state), Some(spares)) = (self.files.get_mut(path.as_os_str()), &mut self.spares)
+        else {
             return;
         };
         let inside = snapshot::look(path).ok();
@@ -186,7 +193,7 @@ impl SavedFiles {
                 (None, None, Some(_)) => Obstacle::NotYetCopied,
                 (None, None, None) => Obstacle::NoNamespaces,
             };
-            if (has_failed || !obstacle.is_routine()) && !self.is_up_to_date(path, state) {
+            if (has_failed || !obstacle.is_routine()) && !self.is_up_to_date(path.as_ref(), state) {
                 let names = closed.entry(obstacle.to_string()).or_default();
                 names.push(path.to_string_lossy());
             }

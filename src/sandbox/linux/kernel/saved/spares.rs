@@ -13,7 +13,7 @@ use crate::sandbox::linux::kernel::snapshot::{FileId, Snapshot};
 use crate::sandbox::linux::kernel::sys;
 
 /// Each one adds to the time of every launch.
-const COUNT: usize = 8;
+const COUNT: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Spare(usize);
