@@ -83,7 +83,8 @@ def growth() -> None:
     refused("a policy of 15 MB", f"render {grants(900_000)}")
     refused("to lint 6,000 pairs of regexes in one folder", f"lint {regex_pairs(6_000, own_folders=False)}", status=1)
     policy = write("../glob.toml", 'format = 2\nread = [{ path = "/", glob = "**/x.pem" }]')
-    refused("a recursive read glob from `/`", f"run --policy {policy} /bin/true", status=0)
+    Path("empty").mkdir()
+    refused("a recursive read glob from `/`", f"run --workspace empty --policy {policy} /bin/true", status=0)
 
 
 PARTS = [growth]

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
-use super::policy_flags::PolicyFlags;
+use super::policy_flags::{ASK_FLAGS, PolicyFlags};
 use super::{output, run};
 use crate::parent::protocol::{self, Client, Reply, Request};
 
@@ -19,7 +19,8 @@ use crate::parent::protocol::{self, Client, Reply, Request};
 #[derive(Debug, clap::Args)]
 #[command(
     after_help = "Exit status: the command's, or 125 if it was refused or did not start.\n\n\
-    Example:\n  sbgen ask --read ~/notes -- cat ~/notes/plan.md"
+    Example:\n  sbgen ask --read ~/notes -- cat ~/notes/plan.md",
+    mut_args = hide_unless_taken
 )]
 pub struct Args {
     /// The command and its arguments
@@ -27,6 +28,13 @@ pub struct Args {
     command: Vec<String>,
     #[command(flatten)]
     policy: PolicyFlags,
+}
+
+fn hide_unless_taken(arg: clap::Arg) -> clap::Arg {
+    let is_refused = arg
+        .get_long()
+        .is_some_and(|flag| !ASK_FLAGS.contains(&flag));
+    arg.hide(is_refused)
 }
 
 impl Args {

@@ -13,7 +13,7 @@ use super::output::{self, Format, page};
 use super::policy_flags::PolicyFlags;
 use crate::learn::probe_fix;
 use crate::measure::docs::Section;
-use crate::measure::drift::{self, Change};
+use crate::measure::drift::{self, Drift};
 use crate::measure::tables;
 use crate::measure::{self, Harness, MeasureReport, Progress, Suite, grants};
 use crate::os::Os;
@@ -64,7 +64,7 @@ struct Json<'a> {
     #[serde(flatten)]
     report: &'a MeasureReport,
     #[serde(skip_serializing_if = "Option::is_none")]
-    changes: Option<&'a [Change]>,
+    changes: Option<&'a [Drift]>,
 }
 
 impl Args {
@@ -129,7 +129,7 @@ impl Args {
         self.mine || self.policy.auto
     }
 
-    fn print(&self, report: &MeasureReport, changes: Option<&[Change]>) -> Result<()> {
+    fn print(&self, report: &MeasureReport, changes: Option<&[Drift]>) -> Result<()> {
         output::report(self.format, &Json { report, changes }, || {
             let mut blocks = tables::results(report);
             blocks.extend(report.minimization.iter().flat_map(tables::minimization));

@@ -64,7 +64,7 @@ struct Cli {
 // `run` alone, so that a launch does not pay for building the other verbs' flags.
 #[derive(Debug, Parser)]
 #[command(name = "sbgen")]
-enum Launch {
+enum RunOnly {
     Run(run::Args),
 }
 
@@ -100,7 +100,7 @@ enum Verb {
 /// Runs the command line and returns its exit status.
 pub fn main() -> ExitCode {
     let parsed = match std::env::args_os().nth(1).is_some_and(|verb| verb == "run") {
-        true => Launch::try_parse().map(|Launch::Run(args)| Cli {
+        true => RunOnly::try_parse().map(|RunOnly::Run(args)| Cli {
             verb: Verb::Run(args),
         }),
         false => overview()

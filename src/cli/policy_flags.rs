@@ -17,6 +17,19 @@ use crate::policy::{
     AbsPath, Ancestors, Entry, NetworkMode, NetworkSection, Policy, Port, Target, is_path,
 };
 
+/// Those that a request from inside a sandbox can carry.
+pub const ASK_FLAGS: [&str; 9] = [
+    "template",
+    "read",
+    "write",
+    "domain",
+    "listen",
+    "connect",
+    "socket",
+    "unprotect",
+    "env",
+];
+
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyFlags {
@@ -133,7 +146,8 @@ impl PolicyFlags {
             && !self.env.iter().any(|setting| setting.contains('='));
         anyhow::ensure!(
             can_be_asked,
-            "`ask` takes --template, --read, --write, --domain, --listen, --connect, --socket, --unprotect and --env NAME; set a variable with `env NAME=VALUE COMMAND`"
+            "`ask` takes only --{} NAME; set a variable with `env NAME=VALUE COMMAND`",
+            ASK_FLAGS.join(", --")
         );
         let paths = |entries: Vec<Entry>| entries.into_iter().map(|entry| entry.path).collect();
         Ok(Grants {

@@ -5,10 +5,10 @@ use serde::Serialize;
 use super::report::{MeasureReport, ProbeStatus, Tool};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Change {
+pub struct Drift {
     /// A tool's or a guard's name, or `host`.
     pub subject: String,
-    pub kind: Kind,
+    pub kind: DriftKind,
     pub old: Option<String>,
     pub new: Option<String>,
     /// Something that worked no longer does.
@@ -17,23 +17,23 @@ pub struct Change {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum DriftKind {
     Status,
     Version,
     Denial,
 }
 
 /// Regressions first. Tools that `new` did not probe are left out, so `--tool` compares a few.
-pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
+pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Drift> {
     let mut changes = Vec::new();
     let hosts = (Some(old.host.to_string()), Some(new.host.to_string()));
-    changes.extend(change("host", Kind::Version, hosts, false));
+    changes.extend(change("host", DriftKind::Version, hosts, false));
     for tool in &new.tools {
         match old.tools.iter().find(|before| before.name == tool.name) {
             Some(before) => changes.extend(tool_changes(before, tool)),
             None => {
                 let statuses = (None, Some(tool.status.to_string()));
-                changes.extend(change(&tool.name, Kind::Status, statuses, false));
+                changes.extend(change(&tool.name, DriftKind::Status, statuses, false));
             }
         }
     }
@@ -44,28 +44,38 @@ pub fn changes(old: &MeasureReport, new: &MeasureReport) -> Vec<Change> {
             before.map(|before| word(before.held)),
             Some(word(guard.held)),
         );
-        changes.extend(change(&guard.name, Kind::Status, statuses, !guard.held));
+        changes.extend(change(
+            &guard.name,
+            DriftKind::Status,
+            statuses,
+            !guard.held,
+        ));
     }
     changes.sort_by_key(|change| !change.regression);
     changes
 }
 
-fn tool_changes(old: &Tool, new: &Tool) -> Vec<Change> {
+fn tool_changes(old: &Tool, new: &Tool) -> Vec<Drift> {
     let regressed = old.status == ProbeStatus::Pass && new.status != ProbeStatus::Skip;
     let statuses = (Some(old.status.to_string()), Some(new.status.to_string()));
-    let mut changes = Vec::from_iter(change(&new.name, Kind::Status, statuses, regressed));
+    let mut changes = Vec::from_iter(change(&new.name, DriftKind::Status, statuses, regressed));
     if old.status == ProbeStatus::Skip || new.status == ProbeStatus::Skip {
         return changes;
     }
     let versions = (old.version.clone(), new.version.clone());
-    changes.extend(change(&new.name, Kind::Version, versions, false));
+    changes.extend(change(&new.name, DriftKind::Version, versions, false));
     for denial in new.denials.iter().map(ToString::to_string) {
         if !old
             .denials
             .iter()
             .any(|before| before.to_string() == denial)
         {
-            changes.extend(change(&new.name, Kind::Denial, (None, Some(denial)), false));
+            changes.extend(change(
+                &new.name,
+                DriftKind::Denial,
+                (None, Some(denial)),
+                false,
+            ));
         }
     }
     changes
@@ -73,11 +83,11 @@ fn tool_changes(old: &Tool, new: &Tool) -> Vec<Change> {
 
 fn change(
     subject: &str,
-    kind: Kind,
+    kind: DriftKind,
     (old, new): (Option<String>, Option<String>),
     regression: bool,
-) -> Option<Change> {
-    (old != new).then(|| Change {
+) -> Option<Drift> {
+    (old != new).then(|| Drift {
         subject: subject.to_owned(),
         kind,
         old,
@@ -107,8 +117,8 @@ mod tests {
         serde_json::from_value(report).unwrap()
     }
 
-    fn summary(old: &MeasureReport, new: &MeasureReport) -> Vec<(Kind, String, bool)> {
-        let line = |change: Change| (change.kind, change.new.unwrap(), change.regression);
+    fn summary(old: &MeasureReport, new: &MeasureReport) -> Vec<(DriftKind, String, bool)> {
+        let line = |change: Drift| (change.kind, change.new.unwrap(), change.regression);
         changes(old, new).into_iter().map(line).collect()
     }
 
@@ -117,10 +127,10 @@ mod tests {
         let old = report("pass", "1", &["/known", "/gone"], true);
         let new = report("fail", "2", &["/known", "/new"], false);
         let expected = [
-            (Kind::Status, "fail".to_owned(), true),
-            (Kind::Status, "open".to_owned(), true),
-            (Kind::Version, "2".to_owned(), false),
-            (Kind::Denial, "file-read-data /new".to_owned(), false),
+            (DriftKind::Status, "fail".to_owned(), true),
+            (DriftKind::Status, "open".to_owned(), true),
+            (DriftKind::Version, "2".to_owned(), false),
+            (DriftKind::Denial, "file-read-data /new".to_owned(), false),
         ];
         assert_eq!(summary(&old, &new), expected);
         assert_eq!(summary(&new, &new), []);
@@ -135,7 +145,7 @@ mod tests {
             );
             assert_eq!(
                 summary(&old, &new),
-                [(Kind::Status, after.to_owned(), false)]
+                [(DriftKind::Status, after.to_owned(), false)]
             );
         }
     }

@@ -60,26 +60,28 @@ impl Search<'_> {
         // The kernel opens a program's loader itself, and logs no denial for it.
         let (floor, _) = self.shrink(None, &all, &Selection::new())?;
         let slowest_first = Vec::from_iter(tools.iter().rev().copied());
-        let mut owns = parallel::try_map(&slowest_first, |&tool| {
+        let mut baselines = parallel::try_map(&slowest_first, |&tool| {
             let (grown, passed) = self.grow(tool, floor.clone())?;
-            let own = self.own(tool, if passed { &grown } else { &all }, &grown);
+            let own = self.smallest_baseline(tool, if passed { &grown } else { &all }, &grown);
             own.inspect(|_| (self.progress)(Progress::Step))
         })?;
-        owns.reverse();
+        baselines.reverse();
 
         (self.progress)(Progress::Stage("confirming", 2));
-        let witnesses = self.unite(&owns)?;
+        let witnesses = self.unite(&baselines)?;
         (self.progress)(Progress::Step);
         let kept = whole(witnesses.keys().copied());
-        for own in &mut owns {
+        for own in &mut baselines {
             // One of its entries was replaced by an equivalent that another tool needs.
             if !is_subset(&own.selection, &kept) {
-                *own = self.own(own.tool, &kept, &own.selection)?;
+                *own = self.smallest_baseline(own.tool, &kept, &own.selection)?;
             }
         }
-        let (mut narrowed, failing) = self.confirm(&owns, &kept)?;
+        let (mut narrowed, failing) = self.confirm(&baselines, &kept)?;
         let need = |(entry, witness)| {
-            let users = owns.iter().filter(|own| own.selection.contains_key(&entry));
+            let users = baselines
+                .iter()
+                .filter(|own| own.selection.contains_key(&entry));
             let tools = users.map(|own| own.tool.to_owned()).collect();
             (
                 entry,
@@ -90,7 +92,7 @@ impl Search<'_> {
                 },
             )
         };
-        let flaky = owns
+        let flaky = baselines
             .iter()
             .filter(|own| !own.confirmed || failing.contains(&own.tool));
         Ok(SearchResult {
@@ -129,7 +131,7 @@ impl Search<'_> {
         Ok((selection, matches!(result, Trial::Passed)))
     }
 
-    fn own<'t>(
+    fn smallest_baseline<'t>(
         &self,
         tool: &'t str,
         start: &Selection,
@@ -171,12 +173,12 @@ impl Search<'_> {
     /// entries substitute for each other.
     fn unite(
         &self,
-        owns: &[ToolBaseline],
+        baselines: &[ToolBaseline],
     ) -> Result<BTreeMap<usize, (String, String)>, SessionError> {
-        let union = BTreeSet::from_iter(owns.iter().flat_map(|own| own.selection.keys()));
+        let union = BTreeSet::from_iter(baselines.iter().flat_map(|own| own.selection.keys()));
         let trial = |entries: &[usize]| {
             let selection = whole(entries.iter().copied());
-            for own in owns
+            for own in baselines
                 .iter()
                 .filter(|own| !is_subset(&own.selection, &selection))
             {
@@ -196,15 +198,15 @@ impl Search<'_> {
     /// if all pass. If not, returns `kept`, and the tools that fail even with it.
     fn confirm<'t>(
         &self,
-        owns: &[ToolBaseline<'t>],
+        baselines: &[ToolBaseline<'t>],
         kept: &Selection,
     ) -> Result<(Selection, Vec<&'t str>), SessionError> {
         let mut narrowed = Selection::new();
-        for (&entry, parts) in owns.iter().flat_map(|own| &own.selection) {
+        for (&entry, parts) in baselines.iter().flat_map(|own| &own.selection) {
             widen(&mut narrowed, entry, parts.clone());
         }
         let failing = |selection: &Selection| {
-            let failures = parallel::try_map(owns, |own| {
+            let failures = parallel::try_map(baselines, |own| {
                 Ok::<_, SessionError>(self.failure(Some(own.tool), selection)?.map(|_| own.tool))
             })?;
             Ok::<_, SessionError>(Vec::from_iter(failures.into_iter().flatten()))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::Home;
-use super::drift::Change;
+use super::drift::Drift;
 use super::minimize::{EntryResult, EntryVerdict, Minimization};
 use super::report::{MeasureReport, ProbeStatus, Tool};
 use crate::denial::Group;
@@ -231,7 +231,7 @@ fn users(entry: &EntryResult, tested: usize) -> String {
 }
 
 /// What `--against` found.
-pub fn changes(changes: &[Change]) -> Block {
+pub fn changes(changes: &[Drift]) -> Block {
     if changes.is_empty() {
         return Block::Text("Nothing changed since the earlier report.".to_owned());
     }

@@ -60,3 +60,12 @@ fn each_shell_gets_a_script_that_knows_the_flags() {
         assert!(answer.stdout.contains("log-denials"), "{shell}");
     }
 }
+
+#[test]
+fn the_help_of_ask_lists_only_the_flags_that_it_takes() {
+    let help = Scratch::new().sbgen(&["ask", "--help"]).stdout;
+    assert!(
+        help.contains("--domain") && !help.contains("--deny"),
+        "{help}"
+    );
+}

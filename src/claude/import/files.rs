@@ -11,9 +11,9 @@ type Placed<'a> = (Setting<'a>, Place);
 
 /// The first read deny at each place, with its position among all denies.
 #[derive(Default)]
-struct DenyIndex<'d>(HashMap<&'d Place, (usize, &'d Setting<'d>)>);
+struct DeniesByPlace<'d>(HashMap<&'d Place, (usize, &'d Setting<'d>)>);
 
-impl<'d> DenyIndex<'d> {
+impl<'d> DeniesByPlace<'d> {
     fn add(&mut self, (deny, place): &'d Placed) {
         let position = self.0.len();
         self.0.entry(place).or_insert((position, deny));
@@ -95,7 +95,7 @@ impl<'a> Importer<'a> {
     }
 
     fn drop_overruled(&mut self, grants: &mut Vec<Placed<'a>>, denies: &[Placed<'a>]) {
-        let (mut all, mut binding) = (DenyIndex::default(), DenyIndex::default());
+        let (mut all, mut binding) = (DeniesByPlace::default(), DeniesByPlace::default());
         for deny in denies {
             all.add(deny);
             if self.merged.binds_repositories(&deny.0) {
@@ -127,7 +127,7 @@ impl<'a> Importer<'a> {
         let reopened: HashSet<_> = readable().flat_map(Place::enclosing).collect();
         let granted = readable().chain(writes.iter().map(|(_, place)| place));
         let granted: HashSet<_> = granted.map(|place| &place.path).collect();
-        let mut kept = DenyIndex::default();
+        let mut kept = DeniesByPlace::default();
         for placed @ (deny, place) in denies {
             let is_exposed = granted.contains(&place.path)
                 || place.path.ancestors().any(|above| granted.contains(&above));

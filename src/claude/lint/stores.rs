@@ -18,14 +18,14 @@ struct ReadDeny<'a> {
 }
 
 /// The first deny of each path, with its position among all denies.
-struct DenyIndex<'a>(BTreeMap<&'a Path, (usize, &'a ReadDeny<'a>)>);
+struct DeniesByPath<'a>(BTreeMap<&'a Path, (usize, &'a ReadDeny<'a>)>);
 
-impl<'a> DenyIndex<'a> {
-    fn new(denies: &'a [ReadDeny]) -> DenyIndex<'a> {
+impl<'a> DeniesByPath<'a> {
+    fn new(denies: &'a [ReadDeny]) -> DeniesByPath<'a> {
         let last_first = denies.iter().enumerate().rev();
         let mut index = BTreeMap::new();
         index.extend(last_first.map(|(at, deny)| (Path::new(&deny.path), (at, deny))));
-        DenyIndex(index)
+        DeniesByPath(index)
     }
 
     /// The denies that contain `path`, in the order of the file.
@@ -47,7 +47,7 @@ pub fn findings(settings: &Settings) -> Vec<Finding> {
         item,
         is_rule,
     }));
-    let index = DenyIndex::new(&denies);
+    let index = DeniesByPath::new(&denies);
     let grants = settings.items("filesystem.allowRead");
     let mut findings = Vec::from_iter(
         grants
@@ -66,7 +66,7 @@ fn contains(outer: &str, inner: &str) -> bool {
 }
 
 /// A narrower grant wins over a deny.
-fn reopened(settings: &Settings, item: &Item, denies: &DenyIndex) -> Option<Finding> {
+fn reopened(settings: &Settings, item: &Item, denies: &DeniesByPath) -> Option<Finding> {
     let grant = with_tilde(without_tail(item.text));
     let stays_denied = |store: &str| {
         (denies.containing(store)).any(|deny| deny.path != grant && contains(&grant, &deny.path))
@@ -93,7 +93,7 @@ fn denies_root(settings: &Settings, deny: &ReadDeny) -> Option<Finding> {
 }
 
 /// A relative pattern starts at the project, where no store is.
-fn misses_home(settings: &Settings, deny: &ReadDeny, denies: &DenyIndex) -> Option<Finding> {
+fn misses_home(settings: &Settings, deny: &ReadDeny, denies: &DeniesByPath) -> Option<Finding> {
     let name = deny.path.trim_start_matches("./").trim_start_matches("**/");
     let meant = format!("~/{name}");
     let mut in_projects = CATALOGUE

@@ -7,7 +7,7 @@ use crate::policy::{Glob, Scope};
 
 /// One value that differs. `None` stands for a key that is absent.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Change {
+pub struct ValueChange {
     /// The keys that lead to it.
     pub at: Vec<String>,
     #[serde(default, with = "present", skip_serializing_if = "Option::is_none")]
@@ -19,7 +19,7 @@ pub struct Change {
 /// Changes whose `old` is the value that the document outside had at the time.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Kept {
-    changes: Vec<Change>,
+    changes: Vec<ValueChange>,
 }
 
 /// Keeps `null` apart from an absent key.
@@ -41,7 +41,7 @@ mod present {
 }
 
 /// The differences, each as deep in the objects as it can be.
-pub fn between(old: &Value, new: &Value) -> Vec<Change> {
+pub fn between(old: &Value, new: &Value) -> Vec<ValueChange> {
     let mut changes = Vec::new();
     compare(&mut Vec::new(), Some(old), Some(new), &mut changes);
     changes
@@ -51,7 +51,7 @@ fn compare(
     at: &mut Vec<String>,
     old: Option<&Value>,
     new: Option<&Value>,
-    found: &mut Vec<Change>,
+    found: &mut Vec<ValueChange>,
 ) {
     let (before, after) = match (old, new) {
         _ if old == new => return,
@@ -59,7 +59,7 @@ fn compare(
         (None, Some(Value::Object(after))) if !after.is_empty() => (&Map::new(), after),
         _ => {
             let (at, old, new) = (at.clone(), old.cloned(), new.cloned());
-            return found.push(Change { at, old, new });
+            return found.push(ValueChange { at, old, new });
         }
     };
     let removed = before.keys().filter(|key| !after.contains_key(*key));
@@ -74,7 +74,7 @@ fn get<'a>(document: &'a Value, at: &[String]) -> Option<&'a Value> {
     at.iter().try_fold(document, |value, key| value.get(key))
 }
 
-impl Change {
+impl ValueChange {
     pub fn is_under(&self, keys: &[Glob]) -> bool {
         // A key may be a path itself.
         let at = Vec::from_iter(self.at.iter().map(|key| key.replace('/', "-"))).join("/");
@@ -94,8 +94,8 @@ impl Change {
     }
 
     /// The part of it that takes nothing away and replaces nothing.
-    pub fn only_additions(self) -> Option<Change> {
-        (self.old.is_none() || self.lists().is_some()).then_some(Change { old: None, ..self })
+    pub fn only_additions(self) -> Option<ValueChange> {
+        (self.old.is_none() || self.lists().is_some()).then_some(ValueChange { old: None, ..self })
     }
 
     /// A list gains and loses what the change added and removed. Anything else is replaced.
@@ -151,7 +151,7 @@ impl Change {
 
 impl Kept {
     /// Adds what one run changed. Another run may have changed the same list meanwhile.
-    pub fn record(&mut self, change: &Change, outside: &Value) {
+    pub fn record(&mut self, change: &ValueChange, outside: &Value) {
         let old = get(outside, &change.at).cloned();
         let earlier = self
             .changes
@@ -161,7 +161,7 @@ impl Kept {
         let new = change.applied_to(current.as_ref());
         self.changes.retain(|one| !one.at.starts_with(&change.at));
         let at = change.at.clone();
-        self.changes.push(Change { at, old, new });
+        self.changes.push(ValueChange { at, old, new });
     }
 
     /// Forgets the changes that `outside` has overtaken.

@@ -30,14 +30,14 @@ pub struct PrivateFile {
     /// Each routed secret, and its placeholder.
     secrets: Vec<(String, String)>,
     /// Keys that point the agent at this run's routes.
-    base_urls: Vec<changes::Change>,
-    set: Vec<changes::Change>,
+    base_urls: Vec<changes::ValueChange>,
+    set: Vec<changes::ValueChange>,
 }
 
 impl PrivateFile {
     pub fn new(file: &JsonFile, slot: &Slot, launch: &ForLaunch) -> PrivateFile {
         let kept = format!("kept-{}", file.name);
-        let setting = |key: &String, value| changes::Change {
+        let setting = |key: &String, value| changes::ValueChange {
             at: key.split('/').map(str::to_owned).collect(),
             old: None,
             new: Some(value),
@@ -210,13 +210,13 @@ impl PrivateFile {
     }
 
     /// The changes that take the proxy's keys out of `document`.
-    fn proxy_removals(&self, document: &Value) -> Vec<changes::Change> {
+    fn proxy_removals(&self, document: &Value) -> Vec<changes::ValueChange> {
         if self.file.proxy_keys.is_empty() {
             return Vec::new();
         }
         let values = changes::between(&json!({}), document).into_iter();
         let named = values.filter(|value| value.is_under(&self.file.proxy_keys));
-        Vec::from_iter(named.map(|value| changes::Change {
+        Vec::from_iter(named.map(|value| changes::ValueChange {
             old: value.new,
             new: None,
             ..value
@@ -263,7 +263,7 @@ impl PrivateFile {
             .iter()
             .flatten()
             .flat_map(|copy| changes::between(&outside, copy));
-        for change in changes.filter_map(changes::Change::only_additions) {
+        for change in changes.filter_map(changes::ValueChange::only_additions) {
             kept.record(&change, &outside);
         }
         state::save(&self.kept_everywhere, &kept)?;
@@ -313,7 +313,7 @@ impl PrivateFile {
     }
 
     /// What each save would have changed in the protected file.
-    fn changes_in(&self, saves: &[AbsPath]) -> Vec<changes::Change> {
+    fn changes_in(&self, saves: &[AbsPath]) -> Vec<changes::ValueChange> {
         let parsed = |file: &AbsPath| self.read(file).ok().flatten();
         let saved = saves.iter().filter_map(parsed);
         let protected = || {
