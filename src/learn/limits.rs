@@ -51,7 +51,7 @@ impl Limits {
     }
 
     pub fn is_not_secret(&self, path: &AbsPath) -> bool {
-        self.not_secret.contains(path)
+        self.not_secret.iter().any(|listed| listed.contains(path))
     }
 
     pub fn check_socket(&self, path: &AbsPath) -> Result<(), Refusal> {

@@ -16,6 +16,12 @@ pub enum Override {
         origin: Origin,
         entry: String,
     },
+    /// Takes only their access, so a launch still makes their paths.
+    #[cfg(feature = "internals")]
+    Revoke {
+        origin: Origin,
+        entry: String,
+    },
     Ancestors(Ancestors),
     /// Lifts every limit but those on the network, for a control run.
     OpenFiles,
@@ -59,6 +65,15 @@ impl Override {
             }
             Override::Omit { origin, entry } => {
                 grants.retain(|grant| (&grant.origin, &grant.entry) != (origin, entry));
+            }
+            #[cfg(feature = "internals")]
+            Override::Revoke { origin, entry } => {
+                for grant in grants
+                    .iter_mut()
+                    .filter(|one| (&one.origin, &one.entry) == (origin, entry))
+                {
+                    grant.access = Access::Metadata;
+                }
             }
             Override::Ancestors(mode) => resolved.ancestors = *mode,
             Override::OpenFiles => {

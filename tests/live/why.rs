@@ -253,7 +253,7 @@ fn a_shared_directory_is_made_and_not_granted() {
 fn verify_looks_past_a_refusal_that_the_command_survives() {
     let scratch = Scratch::new();
     for name in [".ssh/id_decoy", ".ssh/known_hosts", ".acmerc", ".otherrc"] {
-        scratch.write(&format!("../{name}"), "");
+        scratch.write(format!("../{name}"), "");
     }
     let script = "cat ~/.ssh/id_decoy; cat ~/.otherrc 2> /dev/null; cat ~/.acmerc 2> /dev/null";
     assert_verdict(&why(&scratch, &[], script), "protected", "credential");

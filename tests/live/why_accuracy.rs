@@ -125,7 +125,7 @@ fn ask(
     entry: &str,
 ) -> Option<Case> {
     let mut policy = probe.policy.clone();
-    policy.overrides.push(Override::Omit {
+    policy.overrides.push(Override::Revoke {
         origin: Origin::Template(template),
         entry: entry.to_owned(),
     });

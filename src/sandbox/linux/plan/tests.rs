@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::Right::*;
+use super::files::PathGrant;
 use super::*;
 use crate::sandbox::Enforcement::{self, *};
 
@@ -285,4 +286,18 @@ fn what_an_old_abi_cannot_filter_is_performed_or_else_supervised() {
             [performs; 2]
         );
     }
+}
+
+#[test]
+fn a_tree_is_listed_only_while_no_directory_in_it_is_denied() {
+    let fixture = Fixture::new();
+    let listing =
+        r#"(allow file-read-data (require-all (subpath "@/dir") (vnode-type DIRECTORY)))"#;
+    let is_listed = |deny| {
+        let files = fixture.plan(&FULL, &[listing, deny]).plan.files;
+        assert!(!files.grants(&fixture.root.join("dir/file"), Read));
+        files.lists(&fixture.root.join("dir/sub"))
+    };
+    assert!(is_listed(r#"(deny file-read-data (subpath "@/dir/file"))"#));
+    assert!(!is_listed(r#"(deny file-read-data (subpath "@/dir/sub"))"#));
 }
