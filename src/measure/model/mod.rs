@@ -86,6 +86,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_tool_that_takes_a_list_gets_a_list_of_one() {
+        let schema = json!({"properties": {"commands": {"type": "array"}, "risk": {"enum": ["low"]}}, "required": ["risk"]});
+        let (tool, arguments) = ("run_commands", json!({"risk": "low", "commands": ["ls"]}));
+        assert_eq!(
+            call(tool, &schema, "ls"),
+            Some(Reply::Call { tool, arguments })
+        );
+    }
+
+    #[test]
     fn in_each_protocol_it_calls_the_shell_tool_and_then_repeats_its_result() {
         let shell = json!({"properties": {"cmd": {}, "why": {}, "limit": {"type": ["number", "null"]}}, "required": ["cmd", "why", "limit"]});
         let stop = json!({"properties": {"id": {}}});

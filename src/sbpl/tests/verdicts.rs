@@ -165,3 +165,23 @@ fn a_rule_knows_its_line_reason_and_message() {
     assert_eq!(first.to_string(), "(deny file-read* (with message \"m\"))");
     assert!(second.reason().is_empty());
 }
+
+#[test]
+fn two_long_lists_in_one_filter_must_both_match() {
+    let list = |test: fn(u32) -> String| String::from_iter((0..40).map(test));
+    let folders = list(|number| format!(r#"(subpath "/f{number}")"#));
+    let names = list(|number| format!(r#"(regex "/n{number}$")"#));
+    let profile = load(&format!(
+        "(deny default) (allow file-read* (require-all (require-any {names}) (require-any {folders})))"
+    ));
+    assert_verdicts(
+        &profile,
+        &[
+            "allow file-read-data /f0/n39",
+            "allow file-read-data /f39/a/n0",
+            "deny file-read-data /f40/n0",
+            "deny file-read-data /f1/n40",
+            "unknown file-read-data",
+        ],
+    );
+}
