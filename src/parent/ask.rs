@@ -249,16 +249,39 @@ fn is_as_shown(launched: &Enforced, shown: &Enforced) -> bool {
         .iter()
         .filter(|grant| grant.origin != Origin::Launch && grant.access > Access::Metadata);
     grants.all(|grant| {
-        shown
-            .grants
-            .iter()
-            .any(|one| one.region == grant.region && one.access >= grant.access)
+        shown.grants.iter().any(|one| match one.by_entry {
+            // Its directory may have got another entry since.
+            true => grant.access == Access::Read && one.region.holds(&grant.region.path),
+            false => one.region == grant.region && one.access >= grant.access,
+        })
     }) && launched.network.sockets.starts_with(&shown.network.sockets)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_file_in_an_agents_home_does_not_undo_an_approval() {
+        let home = tempfile::tempdir().unwrap();
+        let (agent, workspace) = (home.path().join(".pi/agent"), home.path().join("app"));
+        std::fs::create_dir_all(&agent).unwrap();
+        let target = crate::policy::Target::with_env(
+            crate::Os::HOST,
+            home.path(),
+            &workspace,
+            Default::default(),
+        );
+        let (policy, target) = (Policy::from_templates(&["pi".to_owned()]), target.unwrap());
+        let shown = Enforced::new(&policy, &target).unwrap();
+
+        std::fs::write(agent.join("new"), "").unwrap();
+
+        assert!(is_as_shown(
+            &Enforced::new(&policy, &target).unwrap(),
+            &shown
+        ));
+    }
 
     #[test]
     fn no_two_texts_look_alike() {
