@@ -124,7 +124,7 @@ impl OriginConnection {
                     .insert(header::PROXY_AUTHORIZATION, credentials.clone());
             }
         }
-        let request = Request::from_parts(head, Upload { body, pause: None });
+        let request = Request::from_parts(head, Upload::new(body));
         let mut response = self.sender.send_request(request).await?;
         *response.version_mut() = Version::HTTP_11;
         strip_hop_by_hop(response.headers_mut());
@@ -173,9 +173,15 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// A request's body, which fails if the client stalls.
-struct Upload {
+pub struct Upload {
     body: RequestBody,
     pause: Option<Pin<Box<Sleep>>>,
+}
+
+impl Upload {
+    pub fn new(body: RequestBody) -> Upload {
+        Upload { body, pause: None }
+    }
 }
 
 impl Body for Upload {

@@ -13,7 +13,7 @@ use hyper::{Method, Request, StatusCode, Uri};
 use subtle::ConstantTimeEq;
 
 use super::http::host_and_port;
-use super::origin::{RequestBody, strip_hop_by_hop};
+use super::origin::{RequestBody, Upload, strip_hop_by_hop};
 use crate::policy::secret::{self, Route};
 use crate::policy::{Glob, Scope};
 
@@ -173,7 +173,7 @@ impl ActiveRoute {
 
     /// GraphQL has no other spelling of `mutation`, so a query without that word changes nothing.
     async fn checked_query(&self, body: Incoming) -> Result<Bytes, Rejection> {
-        let bytes = Limited::new(body, MAX_GRAPHQL_BYTES)
+        let bytes = Limited::new(Upload::new(Either::Left(body)), MAX_GRAPHQL_BYTES)
             .collect()
             .await
             .map(|body| body.to_bytes());

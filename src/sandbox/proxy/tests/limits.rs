@@ -4,6 +4,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, pause};
 
 use super::*;
+use crate::policy::secret::{Route, Secret, Source};
 use crate::sandbox::proxy::http::{HEAD_LIMIT, MAX_HEAD};
 use crate::sandbox::proxy::origin::BODY_PAUSE_LIMIT;
 
@@ -76,10 +77,10 @@ fn abandoned_requests_make_room_and_a_waiting_one_does_not() {
 }
 
 /// A client of a server on the test's own runtime, whose clock the test can run forward.
-async fn client_that_sent(request: &str) -> tokio::net::TcpStream {
+async fn client_that_sent(request: &str, routes: Vec<ActiveRoute>) -> tokio::net::TcpStream {
     let ProxyConfig { allow, deny, .. } = config("127.0.0.1");
     let dialer = Dialer::new(Upstream::default(), Arc::new(resolver));
-    let server = Arc::new(ProxyServer::new(
+    let mut server = ProxyServer::new(
         HostRules {
             allow,
             deny,
@@ -87,7 +88,9 @@ async fn client_that_sent(request: &str) -> tokio::net::TcpStream {
         },
         dialer,
         TlsClient::new(None),
-    ));
+    );
+    server.routes = routes;
+    let server = Arc::new(server);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     server.start(&Handle::current(), listener, None).unwrap();
@@ -99,7 +102,7 @@ async fn client_that_sent(request: &str) -> tokio::net::TcpStream {
 #[tokio::test(start_paused = true)]
 async fn a_client_that_stalls_in_the_head_is_cut_off() {
     let started = Instant::now();
-    let mut client = client_that_sent("GET http://gone.test/ HT").await;
+    let mut client = client_that_sent("GET http://gone.test/ HT", Vec::new()).await;
     assert_eq!(client.read(&mut [0]).await.unwrap_or_default(), 0);
     assert!(started.elapsed() >= HEAD_LIMIT);
 }
@@ -109,7 +112,7 @@ async fn a_client_that_stalls_in_the_body_is_cut_off() {
     let started = Instant::now();
     let (port, heads) = http_server("");
     let request = format!("PUT http://127.0.0.1:{port}/ HTTP/1.1\r\nContent-Length: 9\r\n\r\n1");
-    let mut client = client_that_sent(&request).await;
+    let mut client = client_that_sent(&request, Vec::new()).await;
     let passed_on = tokio::task::spawn_blocking(move || heads.recv());
     passed_on.await.unwrap().unwrap();
 
@@ -117,5 +120,28 @@ async fn a_client_that_stalls_in_the_body_is_cut_off() {
     let mut answer = String::new();
     client.read_to_string(&mut answer).await.unwrap();
     assert!(answer.starts_with("HTTP/1.1 400 "), "{answer}");
+    assert!(started.elapsed() >= BODY_PAUSE_LIMIT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_stalls_in_a_graphql_query_is_cut_off() {
+    let secret = Secret {
+        name: "KEY".to_owned(),
+        source: Source::Variable("KEY".to_owned()),
+        routes: Vec::new(),
+        can_write: false,
+        repositories: Default::default(),
+    };
+    let route = "secret = 'KEY'\nupstream = 'http://gone.test'\nheader = 'x-key'\nbase_url = 'API'\ngraphql = '/graphql'";
+    let route: Route = toml::from_str(route).unwrap();
+    let upstream = route.upstream.parse().unwrap();
+    let route = ActiveRoute::new(&secret, &(route, upstream), "placeholder", "decoy").unwrap();
+
+    let started = Instant::now();
+    let request = "POST /api/graphql HTTP/1.1\r\nX-Key: placeholder\r\nContent-Length: 9\r\n\r\n{";
+    let mut client = client_that_sent(request, vec![route]).await;
+    let mut answer = String::new();
+    client.read_to_string(&mut answer).await.unwrap();
+    assert!(answer.starts_with("HTTP/1.1 403 "), "{answer}");
     assert!(started.elapsed() >= BODY_PAUSE_LIMIT);
 }
