@@ -95,12 +95,12 @@ impl Resolved {
     /// A store that no grant overlaps is denied by default, and loading its rule would only slow
     /// the launch.
     fn drop_unneeded_credential_denies(&mut self) {
-        let granted = self.granted(Access::Metadata);
+        let (granted, sockets) = (self.granted(Access::Metadata), self.granted_sockets());
         self.denies.retain(|deny| {
             let mut places = deny.links.iter().chain([&deny.region.path]);
             deny.origin != Origin::Credential
                 || deny.seems_absent
-                || places.any(|path| granted.touches(path))
+                || places.any(|path| granted.touches(path) || sockets.holds(path))
         });
     }
 }

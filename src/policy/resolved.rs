@@ -271,4 +271,13 @@ impl Resolved {
         let grants = self.grants.iter().filter(|grant| grant.access >= access);
         PathSet::new(self.target.os, grants.map(|grant| &grant.region))
     }
+
+    pub fn granted_sockets(&self) -> PathSet {
+        PathSet::new(self.target.os, &Vec::from_iter(self.socket_regions()))
+    }
+
+    pub fn socket_regions(&self) -> impl Iterator<Item = Region> {
+        let sockets = self.network.sockets.iter();
+        sockets.map(|socket| Region::subpath(socket.path.clone()))
+    }
 }

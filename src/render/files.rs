@@ -7,7 +7,7 @@ use super::section::{Head, Section};
 use crate::os::Os;
 use crate::policy::{
     AbsPath, Access, Ancestors, Deny, Evidence, Exception, Grant, JsonFile, Origin, PathSet,
-    PolicyError, Region, Resolved, Scope,
+    PolicyError, Resolved, Scope,
 };
 use crate::sbpl::Action;
 
@@ -64,9 +64,7 @@ pub fn denies(
 ) -> Rendered {
     let mut section = Section::new(title);
     let denies = Vec::from_iter(resolved.denies.iter().filter(|deny| belongs(deny)));
-    let sockets = resolved.network.sockets.iter();
-    let sockets = Vec::from_iter(sockets.map(|socket| Region::subpath(socket.path.clone())));
-    let sockets = PathSet::new(resolved.target.os, &sockets);
+    let sockets = resolved.granted_sockets();
     // Many patterns within the same many directories name each once, not once for each pair.
     let share_directories = |a: &&Deny, b: &&Deny| {
         matches!(a.exception, Some(Exception::Outside(_)))
@@ -98,6 +96,31 @@ pub fn denies(
             );
         }
         section.add(&Head::new(Action::Deny, operations, comment), &filter);
+    }
+    Ok(section)
+}
+
+/// A directory of sockets does not open those in a credential store below it, such as gpg-agent's.
+pub fn credential_sockets(resolved: &Resolved) -> Rendered {
+    let mut section = Section::new("Sockets in credential stores");
+    let sockets = resolved.granted_sockets();
+    let is_store = |deny: &&Deny| deny.origin == Origin::Credential && deny.hides;
+    for deny in resolved.denies.iter().filter(is_store) {
+        if !(deny.region.path.parent()).is_some_and(|parent| sockets.holds(&parent)) {
+            continue;
+        }
+        let store = PathSet::new(resolved.target.os, [&deny.region]);
+        let named = resolved.socket_regions();
+        let named = Vec::from_iter(named.filter(|socket| store.holds(&socket.path)));
+        let mut filter = FilterExpr::region(&deny.region)?;
+        if !named.is_empty() {
+            filter = filter.except(&Exception::Regions(named))?;
+        }
+        let comment = format!("{}: {}", deny.origin, deny.why);
+        section.add(
+            &Head::new(Action::Deny, "network-outbound", comment),
+            &filter,
+        );
     }
     Ok(section)
 }

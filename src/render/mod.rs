@@ -60,6 +60,7 @@ fn sections(resolved: &Resolved) -> Result<Vec<Section>, PolicyError> {
         denies("Credential stores", |deny| {
             deny.origin == Origin::Credential
         })?,
+        files::credential_sockets(resolved)?,
         grants("Credentials granted by name", |grant| {
             grant.names_credential
         })?,

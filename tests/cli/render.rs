@@ -371,6 +371,18 @@ fn loopback_is_explicit_and_listening_opens_no_way_out() {
 }
 
 #[test]
+fn a_socket_in_a_credential_store_is_open_only_by_name() {
+    let [own, agent, other] = ["app/a.sock", ".gnupg/S.gpg-agent", ".gnupg/S.scdaemon"]
+        .map(|name| format!("/Users/me/{name}"));
+    let broad = Rendered::for_mac(&["--socket", "/Users/me"]);
+    broad.allows("network-outbound", &[&own]);
+    broad.denies("network-outbound", &[&agent, &other]);
+    let by_name = Rendered::for_mac(&["--socket", "/Users/me", "--socket", &agent]);
+    by_name.allows("network-outbound", &[&own, &agent]);
+    by_name.denies("network-outbound", &[&other]);
+}
+
+#[test]
 fn a_long_list_is_split_below_the_pattern_table_limit() {
     let paths: Vec<_> = (0..3000)
         .map(|number| format!("/data/{number:040}"))

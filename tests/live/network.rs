@@ -27,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
         an_upstream_proxy_is_used_and_hidden ["curl"],
         ssh_reaches_a_listed_port ["ssh", "git"],
         loopback_is_explicit ["curl", "python3"],
+        a_socket_in_a_credential_store_is_open_only_by_name ["python3"],
         no_domains_mean_no_proxy,
         the_end_of_an_upload_arrives ["python3"],
         node_reaches_ipv6_loopback_directly ["node"],
@@ -189,6 +190,24 @@ fn loopback_is_explicit() {
         assert_ne!(run(&scratch, flags, &script).status, 0, "without {flag}");
         run(&scratch, &format!("{flags} {flag}"), &script).assert_error(0, &[]);
     }
+}
+
+fn a_socket_in_a_credential_store_is_open_only_by_name() {
+    let scratch = Scratch::new();
+    let home = scratch.home.display();
+    std::fs::create_dir_all(scratch.home.join(".gnupg")).unwrap();
+    let names = ["db.sock", ".gnupg/agent", ".gnupg/other"];
+    let _servers = names.map(|name| UnixListener::bind(scratch.home.join(name)).unwrap());
+    let reached = |flags: &str| {
+        let flags = format!("--template python --socket {home} {flags}");
+        names.map(|name| {
+            let code = format!("from socket import *; socket(AF_UNIX).connect(\"{home}/{name}\")");
+            run(&scratch, &flags, &format!("python3 -c '{code}'")).status == 0
+        })
+    };
+    assert_eq!(reached(""), [true, false, false]);
+    let by_name = format!("--socket {home}/.gnupg/agent");
+    assert_eq!(reached(&by_name), [true, true, false]);
 }
 
 fn no_domains_mean_no_proxy() {
