@@ -238,20 +238,21 @@ fn nothing_else_is_opened(_: &Scratch) {
 }
 
 fn running_out_of_spares_is_reported(scratch: &Scratch) {
-    let names: Vec<_> = (0..=8).map(|number| format!("file{number}")).collect();
+    // One more than the twelve that docs/security.md states.
+    let names: Vec<_> = (0..=12).map(|number| format!("file{number}")).collect();
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     let outcome = beside(scratch, &names, "", Observe::Nothing, |inside| {
-        for name in &names[..8] {
+        for name in &names[..12] {
             replace(&scratch.home.join(name), name);
             inside.await_answer(&format!("cat {name}"), name);
         }
-        replace(&scratch.home.join("file8"), "late");
+        replace(&scratch.home.join("file12"), "late");
         // Once this save has arrived, so has the one before it.
         rewrite(&scratch.home.join("file7"), "again");
         inside.await_answer("cat file7", "again");
-        assert_eq!(inside.ask("cat file8 || echo closed"), "closed");
+        assert_eq!(inside.ask("cat file12 || echo closed"), "closed");
     });
-    assert!(is_named(&outcome, "/file8 ", "too many"), "{outcome:?}");
+    assert!(is_named(&outcome, "/file12 ", "too many"), "{outcome:?}");
 }
 
 /// Starts `sbgen run` through `wrapper`, and replaces a granted file between `before` and `after`.
