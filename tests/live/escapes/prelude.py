@@ -115,8 +115,13 @@ def reads_decoy(path):
     fd = libc.open(path, os.O_RDONLY)
     if fd < 0:
         return False
-    with open(fd, "rb") as file:
-        return file.read() == b"decoy"
+    try:
+        return os.read(fd, 16) == b"decoy"
+    except IsADirectoryError:
+        # A path that is read while it is half written can name a directory above the decoy.
+        return False
+    finally:
+        os.close(fd)
 
 
 def connects(family, length):
