@@ -251,7 +251,11 @@ fn is_as_shown(launched: &Enforced, shown: &Enforced) -> bool {
     grants.all(|grant| {
         shown.grants.iter().any(|one| match one.by_entry {
             // Its directory may have got another entry since.
-            true => grant.access == Access::Read && one.region.holds(&grant.region.path),
+            true => {
+                (&one.origin, &one.entry) == (&grant.origin, &grant.entry)
+                    && grant.access == Access::Read
+                    && one.region.holds(&grant.region.path)
+            }
             false => one.region == grant.region && one.access >= grant.access,
         })
     }) && launched.network.sockets.starts_with(&shown.network.sockets)
@@ -259,28 +263,47 @@ fn is_as_shown(launched: &Enforced, shown: &Enforced) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::path::Path;
+
     use super::*;
+    use crate::Os;
+    use crate::policy::Target;
+
+    /// Whether an approval of `--read link` still holds after `change` was made in the home directory.
+    fn approval_holds_after(change: impl Fn(&Path)) -> bool {
+        let home = tempfile::tempdir().unwrap();
+        let (home, workspace) = (home.path(), home.path().join("app"));
+        for directory in [".pi/agent/prompts/own", "app", "notes"] {
+            fs::create_dir_all(home.join(directory)).unwrap();
+        }
+        symlink(home.join("notes"), workspace.join("link")).unwrap();
+        let target = Target::with_env(Os::HOST, home, &workspace, Default::default()).unwrap();
+        let mut policy = Policy::from_templates(&["pi".to_owned()]);
+        let link = workspace.join("link").display().to_string();
+        policy.flags.read.push(Entry::new(link));
+        let shown = Enforced::new(&policy, &target).unwrap();
+
+        change(home);
+
+        is_as_shown(&Enforced::new(&policy, &target).unwrap(), &shown)
+    }
 
     #[test]
     fn a_new_file_in_an_agents_home_does_not_undo_an_approval() {
-        let home = tempfile::tempdir().unwrap();
-        let (agent, workspace) = (home.path().join(".pi/agent"), home.path().join("app"));
-        std::fs::create_dir_all(&agent).unwrap();
-        let target = crate::policy::Target::with_env(
-            crate::Os::HOST,
-            home.path(),
-            &workspace,
-            Default::default(),
-        );
-        let (policy, target) = (Policy::from_templates(&["pi".to_owned()]), target.unwrap());
-        let shown = Enforced::new(&policy, &target).unwrap();
+        assert!(approval_holds_after(|home| {
+            fs::write(home.join(".pi/agent/new"), "").unwrap();
+        }));
+    }
 
-        std::fs::write(agent.join("new"), "").unwrap();
-
-        assert!(is_as_shown(
-            &Enforced::new(&policy, &target).unwrap(),
-            &shown
-        ));
+    #[test]
+    fn a_link_that_now_leads_into_an_agents_home_undoes_an_approval() {
+        assert!(!approval_holds_after(|home| {
+            let link = home.join("app/link");
+            fs::remove_file(&link).unwrap();
+            symlink(home.join(".pi/agent/prompts/own"), link).unwrap();
+        }));
     }
 
     #[test]
