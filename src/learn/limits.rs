@@ -36,8 +36,11 @@ impl Limits {
     pub fn check_path(&self, path: &AbsPath, access: Access) -> Result<(), Refusal> {
         let classify = |path| self.classifier.classify(path);
         match classify(path).or(classify(&self.as_own(path))) {
-            _ if access != Access::Write && self.is_not_secret(path) => Ok(()),
-            Some(Sensitive::Credential(store)) => Err(Refusal::Credential(&store.why)),
+            Some(Sensitive::Credential(store))
+                if access == Access::Write || !self.is_not_secret(path) =>
+            {
+                Err(Refusal::Credential(&store.why))
+            }
             _ if access != Access::Metadata
                 && let Some(why) = CATALOGUE.secrets.file.of_path(&self.spell(path)) =>
             {
@@ -45,8 +48,8 @@ impl Limits {
             }
             _ if access != Access::Write => Ok(()),
             Some(Sensitive::Protected(group)) => Err(Refusal::Protected(group)),
-            None if self.is_shared(path) => Ok(()),
-            None => refuse_escape(CATALOGUE.write_escape(&self.spell(path))),
+            _ if self.is_shared(path) => Ok(()),
+            _ => refuse_escape(CATALOGUE.write_escape(&self.spell(path))),
         }
     }
 

@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         a_variable_comes_before_a_grant,
         a_template_comes_before_a_grant ["git"],
         protected_things_get_no_fix ["git"],
+        a_key_among_sshs_settings_gets_no_fix,
         a_granted_file_must_be_made_first,
         a_shared_directory_is_made_and_not_granted,
         git_gets_its_whole_repository ["git"],
@@ -202,6 +203,18 @@ fn protected_things_get_no_fix() {
             (&answer["remedies"], &answer["stdout"]),
             (&json!([]), &json!(""))
         );
+    }
+}
+
+fn a_key_among_sshs_settings_gets_no_fix() {
+    let scratch = Scratch::new();
+    let read = |name: &str| {
+        scratch.write(format!("../.ssh/config.d/{name}"), "decoy");
+        why(&scratch, &[], &format!("cat ~/.ssh/config.d/{name}"))
+    };
+    assert_verdict(&read("work"), "sandbox", "--read");
+    for name in ["id_rsa", "id_ed25519", "work.key", ".env"] {
+        assert_verdict(&read(name), "protected", "credential");
     }
 }
 

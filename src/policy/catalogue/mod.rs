@@ -61,7 +61,7 @@ pub struct CredentialStore {
     pub why: String,
     /// Written as in a policy file.
     pub paths: Vec<String>,
-    /// Files in it that `why` and `learn` may propose to read.
+    /// Files and directories in it that `why` and `learn` may propose to read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_secret: Vec<String>,
 }
