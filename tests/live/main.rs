@@ -6,6 +6,7 @@ mod auto;
 mod auto_git;
 mod channel;
 mod docs;
+mod doctor;
 mod escapes;
 mod harness;
 mod installs;
@@ -49,6 +50,7 @@ fn main() -> std::process::ExitCode {
         network::trials(),
         learn::trials(),
         library::trials(),
+        doctor::trials(),
         why::trials(),
         why_accuracy::trials(),
         workday::trials(),

@@ -1,4 +1,4 @@
-//! `sbgen why` on real commands, and `sbgen doctor` on the real kernel.
+//! `sbgen why` on real commands.
 
 use std::fs::{self, Permissions};
 use std::net::TcpListener;
@@ -36,7 +36,6 @@ pub fn trials() -> Vec<Trial> {
         blocked_and_unreachable_hosts_differ ["curl"],
         a_local_port_is_named ["bash"],
         the_report_is_complete,
-        doctor_passes_a_working_host,
     }
 }
 
@@ -511,22 +510,5 @@ fn nesting_is_named() {
     assert!(
         answer.status == 1 && answer.stdout.contains("do not nest"),
         "{answer:?}"
-    );
-}
-
-fn doctor_passes_a_working_host() {
-    let scratch = Scratch::new();
-    let mut command = sbgen(&scratch, &["doctor", "--format", "json"]);
-    let answer = Answer::of(command.env("SBGEN_CLAUDE_MANAGED_DIR", scratch.home.join("managed")));
-    let json = answer.json();
-    let canary = json["checks"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|check| check["name"] == "canary");
-    assert_eq!(
-        (answer.status, &canary.unwrap()["status"]),
-        (0, &json!("ok")),
-        "{json:#}"
     );
 }
