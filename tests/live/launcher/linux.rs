@@ -4,6 +4,7 @@ mod absent;
 mod owner_checked;
 mod performed;
 mod saved;
+mod spellings;
 
 use std::fs;
 use std::io::{BufRead, Read, Write};
@@ -69,6 +70,7 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(owner_checked::trials());
     trials.extend(performed::trials());
     trials.extend(saved::trials());
+    trials.extend(spellings::trials());
     trials
 }
 

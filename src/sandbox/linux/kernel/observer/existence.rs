@@ -1,7 +1,7 @@
 //! Paths on which the profile denies `file-test-existence`. They appear absent.
 
-use super::files::{Lookup, open_flags, opened_name, vnode_type};
-use super::request::Request;
+use super::files::{open_flags, opened_name, vnode_type};
+use super::request::{Lookup, Request};
 use super::{Checked, Observer, Rejection};
 use crate::sandbox::linux::kernel::calls::{self, LastLink, Syscall};
 use crate::sbpl::Operation;

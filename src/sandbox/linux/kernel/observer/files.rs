@@ -3,15 +3,14 @@
 //! As under Seatbelt, a call that would fail anyway, because its file is missing, is not a denial.
 
 use std::ffi::c_int;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use libc::mode_t;
 use nix::errno::Errno;
 use nix::sys::stat::FileStat;
 
 use super::perform::Job;
-use super::request::{Caller, Request};
+use super::request::{Caller, Lookup, Request};
 use super::resolve::ResolvedName;
 use super::{Checked, Observer, Rejection};
 use crate::executable;
@@ -30,8 +29,16 @@ impl Observer {
         let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0;
         let exclusive = has(libc::O_CREAT | libc::O_EXCL);
         let lookup = Lookup::read(request, opened_name(name, flags))?;
-        let only_reads = !writes && flags & (libc::O_CREAT | libc::O_PATH) == 0;
-        if only_reads && self.is_plainly_allowed(request, &lookup, Operation::FILE_READ_DATA) {
+        let reads = flags & libc::O_ACCMODE != libc::O_WRONLY;
+        let possible = [
+            has(libc::O_CREAT).then_some(Operation::FILE_WRITE_CREATE),
+            (writes && !exclusive).then_some(Operation::FILE_WRITE_DATA),
+            (reads && !exclusive).then_some(Operation::FILE_READ_DATA),
+        ];
+        if !has(libc::O_PATH)
+            && !has(libc::O_TMPFILE)
+            && self.is_plainly_allowed(request, &lookup, possible.into_iter().flatten())
+        {
             return Ok(());
         }
         let Some(resolved) = self.resolve(request, &lookup)? else {
@@ -46,10 +53,10 @@ impl Observer {
                 if writes {
                     self.check(Operation::FILE_WRITE_DATA, &resolved)?;
                 }
-                match flags & libc::O_ACCMODE {
-                    libc::O_WRONLY => Ok(()),
-                    _ => self.check(Operation::FILE_READ_DATA, &resolved),
+                if reads {
+                    self.check(Operation::FILE_READ_DATA, &resolved)?;
                 }
+                Ok(())
             }
             None if has(libc::O_CREAT) => self.create(&resolved.path, libc::S_IFREG),
             None => Ok(()),
@@ -62,7 +69,11 @@ impl Observer {
             Made::Symlink => libc::S_IFLNK,
             Made::Node(mode) => request.int(mode).cast_unsigned(),
         };
-        match self.locate(request, name)? {
+        let lookup = Lookup::read(request, name)?;
+        if self.is_plainly_allowed(request, &lookup, [Operation::FILE_WRITE_CREATE]) {
+            return Ok(());
+        }
+        match self.resolve(request, &lookup)? {
             Some(ResolvedName { path, file: None }) => self.create(&path, mode),
             _ => Ok(()),
         }
@@ -75,32 +86,32 @@ impl Observer {
         operation: Operation,
     ) -> Checked {
         let lookup = Lookup::read(request, name)?;
-        if self.is_plainly_allowed(request, &lookup, operation) {
+        if self.is_plainly_allowed(request, &lookup, [operation]) {
             return Ok(());
         }
         let resolved = self.resolve(request, &lookup)?;
         resolved.map_or(Ok(()), |resolved| self.check(operation, &resolved))
     }
 
-    /// Most calls in a walk over a tree name an entry of an open directory, and are allowed
-    /// whatever that entry is, or whether it is. They need no look at the file.
+    /// Most calls cross no symlink, and are allowed whatever is at their path, or whether anything
+    /// is. They need no look at the file.
     fn is_plainly_allowed(
         &mut self,
         request: &Request,
         lookup: &Lookup,
-        operation: Operation,
+        operations: impl IntoIterator<Item = Operation>,
     ) -> bool {
-        let directory = lookup
-            .is_entry()
-            .then(|| self.resolver.directory(request.caller(), lookup.directory));
-        let Some(Ok(mut path)) = directory else {
+        let Some(path) = self.resolver.direct_path(request.caller(), lookup) else {
             return false;
         };
-        path.push(&lookup.path);
-        self.query.allows_any_type(operation, &path)
-            && Right::for_operation(operation)
-                .is_none_or(|right| self.plan.files.grants(&path, right))
-            && !self.saved.has(&path)
+        let is_allowed = |operation| {
+            let is_recorded = self.plan.records && operation == Operation::FILE_WRITE_CREATE;
+            !is_recorded
+                && self.query.allows_any_type(operation, &path)
+                && Right::for_operation(operation)
+                    .is_none_or(|right| self.plan.files.grants(&path, right))
+        };
+        operations.into_iter().all(is_allowed) && !self.saved.has(&path)
     }
 
     pub(super) fn truncate(&mut self, request: &Request, name: Name) -> Checked {
@@ -270,43 +281,6 @@ impl Observer {
             &lookup.path,
             lookup.follow,
         )
-    }
-}
-
-/// A [`Name`] as one call gave it.
-pub(super) struct Lookup {
-    pub directory: c_int,
-    pub path: PathBuf,
-    pub follow: bool,
-}
-
-impl Lookup {
-    pub fn read(request: &Request, name: Name) -> nix::Result<Lookup> {
-        let path = match name.path.map(|path| request.address(path)) {
-            None | Some(0) => PathBuf::new(),
-            Some(address) => request.caller().read_path(address)?,
-        };
-        let has = |flags, flag| request.int(flags) & flag != 0;
-        let bytes = path.as_os_str().as_bytes();
-        let follow = match name.last_link {
-            LastLink::Entry => false,
-            _ if bytes.ends_with(b"/") || bytes.ends_with(b"/.") => true,
-            LastLink::Followed => true,
-            LastLink::Kept => false,
-            LastLink::Unless(flags) => !has(flags, libc::AT_SYMLINK_NOFOLLOW),
-            LastLink::If(flags) => has(flags, libc::AT_SYMLINK_FOLLOW),
-        };
-        let directory = name.directory.map_or(libc::AT_FDCWD, |fd| request.int(fd));
-        Ok(Lookup {
-            directory,
-            path,
-            follow,
-        })
-    }
-
-    /// Whether it means an entry of `directory`, with nothing to resolve.
-    fn is_entry(&self) -> bool {
-        !self.follow && self.path.file_name() == Some(self.path.as_os_str())
     }
 }
 

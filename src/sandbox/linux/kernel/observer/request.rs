@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::ffi::{OsString, c_int, c_long};
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, mem};
@@ -15,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
-use crate::sandbox::linux::kernel::calls::Argument;
+use crate::sandbox::linux::kernel::calls::{Argument, LastLink, Name};
 use crate::sandbox::linux::kernel::sys;
 
 /// Most paths are shorter, and copying less is faster.
@@ -129,6 +130,38 @@ impl Request {
     }
 }
 
+/// A [`Name`] as one call gave it.
+pub struct Lookup {
+    pub directory: c_int,
+    pub path: PathBuf,
+    pub follow: bool,
+}
+
+impl Lookup {
+    pub fn read(request: &Request, name: Name) -> nix::Result<Lookup> {
+        let path = match name.path.map(|path| request.address(path)) {
+            None | Some(0) => PathBuf::new(),
+            Some(address) => request.caller().read_path(address)?,
+        };
+        let has = |flags, flag| request.int(flags) & flag != 0;
+        let bytes = path.as_os_str().as_bytes();
+        let follow = match name.last_link {
+            LastLink::Entry => false,
+            _ if bytes.ends_with(b"/") || bytes.ends_with(b"/.") => true,
+            LastLink::Followed => true,
+            LastLink::Kept => false,
+            LastLink::Unless(flags) => !has(flags, libc::AT_SYMLINK_NOFOLLOW),
+            LastLink::If(flags) => has(flags, libc::AT_SYMLINK_FOLLOW),
+        };
+        let directory = name.directory.map_or(libc::AT_FDCWD, |fd| request.int(fd));
+        Ok(Lookup {
+            directory,
+            path,
+            follow,
+        })
+    }
+}
+
 /// The text of `/proc/PID/status`.
 pub struct Status(String);
 
@@ -136,6 +169,14 @@ impl Status {
     pub fn field(&self, name: &str) -> Option<&str> {
         let mut lines = self.0.lines();
         lines.find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+    }
+}
+
+/// The link in a thread's directory in `/proc` for a descriptor, or for `AT_FDCWD`.
+pub fn link_name(fd: c_int) -> Cow<'static, str> {
+    match fd {
+        libc::AT_FDCWD => "cwd".into(),
+        _ => format!("fd/{fd}").into(),
     }
 }
 
@@ -155,12 +196,9 @@ impl Caller {
         fd: c_int,
         examine: impl Fn(&Path) -> nix::Result<T>,
     ) -> nix::Result<T> {
-        if fd == libc::AT_FDCWD {
-            return examine(&self.entry("cwd"));
-        }
-        match examine(&self.entry(&format!("fd/{fd}"))) {
+        match examine(&self.entry(&link_name(fd))) {
             // A process that has made itself undumpable shows its descriptors only to root.
-            Err(Errno::EACCES) => {
+            Err(Errno::EACCES) if fd != libc::AT_FDCWD => {
                 let copy = sys::borrow_descriptor(self.process().0, fd)?;
                 examine(&sys::path_to(&copy))
             }

@@ -1,5 +1,6 @@
 //! The file that a path means to the process that passed it.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString, c_int};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -10,11 +11,14 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2, readlink, readlinkat};
 use nix::sys::stat::{FileStat, fstatat, lstat, stat};
 
-use super::request::Caller;
+use super::request::{Caller, Lookup, link_name};
 use crate::sandbox::linux::plan::{PROC, Plan};
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
+
+/// Enough for the threads of a parallel search or install.
+const KEPT_CALLERS: usize = 32;
 
 /// A name in an existing directory, with no symlink on the way.
 pub struct ResolvedName {
@@ -30,8 +34,8 @@ pub struct PathResolver {
     plan: Arc<Plan>,
     /// `/` as it is outside, where what a mask hides can be seen.
     outer_root: OwnedFd,
-    /// The latest caller's `/proc/PID/fd`: a walk over a tree asks for its links again and again.
-    descriptors: Option<(Caller, OwnedFd)>,
+    /// `/proc/PID` of the latest callers. Finding it takes as long as reading a link in it.
+    callers: VecDeque<(Caller, OwnedFd)>,
 }
 
 impl PathResolver {
@@ -39,30 +43,59 @@ impl PathResolver {
         PathResolver {
             plan,
             outer_root,
-            descriptors: None,
+            callers: VecDeque::new(),
         }
     }
 
-    /// The path of the caller's open directory, or for `AT_FDCWD` its working directory.
-    pub fn directory(&mut self, caller: Caller, fd: c_int) -> nix::Result<PathBuf> {
-        if fd != libc::AT_FDCWD {
-            if self
-                .descriptors
-                .as_ref()
-                .is_none_or(|(owner, _)| *owner != caller)
-            {
-                self.descriptors = open_plain_directory(&caller.entry("fd"))
-                    .ok()
-                    .map(|links| (caller, links));
-            }
-            // This fails if the number now belongs to another thread, which the path finds.
-            if let Some((_, links)) = &self.descriptors
-                && let Ok(target) = readlinkat(links, fd.to_string().as_str())
-            {
-                return named_file(target);
-            }
+    /// The path of the caller's open file, or for `AT_FDCWD` its working directory.
+    fn directory(&mut self, caller: Caller, fd: c_int) -> nix::Result<PathBuf> {
+        let known = self.callers.iter().position(|(known, _)| *known == caller);
+        let entry = match known.and_then(|index| self.callers.remove(index)) {
+            Some((_, entry)) => Ok(entry),
+            None => open_plain_directory(&caller.entry(""), OFlag::empty()),
+        };
+        // This fails if the number now belongs to another thread, which the path finds.
+        if let Ok(entry) = entry
+            && let Ok(target) = readlinkat(&entry, &*link_name(fd))
+        {
+            self.callers.truncate(KEPT_CALLERS - 1);
+            self.callers.push_front((caller, entry));
+            return named_file(target);
         }
         caller.with_link(fd, target_of)
+    }
+
+    /// The absolute path that `lookup` means, if it crosses no symlink and no `..`. It need not exist.
+    pub fn direct_path(&mut self, caller: Caller, lookup: &Lookup) -> Option<PathBuf> {
+        let mut path = self.start(caller, lookup.directory, &lookup.path).ok()?;
+        let mut names = 0;
+        for part in lookup.path.components() {
+            match part {
+                Component::Normal(name) => path.push(name),
+                Component::ParentDir => return None,
+                _ => continue,
+            }
+            names += 1;
+        }
+        let (followed, last) = match lookup.follow {
+            true => (names, OFlag::empty()),
+            false => (names - 1, OFlag::O_NOFOLLOW),
+        };
+        // A symlink gives ELOOP. These two errors come only where the kernel has met none.
+        let is_direct = followed <= 0
+            || matches!(
+                open_plain_directory(&path, last),
+                Ok(_) | Err(Errno::ENOENT | Errno::ENOTDIR)
+            );
+        is_direct.then_some(path)
+    }
+
+    /// Where the walk along `path` begins.
+    fn start(&mut self, caller: Caller, directory: c_int, path: &Path) -> nix::Result<PathBuf> {
+        match path.is_absolute() {
+            true => Ok("/".into()),
+            false => self.directory(caller, directory),
+        }
     }
 
     /// `None` where no profile rule applies: the kernel will find no such directory, or the path
@@ -109,17 +142,14 @@ impl PathResolver {
         follow: bool,
         on_link: Visit,
     ) -> nix::Result<ResolvedName> {
-        let start = match path.is_absolute() {
-            true => PathBuf::from("/"),
-            false => self.directory(caller, directory)?,
-        };
+        let start = self.start(caller, directory, path)?;
         // The usual case, no symlink among the directories, takes one call to confirm.
         if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
             && !parent.as_os_str().is_empty()
             && !parent.components().any(|part| part == Component::ParentDir)
         {
             let parent: PathBuf = start.join(parent).components().collect();
-            match open_plain_directory(&parent) {
+            match open_plain_directory(&parent, OFlag::empty()) {
                 Ok(_) => return self.walk(caller, parent, Path::new(name), follow, on_link),
                 Err(Errno::ENOENT) if !self.plan.files.hides(&parent) => return Err(Errno::ENOENT),
                 Err(_) => {}
@@ -248,9 +278,9 @@ fn open_file(link: &Path) -> nix::Result<ResolvedName> {
     Ok(ResolvedName { path, file })
 }
 
-fn open_plain_directory(path: &Path) -> nix::Result<OwnedFd> {
+fn open_plain_directory(path: &Path, flags: OFlag) -> nix::Result<OwnedFd> {
     let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_DIRECTORY)
+        .flags(OFlag::O_PATH | OFlag::O_DIRECTORY | flags)
         .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     openat2(AT_FDCWD, path, how)
 }
