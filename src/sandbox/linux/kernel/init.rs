@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::CloneFlags;
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, getpid, setsid};
@@ -17,6 +17,7 @@ use super::changes::Changes;
 use super::channel::{Channel, Failure, Report};
 use super::command::{ExecArgs, Spawner};
 use super::mounts::Arranged;
+use super::network::NewNetwork;
 use super::observer::Observer;
 use super::relay::Relay;
 use super::remount::Remounter;
@@ -46,20 +47,6 @@ pub struct Init<'a> {
 }
 
 impl Init<'_> {
-    /// The namespaces to clone into. With a relay, the network namespace is entered later.
-    pub fn namespaces(&self) -> CloneFlags {
-        let network = &self.plan.network;
-        let mut flags = CloneFlags::empty();
-        if self.host.has_namespaces() {
-            flags = BASIC_NAMESPACES;
-            flags.set(
-                CloneFlags::CLONE_NEWNET,
-                network.private && !self.needs_relay(),
-            );
-        }
-        flags
-    }
-
     pub fn run(&self, outer_root: OwnedFd, signal_mask: SigSet) {
         if let Err(failure) = self.start_and_supervise(outer_root, signal_mask) {
             let _ = self.channel.send(&Report::Failed(failure), None);
@@ -80,7 +67,7 @@ impl Init<'_> {
         // Before a mount can hide it. The run's own record does not depend on it.
         let denial_file = (self.launch.denial_file.as_ref())
             .and_then(|path| File::options().append(true).open(path).ok());
-        let (arranged, relay) = self.isolate()?;
+        let (arranged, network) = self.isolate()?;
         let (_terminal, private_tmpfs) = arranged
             .map(|all| (all.terminal, all.private_tmpfs))
             .unzip();
@@ -96,6 +83,7 @@ impl Init<'_> {
             ruleset,
             filter: filter::build(self.plan, self.host.has_namespaces()),
         };
+        let relay = network.map_or(Ok(None), |network| self.enter_network(network))?;
         let mut observer = Observer::new(
             self.query.clone(),
             self.plan.clone(),
@@ -159,31 +147,28 @@ impl Init<'_> {
         Ok((rules.ruleset, saved))
     }
 
-    fn isolate(&self) -> Result<(Option<Arranged>, Option<Relay>), Failure> {
+    fn isolate(&self) -> Result<(Option<Arranged>, Option<NewNetwork>), Failure> {
         if !self.host.has_namespaces() {
             check_proc().map_err(Failure::setup("observe through /proc"))?;
             set_child_subreaper(true).map_err(Failure::setup("adopt orphans"))?;
             return Ok((None, None));
         }
         map_ids(self.ids)?;
-        let arranged = Some(mounts::arrange(&self.plan.files, self.copies)?);
-        if !self.plan.network.private {
-            return Ok((arranged, None));
-        }
-        let mut relay = None;
-        if self.needs_relay() {
-            relay = Some(Relay::start().map_err(Failure::setup("start the port relay"))?);
-            unshare(CloneFlags::CLONE_NEWNET).map_err(Failure::no_namespaces("make a network"))?;
-        }
-        sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))?;
-        self.service_ports
-            .iter()
-            .try_for_each(|&port| self.send_listener(port))?;
-        Ok((arranged, relay))
+        let network = self.plan.network.private.then(NewNetwork::start);
+        let arranged = mounts::arrange(&self.plan.files, self.copies)?;
+        Ok((Some(arranged), network.transpose()?))
     }
 
-    fn needs_relay(&self) -> bool {
-        self.plan.network.needs_relay(self.service_ports)
+    /// Returns the relay to the host's network, if the plan needs one.
+    fn enter_network(&self, network: NewNetwork) -> Result<Option<Relay>, Failure> {
+        let needs_relay = self.plan.network.needs_relay(self.service_ports);
+        let relay = needs_relay.then(Relay::start).transpose();
+        let relay = relay.map_err(Failure::setup("start the port relay"))?;
+        network.enter()?;
+        for &port in self.service_ports {
+            self.send_listener(port)?;
+        }
+        Ok(relay)
     }
 
     fn send_listener(&self, port: u16) -> Result<(), Failure> {
@@ -193,7 +178,8 @@ impl Init<'_> {
     }
 }
 
-pub const BASIC_NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
+/// What the first process is cloned into. It enters a [`NewNetwork`] later.
+pub const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
     .union(CloneFlags::CLONE_NEWIPC);

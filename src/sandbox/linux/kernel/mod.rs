@@ -10,6 +10,7 @@ mod fork;
 mod init;
 mod launcher;
 mod mounts;
+mod network;
 mod observer;
 mod owner_checked;
 mod probe;
@@ -25,6 +26,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use nix::sched::CloneFlags;
 use nix::unistd::{Pid, getegid, geteuid};
 
 use self::channel::{Channel, is_refusal};
@@ -56,11 +58,11 @@ impl Backend for Landlock {
     }
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
-        let query = Arc::new(ProfileQuery::new(&launch.profile)?);
         // Only an attempt shows whether namespaces work, so the first one assumes that they do.
         let mut host = host_features(landlock_abi()?, None);
         let mut weaknesses = Vec::new();
         loop {
+            let query = Arc::new(ProfileQuery::new(&launch.profile)?);
             let plan = Arc::new(Plan::new(&query, &host, launch.observe));
             self.accept_weaknesses(
                 host.weaknesses(plan.network.private),
@@ -74,7 +76,7 @@ impl Backend for Landlock {
                 },
                 weaknesses: weaknesses.clone(),
             };
-            match attempt(&mut launch, &query, &plan, &host, status) {
+            match attempt(&mut launch, query, plan, &host, status) {
                 Err(StartError::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
                 Err(StartError::Fatal(error)) => return Err(error),
                 Ok(mut outcome) => {
@@ -146,17 +148,19 @@ impl From<LaunchError> for StartError {
 
 fn attempt(
     launch: &mut Launch,
-    query: &Arc<ProfileQuery>,
-    plan: &Arc<Plan>,
+    query: Arc<ProfileQuery>,
+    plan: Arc<Plan>,
     host: &HostFeatures,
     status: EnforcementStatus,
 ) -> Result<Outcome, StartError> {
     let (waiter, streams) = Waiter::new(&launch.io, launch.time_limit, launch.control.as_ref())?;
-    let (init, channel) = start(launch, query, plan, host, streams)?;
+    let (init, channel) = start(launch, &query, &plan, host, streams)?;
     let mut sandbox = Sandbox::new(launch, init, channel, status);
     if !plan.network.private {
         sandbox.start_services()?;
     }
+    // Freeing these takes a while, and this process has nothing else to do until the command ends.
+    drop((query, plan));
     let finished = waiter.wait(&mut sandbox);
     if let Some(reason) = sandbox.no_namespaces.take() {
         return Err(StartError::NoNamespaces(reason));
@@ -208,7 +212,11 @@ fn start(
         copies: &copies,
         ids: (geteuid(), getegid()),
     };
-    match fork::fork_into(init.namespaces(), |mask| init.run(outer_root, mask)) {
+    let namespaces = match host.has_namespaces() {
+        true => init::NAMESPACES,
+        false => CloneFlags::empty(),
+    };
+    match fork::fork_into(namespaces, |mask| init.run(outer_root, mask)) {
         Ok(pid) => Ok((pid, channel)),
         Err(cause) if host.has_namespaces() && is_refusal(&cause) => {
             Err(StartError::NoNamespaces(cause.to_string()))

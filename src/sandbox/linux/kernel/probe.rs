@@ -7,6 +7,7 @@ use nix::sched::CloneFlags;
 use nix::unistd::{getegid, geteuid, getpid};
 
 use super::channel::{Channel, Failure};
+use super::network::NewNetwork;
 use super::{command, fork, init, mounts, sys};
 use crate::sandbox::linux::plan::FilePlan;
 
@@ -28,10 +29,10 @@ pub fn can_borrow_descriptors() -> bool {
 
 pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());
-    in_child(init::BASIC_NAMESPACES | CloneFlags::CLONE_NEWNET, || {
+    in_child(init::NAMESPACES, || {
         init::map_ids(ids)?;
         mounts::arrange(&FilePlan::default(), &[])?;
-        sys::bring_loopback_up().map_err(Failure::no_namespaces("bring loopback up"))
+        NewNetwork::start()?.enter()
     })
 }
 

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::{io, mem, ptr};
@@ -11,7 +11,6 @@ use std::{io, mem, ptr};
 use nix::Result;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, getxattr, statx};
@@ -113,13 +112,16 @@ pub fn take_write_lease(file: &OwnedFd) -> Result<()> {
     Errno::result(result).map(drop)
 }
 
-pub fn bring_loopback_up() -> Result<()> {
-    let socket = socket(
-        AddressFamily::Inet,
-        SockType::Datagram,
-        SockFlag::SOCK_CLOEXEC,
-        None,
-    )?;
+pub fn network_namespace_of(socket: &OwnedFd) -> Result<OwnedFd> {
+    // SAFETY: the call takes no argument, and returns a new descriptor.
+    unsafe {
+        let namespace = libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _);
+        Errno::result(namespace).map(|fd| OwnedFd::from_raw_fd(fd))
+    }
+}
+
+/// In the network namespace of `socket`.
+pub fn bring_loopback_up(socket: &OwnedFd) -> Result<()> {
     // SAFETY: all zeroes is an `ifreq`, and the call reads one.
     let result = unsafe {
         let mut request: libc::ifreq = mem::zeroed();
