@@ -9,6 +9,8 @@ use crate::sbpl::language::{self, Builtin};
 use crate::sbpl::operation::Operation;
 use crate::text::CURLY_QUOTES;
 
+const LIBRARY: &str = include_str!("library.scm");
+
 /// Of calls that are not tail calls. It fits a 2 MiB stack in an unoptimised build.
 const MAX_DEPTH: usize = 500;
 
@@ -183,7 +185,10 @@ impl Interpreter<'_> {
             .or_else(|| Primitive::named(&name).map(Value::Primitive));
         match predefined {
             Some(value) => self.heap.define(FrameId::Global, symbol, value),
-            None if !self.has_library => self.load_library()?,
+            // A constant such as `DIRECTORY` is not defined either, and most profiles have one.
+            None if !self.has_library && LIBRARY.contains(&format!("(define ({name}")) => {
+                self.load_library()?
+            }
             None => {}
         }
         Ok(self.heap.variable(scope, symbol).copied())
@@ -192,7 +197,7 @@ impl Interpreter<'_> {
     /// Makes each `(define (NAME ...) ...)` of the library, unless the profile has taken the name.
     fn load_library(&mut self) -> Result<()> {
         self.has_library = true;
-        let library = read::read(&mut self.heap, include_str!("library.scm"), None);
+        let library = read::read(&mut self.heap, LIBRARY, None);
         let mut definitions = library.map_err(|(problem, _)| problem)?;
         while let Some(definition) = self.heap.pop(&mut definitions) {
             let mut parts = definition.car;
