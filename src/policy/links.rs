@@ -10,7 +10,7 @@ use super::AbsPath;
 
 #[derive(Clone, Debug, Default)]
 pub struct Links {
-    seen: Option<Arc<Mutex<HashMap<AbsPath, Lookup>>>>,
+    seen: Option<Arc<Mutex<HashMap<String, Lookup>>>>,
 }
 
 #[derive(Debug)]
@@ -33,14 +33,24 @@ impl Links {
             return Lookup::at(path).destination();
         };
         let mut seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(found) = seen.get(path) {
+        if let Some(found) = seen.get(path.as_str()) {
             return found.destination();
         }
-        let found = match path.parent().and_then(|parent| seen.get(&parent)) {
+        let parent = path.as_str().rsplit_once('/');
+        let found = match parent.and_then(|(parent, _)| seen.get(parent)) {
             Some(Lookup::Nothing) => Lookup::Nothing,
             _ => Lookup::at(path),
         };
-        seen.entry(path.clone()).or_insert(found).destination()
+        let entry = seen.entry(path.as_str().to_owned());
+        entry.or_insert(found).destination()
+    }
+
+    /// Whether [`Links::at`] has found no symlink at `path`.
+    pub fn is_known_plain(&self, path: &str) -> bool {
+        self.seen.as_ref().is_some_and(|seen| {
+            let seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
+            matches!(seen.get(path), Some(Lookup::Other | Lookup::Nothing))
+        })
     }
 }
 
@@ -60,6 +70,40 @@ impl Lookup {
         match self {
             Lookup::Link(destination) => Some(destination.clone()),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use proptest::prelude::*;
+
+    use crate::policy::{Os, Target};
+
+    const NAMES: [&str; 9] = ["real", "absent", "link", "up", "loop", "far", "..", ".", ""];
+
+    proptest! {
+        #[test]
+        fn remembering_changes_no_answer(
+            paths in prop::collection::vec(prop::collection::vec(prop::sample::select(&NAMES), 0..5), 40),
+        ) {
+            let scratch = tempfile::tempdir().unwrap();
+            let root = scratch.path().canonicalize().unwrap();
+            std::fs::create_dir_all(root.join("real/real")).unwrap();
+            for directory in [root.clone(), root.join("real")] {
+                for (name, destination) in [("link", "real"), ("up", ".."), ("loop", "loop")] {
+                    symlink(destination, directory.join(name)).unwrap();
+                }
+                symlink(root.join("link/absent"), directory.join("far")).unwrap();
+            }
+            let plain = Target::new(Os::HOST, &root, &root).unwrap();
+            let remembering = plain.remembering_links();
+            for names in paths {
+                let path = format!("{}/{}", root.display(), names.join("/"));
+                prop_assert_eq!(remembering.follow(&path), plain.follow(&path));
+            }
         }
     }
 }

@@ -25,11 +25,9 @@ impl AbsPath {
 
     /// `text` from here, or from the root if it is absolute, normalised by its text.
     pub fn join(&self, text: &str) -> AbsPath {
-        let mut path = if text.starts_with('/') {
-            AbsPath::root()
-        } else {
-            self.clone()
-        };
+        let start = if text.starts_with('/') { "/" } else { &self.0 };
+        let mut path = AbsPath(String::with_capacity(start.len() + 1 + text.len()));
+        path.0.push_str(start);
         for name in text.split('/') {
             path.push(name);
         }

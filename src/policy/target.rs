@@ -1,5 +1,6 @@
 //! The machine that a policy is resolved for, and how paths are spelled there.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -142,7 +143,7 @@ impl Target {
             .strip_prefix('~')
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))
         {
-            return Ok((self.home.to_string(), rest));
+            return Ok((self.home.as_str().to_owned(), rest));
         }
         let Some(reference) = Reference::leading(text) else {
             return Ok((String::new(), text));
@@ -182,7 +183,15 @@ impl Target {
             path: AbsPath::root(),
             links: Vec::new(),
         };
-        self.walk(path, &mut followed);
+        // A walk looks only at paths with no symlink above them, so it can go on from any of those.
+        let rest = match path.rsplit_once('/') {
+            Some((directory, name)) if self.links.is_known_plain(directory) => {
+                followed.path = AbsPath::from_text(directory);
+                name
+            }
+            _ => path,
+        };
+        self.walk(rest, &mut followed);
         followed
     }
 
@@ -217,9 +226,8 @@ impl Target {
             if self.os == Os::Macos && followed.path.as_str() == "/System/Volumes/Data" {
                 followed.path = AbsPath::root();
             }
-            if let Some(destination) = self
-                .link_at(&followed.path)
-                .filter(|_| followed.links.len() < MAX_LINKS)
+            if followed.links.len() < MAX_LINKS
+                && let Some(destination) = self.link_at(&followed.path)
             {
                 followed.links.push(followed.path.clone());
                 followed.path.push("..");
@@ -254,10 +262,12 @@ struct Reference<'a> {
 impl Reference<'_> {
     fn leading(text: &str) -> Option<Reference<'_>> {
         let text = text.strip_prefix("${")?;
-        let is_balanced =
-            |&end: &usize| text[..end].matches("${").count() == text[..end].matches('}').count();
-        let ends = text.match_indices('}').map(|(end, _)| end);
-        let end = ends.take(MAX_NESTED_DEFAULTS).find(is_balanced)?;
+        let opened = |end| (text.as_bytes()[..end].windows(2)).filter(|two| two == b"${");
+        let mut ends = text
+            .match_indices('}')
+            .take(MAX_NESTED_DEFAULTS)
+            .enumerate();
+        let (_, (end, _)) = ends.find(|&(closed, (end, _))| opened(end).count() == closed)?;
         let (inside, rest) = (&text[..end], &text[end + 1..]);
         let (name, default) = inside
             .split_once(":-")
@@ -276,10 +286,10 @@ pub(super) fn starts_with_variable(text: &str) -> bool {
 }
 
 /// `written`, and then again and again with the default in place of the leading variable.
-fn with_defaults(written: &str) -> impl Iterator<Item = String> {
-    std::iter::successors(Some(written.to_owned()), |text| {
+fn with_defaults(written: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    std::iter::successors(Some(written.into()), |text: &Cow<str>| {
         let reference = Reference::leading(text)?;
-        Some(format!("{}{}", reference.default?, reference.rest))
+        Some([reference.default?, reference.rest].concat().into())
     })
 }
 
@@ -288,6 +298,7 @@ pub fn default_path(written: &str) -> Option<String> {
     with_defaults(written)
         .last()
         .filter(|path| !starts_with_variable(path))
+        .map(Cow::into_owned)
 }
 
 /// `path` from the current directory, as text.
