@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from timing import SBGEN, compare, median, megabytes, milliseconds, shell, under, write
+from timing import ROOT, SBGEN, compare, median, megabytes, milliseconds, shell, under, write
 
 AGENT = f"{SBGEN} run --template claude-code"
 SOURCE = "export function answer() { return 42; }\n" * 50
@@ -25,19 +25,30 @@ def make_tree(text: str) -> None:
         write(f"tree/{number // 1000}/{number // 20}/{number}.js", f"{text}// {number}\n")
 
 
+def floor(watched: str) -> str:
+    """Put before a command, has it pay the kernel's part of the sandbox's cost alone."""
+    subprocess.run(["cc", "-O2", "-pthread", "-o", "../floor", ROOT / "bench/floor.c"], check=True)
+    return f"../floor {watched}"
+
+
+def against_none(what: str, command: str, at_most: float, runs: int, flags: str = "", watched: str = "writes") -> None:
+    confined, least, alone = milliseconds(f"{AGENT} {flags} -- {command}", f"{floor(watched)} {command}", command, runs=runs)
+    compare(what, [confined, alone], at_most=at_most)
+    compare("its floor", [least, alone])
+
+
 def search() -> None:
     make_tree(SOURCE)
     write(".env", "KEY=decoy\n")
     grep = "grep -r 19999 tree"
-    alone, confined, denying = milliseconds(grep, f"{AGENT} -- {grep}", f"{AGENT} --deny .env -- {grep}", runs=40)
-    compare("`grep -r` over 20,000 files", [confined, alone], at_most=1.15)
-    compare("the same with `--deny .env`", [denying, alone], at_most=1.3)
+    against_none("`grep -r` over 20,000 files", grep, at_most=1.15, runs=100)
+    against_none("the same with `--deny .env`", grep, at_most=1.3, runs=40, flags="--deny .env", watched="opens")
 
 
 def copy() -> None:
     make_tree(SOURCE)
     churn = "sh -c 'cp -r tree copy && rm -r copy'"
-    compare("copying and removing that tree", milliseconds(f"{AGENT} -- {churn}", churn, runs=9), at_most=1.5)
+    against_none("copying and removing that tree", churn, at_most=1.5, runs=9)
 
 
 def checkout() -> None:
@@ -46,8 +57,7 @@ def checkout() -> None:
         shell(f"git checkout -qb {branch}; git add -A; {GIT} commit -qm {branch}")
     shell("git repack -qad")
     switch = "sh -c 'git checkout -q one && git checkout -q two'"
-    times = milliseconds(f"{AGENT} -- {switch}", switch, runs=5)
-    compare("`git checkout` of 20,000 changed files, there and back", times, at_most=1.2)
+    against_none("`git checkout` of 20,000 changed files, there and back", switch, at_most=1.2, runs=7)
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):

@@ -1,0 +1,99 @@
+/* The least that the kernel charges for sbgen's mechanisms. This confines nothing.
+ *
+ * Usage: floor none|writes|opens COMMAND...
+ *
+ * Runs COMMAND under a Landlock ruleset that allows everything. With `writes`, each call that makes,
+ * changes or removes a file also waits for a thread that lets it proceed unread. With `opens`, each
+ * `open` does too. */
+
+#define _GNU_SOURCE
+#include <err.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/landlock.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stddef.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Linux 6.6 has these, and Debian 12's headers do not. */
+#define NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SYNC_WAKE_UP 1UL
+
+#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
+#define NOTIFY_ON(call) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), RETURN(SECCOMP_RET_USER_NOTIF)
+
+static int listener;
+static sem_t has_listener;
+
+static long checked(long result, const char *action) {
+    if (result < 0) err(125, "%s", action);
+    return result;
+}
+
+static void *answer(void *unused) {
+    sem_wait(&has_listener);
+    for (;;) {
+        struct seccomp_notif call = {0};
+        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) continue;
+        struct seccomp_notif_resp reply = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+        ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+    }
+    return unused;
+}
+
+static void apply_landlock(void) {
+    const __u64 rights = (LANDLOCK_ACCESS_FS_REFER << 1) - 1;
+    struct landlock_ruleset_attr handled = {.handled_access_fs = rights};
+    int ruleset = checked(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0), "Landlock");
+    /* A check walks up to the nearest rule, which in a sandbox is the workspace's. */
+    for (const char **path = (const char *[]){".", "/", NULL}; *path; path++) {
+        struct landlock_path_beneath_attr rule = {rights, checked(open(*path, O_PATH | O_CLOEXEC), *path)};
+        checked(syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0), *path);
+    }
+    checked(syscall(SYS_landlock_restrict_self, ruleset, 0), "Landlock");
+}
+
+static void watch(int reads) {
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+#ifdef SYS_unlink
+        NOTIFY_ON(SYS_unlink), NOTIFY_ON(SYS_mkdir), NOTIFY_ON(SYS_rmdir), NOTIFY_ON(SYS_rename),
+#endif
+        NOTIFY_ON(SYS_unlinkat), NOTIFY_ON(SYS_mkdirat), NOTIFY_ON(SYS_renameat2),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 1, 0),
+        RETURN(SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_ACCMODE | O_CREAT | O_TRUNC, 0, 1),
+        RETURN(SECCOMP_RET_USER_NOTIF),
+        RETURN(reads ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
+    /* Started first, so that the filter does not apply to it. */
+    pthread_t thread;
+    sem_init(&has_listener, 0, 0);
+    if (pthread_create(&thread, NULL, answer, NULL) != 0) errx(125, "cannot start a thread");
+    listener = checked(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program), "seccomp");
+    ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
+    sem_post(&has_listener);
+}
+
+int main(int count, char **words) {
+    if (count < 3) errx(125, "usage: floor none|writes|opens COMMAND...");
+    checked(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
+    apply_landlock();
+    if (strcmp(words[1], "none") != 0) watch(strcmp(words[1], "opens") == 0);
+    if (checked(fork(), "fork") == 0) {
+        execvp(words[2], words + 2);
+        err(127, "%s", words[2]);
+    }
+    int status;
+    checked(wait(&status), "wait");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 125;
+}
