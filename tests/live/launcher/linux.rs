@@ -63,6 +63,7 @@ pub fn trials() -> Vec<Trial> {
         a_port_that_is_taken_outside_is_refused ["python3"],
         only_a_terminal_is_handed_back ["python3"],
         an_undumpable_process_works ["python3"],
+        many_processes_need_few_descriptors ["git"],
         nesting_is_reported,
         without_namespaces_it_says_so ["unshare"],
     };
@@ -365,6 +366,15 @@ open('/dev/stdout', 'w').write('done')";
         "$SBGEN run --template python --listen any --connect any -- python3 work.py >out; cat out";
     let answer = answer(shell(scratch, script));
     assert_eq!(answer.stdout, "done", "{answer:?}");
+}
+
+/// The first check of the mounts comes while the command sleeps, and has to open them.
+fn many_processes_need_few_descriptors(scratch: &Scratch) {
+    let script = r#"git init -q && ulimit -n 32 &&
+        $SBGEN run -- sh -c 'for n in $(seq 60); do : >$n & done; wait; sleep 0.2
+            git config --file .git/config a.b c 2>/dev/null || echo protected' 2>&1"#;
+    let answer = answer(shell(scratch, script));
+    assert_eq!((answer.status, &*answer.stdout), (0, "protected\n"));
 }
 
 fn nesting_is_reported(scratch: &Scratch) {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat2, readlink, readlinkat};
 use nix::sys::stat::{FileStat, fstatat, lstat, stat};
+use rustix::process::{Resource, getrlimit};
 
 use super::request::{Caller, Lookup, link_name};
 use crate::sandbox::linux::plan::{PROC, Plan};
@@ -18,7 +19,10 @@ use crate::sandbox::linux::plan::{PROC, Plan};
 const MAX_LINKS: usize = 40;
 
 /// Enough for the threads of a parallel search or install.
-const KEPT_CALLERS: usize = 32;
+const KEPT_CALLERS: u64 = 32;
+
+/// At most one descriptor in this many is kept for them. Covering a replaced path needs some too.
+const DESCRIPTOR_SHARE: u64 = 32;
 
 /// A name in an existing directory, with no symlink on the way.
 pub struct ResolvedName {
@@ -36,14 +40,17 @@ pub struct PathResolver {
     outer_root: OwnedFd,
     /// `/proc/PID` of the latest callers. Finding it takes as long as reading a link in it.
     callers: VecDeque<(Caller, OwnedFd)>,
+    most_callers: usize,
 }
 
 impl PathResolver {
     pub fn new(plan: Arc<Plan>, outer_root: OwnedFd) -> PathResolver {
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         PathResolver {
             plan,
             outer_root,
             callers: VecDeque::new(),
+            most_callers: KEPT_CALLERS.min(descriptors / DESCRIPTOR_SHARE) as usize,
         }
     }
 
@@ -58,8 +65,8 @@ impl PathResolver {
         if let Ok(entry) = entry
             && let Ok(target) = readlinkat(&entry, &*link_name(fd))
         {
-            self.callers.truncate(KEPT_CALLERS - 1);
             self.callers.push_front((caller, entry));
+            self.callers.truncate(self.most_callers);
             return named_file(target);
         }
         caller.with_link(fd, target_of)
