@@ -14,7 +14,7 @@ LINEAR = 15
 def tenfold(what: str, size: int, arguments: Callable[[int], str], status: int = 0) -> None:
     """`arguments` makes the input of one size."""
     commands = [f"{SBGEN} {arguments(count)}" for count in (size * 10, size)]
-    compare(f"{what}: {size * 10:,} against {size:,}", milliseconds(*commands, runs=3, status=status), at_most=LINEAR)
+    compare(f"{what}: {size * 10:,} against {size:,}", milliseconds(*commands, runs=7, status=status), at_most=LINEAR)
 
 
 def refused(what: str, arguments: str, status: int = 2) -> None:
