@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -30,10 +31,11 @@ pub struct KeyChange {
 type Entries = BTreeMap<ConfigKey, Vec<String>>;
 
 /// What the parent has recorded during one run.
-#[derive(Default)]
 pub struct Recorder {
-    /// Each file, as it was left.
-    written: BTreeMap<AbsPath, Vec<u8>>,
+    /// Since the epoch.
+    started: Duration,
+    /// Each file, as it was left. `None` if something else has changed it too.
+    written: BTreeMap<AbsPath, Option<Vec<u8>>>,
     /// By file and name, with their URLs.
     pub remotes: BTreeMap<(AbsPath, String), String>,
 }
@@ -78,6 +80,14 @@ pub fn changes(old: &[u8], new: &[u8]) -> Result<Vec<KeyChange>> {
 }
 
 impl Recorder {
+    pub fn start() -> Recorder {
+        Recorder {
+            started: UNIX_EPOCH.elapsed().unwrap_or_default(),
+            written: BTreeMap::new(),
+            remotes: BTreeMap::new(),
+        }
+    }
+
     /// Records all of `changes`, or none.
     pub fn record(
         &mut self,
@@ -114,13 +124,13 @@ impl Recorder {
         edited
     }
 
-    /// Whether `path` holds just what the parent last wrote there.
+    /// Whether the parent's edits are all that has changed `path`.
     pub fn wrote(&self, path: &std::path::Path) -> bool {
         let mut files = self
             .written
             .iter()
             .filter(|(file, _)| file.as_path() == path);
-        files.any(|(file, bytes)| fs::read(file).is_ok_and(|now| now == *bytes))
+        files.any(|(file, bytes)| bytes.is_some() && fs::read(file).ok() == *bytes)
     }
 
     /// In place: the sandbox could swap a temporary file, and on Linux a rename would remove
@@ -132,9 +142,14 @@ impl Recorder {
             .custom_flags(libc::O_NOFOLLOW)
             .open(path)?;
         // Where the file is unprotected it can be a FIFO, and reading that would never end.
-        ensure!(file.metadata()?.is_file(), "{path} is not a regular file");
+        let found = file.metadata()?;
+        ensure!(found.is_file(), "{path} is not a regular file");
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
+        let is_as_left = match self.written.get(path) {
+            Some(left) => left.as_ref() == Some(&bytes),
+            None => Duration::new(found.ctime() as u64, found.ctime_nsec() as u32) <= self.started,
+        };
         let mut config = parse(&bytes)?;
         let before = entries(&config);
         let is_added = |name: &str| self.remotes.contains_key(&(path.clone(), name.to_owned()));
@@ -149,7 +164,8 @@ impl Recorder {
         );
         file.write_all_at(&bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
-        self.written.insert(path.clone(), bytes);
+        self.written
+            .insert(path.clone(), is_as_left.then_some(bytes));
         for KeyChange { key, values } in changes.iter().filter(|change| change.key.name == "url") {
             let remote = (path.clone(), key.subsection.clone().unwrap_or_default());
             match values.is_empty() {
@@ -288,7 +304,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = AbsPath::real(directory.path()).unwrap().join("config");
         nix::unistd::mkfifo(path.as_path(), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        let error = Recorder::default().edit(&path, &[]).unwrap_err();
+        let error = Recorder::start().edit(&path, &[]).unwrap_err();
         assert!(error.to_string().contains("not a regular file"));
     }
 

@@ -93,7 +93,7 @@ impl Parent {
             inbox,
             files,
             questions: hosts::Questions::default(),
-            git: Mutex::default(),
+            git: Mutex::new(git_config::Recorder::start()),
             recent: Mutex::default(),
             has_ended: AtomicBool::new(false),
         });

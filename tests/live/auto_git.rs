@@ -11,6 +11,7 @@ pub fn trials() -> Vec<Trial> {
         "auto_git":
         tracking_and_remotes_are_recorded ["git"],
         nothing_that_runs_is_recorded ["git"],
+        a_record_hides_no_other_change ["git"],
         a_protected_file_leaves_the_tree_as_it_was ["git"],
         commits_are_signed_and_no_key_is_read ["git", "ssh-agent", "gpg"],
     }
@@ -60,6 +61,26 @@ fn tracking_and_remotes_are_recorded() {
         outside(&scratch, state),
         "  main origin/main\n* renamed origin/topic\n  theirs origin/theirs\nfork\norigin\n# mine\n"
     );
+}
+
+fn a_record_hides_no_other_change() {
+    let change = "echo '# planted' >> link";
+    let [first, second] =
+        ["a", "b"].map(|name| format!("git branch -q --track {name} origin/main"));
+    for script in [
+        format!("{change}; {first}; {second}"),
+        format!("{first}; {change}; {second}"),
+        format!("{first}; {second}; {change}"),
+    ] {
+        let scratch = clone();
+        // No rule covers another hard link.
+        outside(&scratch, "ln .git/config link");
+        let answer = inside(&scratch, &script);
+        assert!(
+            answer.status == 0 && answer.stderr.contains(".git/config changed"),
+            "{script}: {answer:?}"
+        );
+    }
 }
 
 fn nothing_that_runs_is_recorded() {
