@@ -12,7 +12,17 @@ import threading
 import time
 from pathlib import Path
 
-from timing import ROOT, SBGEN, compare, median, megabytes, milliseconds, shell, under, write
+from timing import (
+    ROOT,
+    SBGEN,
+    compare,
+    median,
+    megabytes,
+    milliseconds,
+    shell,
+    under,
+    write,
+)
 
 AGENT = f"{SBGEN} run --template claude-code"
 SOURCE = "export function answer() { return 42; }\n" * 50
