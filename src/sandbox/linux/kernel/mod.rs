@@ -58,11 +58,11 @@ impl Backend for Landlock {
     }
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
+        let query = Arc::new(ProfileQuery::new(&launch.profile)?);
         // Only an attempt shows whether namespaces work, so the first one assumes that they do.
         let mut host = host_features(landlock_abi()?, None);
         let mut weaknesses = Vec::new();
         loop {
-            let query = Arc::new(ProfileQuery::new(&launch.profile)?);
             let plan = Arc::new(Plan::new(&query, &host, launch.observe));
             self.accept_weaknesses(
                 host.weaknesses(plan.network.private),
@@ -76,7 +76,7 @@ impl Backend for Landlock {
                 },
                 weaknesses: weaknesses.clone(),
             };
-            match attempt(&mut launch, query, plan, &host, status) {
+            match attempt(&mut launch, &query, plan, &host, status) {
                 Err(StartError::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
                 Err(StartError::Fatal(error)) => return Err(error),
                 Ok(mut outcome) => {
@@ -148,19 +148,19 @@ impl From<LaunchError> for StartError {
 
 fn attempt(
     launch: &mut Launch,
-    query: Arc<ProfileQuery>,
+    query: &Arc<ProfileQuery>,
     plan: Arc<Plan>,
     host: &HostFeatures,
     status: EnforcementStatus,
 ) -> Result<Outcome, StartError> {
     let (waiter, streams) = Waiter::new(&launch.io, launch.time_limit, launch.control.as_ref())?;
-    let (init, channel) = start(launch, &query, &plan, host, streams)?;
+    let (init, channel) = start(launch, query, &plan, host, streams)?;
     let mut sandbox = Sandbox::new(launch, init, channel, status);
     if !plan.network.private {
         sandbox.start_services()?;
     }
-    // Freeing these takes a while, and this process has nothing else to do until the command ends.
-    drop((query, plan));
+    // Freeing it takes a while, and this process has nothing else to do until the command ends.
+    drop(plan);
     let finished = waiter.wait(&mut sandbox);
     if let Some(reason) = sandbox.no_namespaces.take() {
         return Err(StartError::NoNamespaces(reason));

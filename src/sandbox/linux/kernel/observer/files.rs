@@ -3,6 +3,7 @@
 //! As under Seatbelt, a call that would fail anyway, because its file is missing, is not a denial.
 
 use std::ffi::c_int;
+use std::iter;
 use std::path::Path;
 
 use libc::mode_t;
@@ -70,7 +71,7 @@ impl Observer {
             Made::Node(mode) => request.int(mode).cast_unsigned(),
         };
         let lookup = Lookup::read(request, name)?;
-        if self.is_plainly_allowed(request, &lookup, [Operation::FILE_WRITE_CREATE]) {
+        if self.is_plainly_allowed(request, &lookup, iter::once(Operation::FILE_WRITE_CREATE)) {
             return Ok(());
         }
         match self.resolve(request, &lookup)? {
@@ -86,32 +87,35 @@ impl Observer {
         operation: Operation,
     ) -> Checked {
         let lookup = Lookup::read(request, name)?;
-        if self.is_plainly_allowed(request, &lookup, [operation]) {
+        if self.is_plainly_allowed(request, &lookup, iter::once(operation)) {
             return Ok(());
         }
         let resolved = self.resolve(request, &lookup)?;
         resolved.map_or(Ok(()), |resolved| self.check(operation, &resolved))
     }
 
-    /// Most calls cross no symlink, and are allowed whatever is at their path, or whether anything
-    /// is. They need no look at the file.
+    /// Whether the path crosses no symlink, and `operations` are allowed on it for any type of
+    /// file. Most calls are like that, and need no `stat`.
     fn is_plainly_allowed(
         &mut self,
         request: &Request,
         lookup: &Lookup,
-        operations: impl IntoIterator<Item = Operation>,
+        mut operations: impl Iterator<Item = Operation> + Clone,
     ) -> bool {
+        // A record lists the files that are new, and only a `stat` tells which those are.
+        let creates = |operation| operation == Operation::FILE_WRITE_CREATE;
+        if self.plan.records && operations.clone().any(creates) {
+            return false;
+        }
         let Some(path) = self.resolver.direct_path(request.caller(), lookup) else {
             return false;
         };
         let is_allowed = |operation| {
-            let is_recorded = self.plan.records && operation == Operation::FILE_WRITE_CREATE;
-            !is_recorded
-                && self.query.allows_any_type(operation, &path)
+            self.query.allows_any_type(operation, &path)
                 && Right::for_operation(operation)
                     .is_none_or(|right| self.plan.files.grants(&path, right))
         };
-        operations.into_iter().all(is_allowed) && !self.saved.has(&path)
+        operations.all(is_allowed) && !self.saved.has(&path)
     }
 
     pub(super) fn truncate(&mut self, request: &Request, name: Name) -> Checked {
