@@ -1,10 +1,10 @@
 /* The least that the kernel charges for sbgen's mechanisms. This confines nothing.
  *
- * Usage: floor none|writes|opens COMMAND...
+ * Usage: floor writes|opens COMMAND...
  *
  * Runs COMMAND under a Landlock ruleset that allows everything. With `writes`, each call that makes,
- * changes or removes a file also waits for a thread that lets it proceed unread. With `opens`, each
- * `open` does too. */
+ * renames or removes a file, or opens one for writing, waits for a thread that lets it proceed
+ * unread. With `opens`, each `open` does too. */
 
 #define _GNU_SOURCE
 #include <err.h>
@@ -85,10 +85,10 @@ static void watch(int reads) {
 }
 
 int main(int count, char **words) {
-    if (count < 3) errx(125, "usage: floor none|writes|opens COMMAND...");
+    if (count < 3) errx(125, "usage: floor writes|opens COMMAND...");
     checked(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
     apply_landlock();
-    if (strcmp(words[1], "none") != 0) watch(strcmp(words[1], "opens") == 0);
+    watch(strcmp(words[1], "opens") == 0);
     if (checked(fork(), "fork") == 0) {
         execvp(words[2], words + 2);
         err(127, "%s", words[2]);

@@ -36,12 +36,12 @@ def make_tree(text: str) -> None:
 
 
 def floor(watched: str) -> str:
-    """Put before a command, has it pay the kernel's part of the sandbox's cost alone."""
+    """Builds floor.c, and returns the words that run a command under it."""
     subprocess.run(["cc", "-O2", "-pthread", "-o", "../floor", ROOT / "bench/floor.c"], check=True)
     return f"../floor {watched}"
 
 
-def against_none(what: str, command: str, at_most: float, runs: int, flags: str = "", watched: str = "writes") -> None:
+def compare_with_floor(what: str, command: str, at_most: float, runs: int, flags: str = "", watched: str = "writes") -> None:
     confined, least, alone = milliseconds(f"{AGENT} {flags} -- {command}", f"{floor(watched)} {command}", command, runs=runs)
     compare(what, [confined, alone], at_most=at_most)
     compare("its floor", [least, alone])
@@ -51,14 +51,14 @@ def search() -> None:
     make_tree(SOURCE)
     write(".env", "KEY=decoy\n")
     grep = "grep -r 19999 tree"
-    against_none("`grep -r` over 20,000 files", grep, at_most=1.15, runs=100)
-    against_none("the same with `--deny .env`", grep, at_most=1.3, runs=40, flags="--deny .env", watched="opens")
+    compare_with_floor("`grep -r` over 20,000 files", grep, at_most=1.15, runs=100)
+    compare_with_floor("the same with `--deny .env`", grep, at_most=1.3, runs=40, flags="--deny .env", watched="opens")
 
 
 def copy() -> None:
     make_tree(SOURCE)
     churn = "sh -c 'cp -r tree copy && rm -r copy'"
-    against_none("copying and removing that tree", churn, at_most=1.5, runs=9)
+    compare_with_floor("copying and removing that tree", churn, at_most=1.5, runs=9)
 
 
 def checkout() -> None:
@@ -67,7 +67,7 @@ def checkout() -> None:
         shell(f"git checkout -qb {branch}; git add -A; {GIT} commit -qm {branch}")
     shell("git repack -qad")
     switch = "sh -c 'git checkout -q one && git checkout -q two'"
-    against_none("`git checkout` of 20,000 changed files, there and back", switch, at_most=1.2, runs=7)
+    compare_with_floor("`git checkout` of 20,000 changed files, there and back", switch, at_most=1.2, runs=7)
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):

@@ -146,7 +146,7 @@ impl Recorder {
         ensure!(found.is_file(), "{path} is not a regular file");
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let is_as_left = match self.written.get(path) {
+        let has_only_own_changes = match self.written.get(path) {
             Some(left) => left.as_ref() == Some(&bytes),
             None => Duration::new(found.ctime() as u64, found.ctime_nsec() as u32) <= self.started,
         };
@@ -165,7 +165,7 @@ impl Recorder {
         file.write_all_at(&bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
         self.written
-            .insert(path.clone(), is_as_left.then_some(bytes));
+            .insert(path.clone(), has_only_own_changes.then_some(bytes));
         for KeyChange { key, values } in changes.iter().filter(|change| change.key.name == "url") {
             let remote = (path.clone(), key.subsection.clone().unwrap_or_default());
             match values.is_empty() {

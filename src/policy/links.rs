@@ -7,6 +7,7 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::AbsPath;
+use super::path::parent;
 
 #[derive(Clone, Debug, Default)]
 pub struct Links {
@@ -36,8 +37,7 @@ impl Links {
         if let Some(found) = seen.get(path.as_str()) {
             return found.destination();
         }
-        let parent = path.as_str().rsplit_once('/');
-        let found = match parent.and_then(|(parent, _)| seen.get(parent)) {
+        let found = match parent(path.as_str()).and_then(|parent| seen.get(parent)) {
             Some(Lookup::Nothing) => Lookup::Nothing,
             _ => Lookup::at(path),
         };
@@ -46,7 +46,7 @@ impl Links {
     }
 
     /// Whether [`Links::at`] has found no symlink at `path`.
-    pub fn is_known_plain(&self, path: &str) -> bool {
+    pub fn has_found_no_link(&self, path: &str) -> bool {
         self.seen.as_ref().is_some_and(|seen| {
             let seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
             matches!(seen.get(path), Some(Lookup::Other | Lookup::Nothing))

@@ -125,7 +125,7 @@ impl AbsPath {
     }
 }
 
-fn parent(path: &str) -> Option<&str> {
+pub(super) fn parent(path: &str) -> Option<&str> {
     let slash = path.rfind('/').filter(|_| path.len() > 1)?;
     Some(&path[..slash.max(1)])
 }

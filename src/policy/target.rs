@@ -183,9 +183,9 @@ impl Target {
             path: AbsPath::root(),
             links: Vec::new(),
         };
-        // A walk looks only at paths with no symlink above them, so it can go on from any of those.
+        // A directory in the cache has no symlink above it either, so the walk can start there.
         let rest = match path.rsplit_once('/') {
-            Some((directory, name)) if self.links.is_known_plain(directory) => {
+            Some((directory, name)) if self.links.has_found_no_link(directory) => {
                 followed.path = AbsPath::from_text(directory);
                 name
             }
@@ -262,6 +262,7 @@ struct Reference<'a> {
 impl Reference<'_> {
     fn leading(text: &str) -> Option<Reference<'_>> {
         let text = text.strip_prefix("${")?;
+        // `str::matches` would build a searcher each time, and a launch comes here for many paths.
         let opened = |end| (text.as_bytes()[..end].windows(2)).filter(|two| two == b"${");
         let mut ends = text
             .match_indices('}')

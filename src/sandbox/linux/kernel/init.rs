@@ -155,8 +155,9 @@ impl Init<'_> {
         }
         map_ids(self.ids)?;
         let network = self.plan.network.private.then(NewNetwork::start);
+        let network = network.transpose()?;
         let arranged = mounts::arrange(&self.plan.files, self.copies)?;
-        Ok((Some(arranged), network.transpose()?))
+        Ok((Some(arranged), network))
     }
 
     /// Returns the relay to the host's network, if the plan needs one.

@@ -18,11 +18,11 @@ use crate::sandbox::linux::plan::{PROC, Plan};
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
-/// Enough for the threads of a parallel search or install.
-const KEPT_CALLERS: u64 = 32;
+/// How many callers' `/proc/PID` stay open: enough for the threads of a parallel search or install.
+const MAX_CACHED_CALLERS: u64 = 32;
 
-/// At most one descriptor in this many is kept for them. Covering a replaced path needs some too.
-const DESCRIPTOR_SHARE: u64 = 32;
+/// Under a low limit on open files the cache is smaller, since remounting needs descriptors too.
+const OPEN_FILES_PER_CACHED_CALLER: u64 = 32;
 
 /// A name in an existing directory, with no symlink on the way.
 pub struct ResolvedName {
@@ -40,17 +40,17 @@ pub struct PathResolver {
     outer_root: OwnedFd,
     /// `/proc/PID` of the latest callers. Finding it takes as long as reading a link in it.
     callers: VecDeque<(Caller, OwnedFd)>,
-    most_callers: usize,
+    max_callers: usize,
 }
 
 impl PathResolver {
     pub fn new(plan: Arc<Plan>, outer_root: OwnedFd) -> PathResolver {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         PathResolver {
             plan,
             outer_root,
             callers: VecDeque::new(),
-            most_callers: KEPT_CALLERS.min(descriptors / DESCRIPTOR_SHARE) as usize,
+            max_callers: MAX_CACHED_CALLERS.min(open_files / OPEN_FILES_PER_CACHED_CALLER) as usize,
         }
     }
 
@@ -66,7 +66,7 @@ impl PathResolver {
             && let Ok(target) = readlinkat(&entry, &*link_name(fd))
         {
             self.callers.push_front((caller, entry));
-            self.callers.truncate(self.most_callers);
+            self.callers.truncate(self.max_callers);
             return named_file(target);
         }
         caller.with_link(fd, target_of)
@@ -84,14 +84,14 @@ impl PathResolver {
             }
             names += 1;
         }
-        let (followed, last) = match lookup.follow {
-            true => (names, OFlag::empty()),
-            false => (names - 1, OFlag::O_NOFOLLOW),
+        let (follows_nothing, flags) = match lookup.follow {
+            true => (names == 0, OFlag::empty()),
+            false => (names <= 1, OFlag::O_NOFOLLOW),
         };
-        // A symlink gives ELOOP. These two errors come only where the kernel has met none.
-        let is_direct = followed <= 0
+        // A symlink gives ELOOP, so ENOENT and ENOTDIR mean that the walk ended before any.
+        let is_direct = follows_nothing
             || matches!(
-                open_plain_directory(&path, last),
+                open_plain_directory(&path, flags),
                 Ok(_) | Err(Errno::ENOENT | Errno::ENOTDIR)
             );
         is_direct.then_some(path)
