@@ -151,7 +151,8 @@ impl<'p> Linter<'p> {
             entry.effect == Effect::Deny && entry.filter.as_ref().is_some_and(|one| !is_plain(one))
         });
         let others = Vec::from_iter(others);
-        let found = compare_around(read, chains, self.profile.matching, &others).disagreements;
+        let comparison = compare_around(read, chains, self.profile.matching, &others);
+        let found = self.disagreements(read, comparison);
         hidden.extend(found.iter().map(|one| one.target.text.to_string()));
         let readable = self
             .writable()

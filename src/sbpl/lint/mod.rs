@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use exposure::SensitivePaths;
 
-use super::compare::regex_excess;
+use super::compare::{Comparison, Disagreement, regex_excess};
 use super::decide::{Decision, Verdict};
 use super::error::LIMIT;
 use super::operation::Operation;
@@ -69,10 +69,29 @@ impl<'p> Linter<'p> {
         let Some((operation, excess)) = excess else {
             return true;
         };
-        let message = format!("what the profile allows was not checked: {operation} {excess}");
+        self.warn_of_limit(format!(
+            "what the profile allows was not checked: {operation} {excess}"
+        ));
+        false
+    }
+
+    /// What a comparison found. If it could not try everything, that is a finding.
+    fn disagreements<'c>(
+        &mut self,
+        operation: Operation,
+        comparison: Comparison<'c>,
+    ) -> Vec<Disagreement<'c>> {
+        if let Some(reason) = comparison.incomplete {
+            self.warn_of_limit(format!(
+                "what the profile allows was checked only in part: {operation} {reason}"
+            ));
+        }
+        comparison.disagreements
+    }
+
+    fn warn_of_limit(&mut self, message: String) {
         let fix = "start each regex with ^ and a directory of its own, or use subpath and literal";
         self.warn(&self.span_of(None), LIMIT, message, fix);
-        false
     }
 
     fn warn(&mut self, span: &Span, code: &'static str, message: String, fix: impl ToString) {

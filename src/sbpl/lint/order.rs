@@ -23,7 +23,8 @@ impl<'p> Linter<'p> {
             };
             let of_wildcard = Chain::new(&profile.rules, wildcard, specific);
             let chains = [profile.chain(specific), &of_wildcard];
-            let mut found = compare(specific, chains, profile.matching).disagreements;
+            let mut found =
+                self.disagreements(specific, compare(specific, chains, profile.matching));
             // One example for two rules is enough, whatever forms of target they share.
             let mut pairs = HashSet::new();
             found.retain(|one| {

@@ -134,6 +134,28 @@ fn too_many_regexes_on_one_path_are_not_searched() {
 }
 
 #[test]
+fn a_search_that_is_cut_short_says_so() {
+    let conditions = |count| {
+        let each = (0..count).map(|n| format!("(require-entitlement \"e{n}\")"));
+        format!("(require-all (subpath \"/a\") {})", String::from_iter(each))
+    };
+    let is_cut_short = |rules: String| findings(&rules).iter().any(|one| one.code == "limit");
+    for rules in [
+        "(deny file-read* (subpath \"/a\")) (allow file-read-data FILTER)",
+        "(allow file-read* file-write* (subpath \"/a\")) (deny file-read* FILTER)",
+    ] {
+        assert!(
+            !is_cut_short(rules.replace("FILTER", &conditions(10))),
+            "{rules}"
+        );
+        assert!(
+            is_cut_short(rules.replace("FILTER", &conditions(70))),
+            "{rules}"
+        );
+    }
+}
+
+#[test]
 fn one_faulty_rule_does_not_hide_the_next() {
     let found =
         findings("(allow file-raed*)\n(deny default (with report))\n(allow file* (literal \"a\"))");
