@@ -34,11 +34,16 @@ struct WithFormat<T> {
 impl State {
     /// It makes nothing.
     pub fn of(target: &Target) -> State {
-        let root = target.place(ROOT).expect("each variable has a default");
-        let root = target.follow(&root).path;
+        let root = root(target);
         let workspace = (root.join("workspaces")).join(&directory_name(&target.real_workspace()));
         State { root, workspace }
     }
+}
+
+/// [`State::root`] alone.
+pub fn root(target: &Target) -> AbsPath {
+    let root = target.place(ROOT).expect("each variable has a default");
+    target.follow(&root).path
 }
 
 /// The directory of the workspace's private caches. It lies beside those of all other workspaces.

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::time::{Duration, UNIX_EPOCH};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inbox::POLL_INTERVAL;
 use crate::policy::{AbsPath, Access, Origin, Resolved};
+use crate::sandbox::session::FileState;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct ConfigKey {
@@ -31,13 +31,17 @@ pub struct KeyChange {
 type Entries = BTreeMap<ConfigKey, Vec<String>>;
 
 /// What the parent has recorded during one run.
+#[derive(Default)]
 pub struct Recorder {
-    /// Since the epoch.
-    started: Duration,
-    /// Each file, as it was left. `None` if something else has changed it too.
-    written: BTreeMap<AbsPath, Option<Vec<u8>>>,
+    /// The latest edits of each file that no other change came between.
+    written: BTreeMap<AbsPath, Edits>,
     /// By file and name, with their URLs.
     pub remotes: BTreeMap<(AbsPath, String), String>,
+}
+
+struct Edits {
+    before: FileState,
+    after: Vec<u8>,
 }
 
 fn parse(bytes: &[u8]) -> Result<gix_config::File> {
@@ -80,14 +84,6 @@ pub fn changes(old: &[u8], new: &[u8]) -> Result<Vec<KeyChange>> {
 }
 
 impl Recorder {
-    pub fn start() -> Recorder {
-        Recorder {
-            started: UNIX_EPOCH.elapsed().unwrap_or_default(),
-            written: BTreeMap::new(),
-            remotes: BTreeMap::new(),
-        }
-    }
-
     /// Records all of `changes`, or none.
     pub fn record(
         &mut self,
@@ -124,13 +120,15 @@ impl Recorder {
         edited
     }
 
-    /// Whether the parent's edits are all that has changed `path`.
-    pub fn wrote(&self, path: &std::path::Path) -> bool {
+    /// Whether the parent's edits are all that has changed `path` since it was as `before`.
+    pub fn wrote(&self, path: &std::path::Path, before: &FileState) -> bool {
         let mut files = self
             .written
             .iter()
             .filter(|(file, _)| file.as_path() == path);
-        files.any(|(file, bytes)| bytes.is_some() && fs::read(file).ok() == *bytes)
+        files.any(|(file, edits)| {
+            edits.before == *before && fs::read(file).is_ok_and(|now| now == edits.after)
+        })
     }
 
     /// In place: the sandbox could swap a temporary file, and on Linux a rename would remove
@@ -146,9 +144,9 @@ impl Recorder {
         ensure!(found.is_file(), "{path} is not a regular file");
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let has_only_own_changes = match self.written.get(path) {
-            Some(left) => left.as_ref() == Some(&bytes),
-            None => Duration::new(found.ctime() as u64, found.ctime_nsec() as u32) <= self.started,
+        let state = match self.written.get(path) {
+            Some(edits) if edits.after == bytes => edits.before.clone(),
+            _ => FileState::of(&found),
         };
         let mut config = parse(&bytes)?;
         let before = entries(&config);
@@ -164,8 +162,11 @@ impl Recorder {
         );
         file.write_all_at(&bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
-        self.written
-            .insert(path.clone(), has_only_own_changes.then_some(bytes));
+        let edits = Edits {
+            before: state,
+            after: bytes,
+        };
+        self.written.insert(path.clone(), edits);
         for KeyChange { key, values } in changes.iter().filter(|change| change.key.name == "url") {
             let remote = (path.clone(), key.subsection.clone().unwrap_or_default());
             match values.is_empty() {
@@ -304,7 +305,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = AbsPath::real(directory.path()).unwrap().join("config");
         nix::unistd::mkfifo(path.as_path(), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        let error = Recorder::start().edit(&path, &[]).unwrap_err();
+        let error = Recorder::default().edit(&path, &[]).unwrap_err();
         assert!(error.to_string().contains("not a regular file"));
     }
 

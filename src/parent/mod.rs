@@ -66,7 +66,7 @@ impl Parent {
         let unwritable = || {
             format!(
                 "cannot write in {} (SBGEN_STATE_DIR moves that)",
-                state::State::of(target).root
+                state::root(target)
             )
         };
         let files = inbox.start_run().with_context(unwritable)?;
@@ -93,7 +93,7 @@ impl Parent {
             inbox,
             files,
             questions: hosts::Questions::default(),
-            git: Mutex::new(git_config::Recorder::start()),
+            git: Mutex::default(),
             recent: Mutex::default(),
             has_ended: AtomicBool::new(false),
         });
@@ -156,8 +156,9 @@ impl Parent {
     /// the user should know of them.
     pub fn finish(self, run: &mut Run) -> Vec<String> {
         let git = self.shared.git.lock().unwrap();
-        run.changes
-            .retain(|change| !matches!(change, Change::Changed(path) if git.wrote(path)));
+        run.changes.retain(
+            |change| !matches!(change, Change::Changed(path, before) if git.wrote(path, before)),
+        );
         let added = git.remotes.iter().map(|((file, name), url)| {
             format!("the command added the remote {name}, at {url}, to {file}")
         });

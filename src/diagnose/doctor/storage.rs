@@ -7,17 +7,14 @@ use indicatif::HumanBytes;
 
 use crate::diagnose::check::{Check, CheckStatus};
 use crate::policy::{AbsPath, Target};
-use crate::state::{self, State};
+use crate::state;
 
 pub fn check(target: &Target) -> Check {
     let caches = state::caches(target);
     let places = [
         ("this workspace's private caches", caches.clone()),
         ("those of all workspaces", caches.join("..")),
-        (
-            "agents' homes, trust and other state",
-            State::of(target).root,
-        ),
+        ("agents' homes, trust and other state", state::root(target)),
     ];
     let lines = places.map(|(what, path)| format!("{what}: {} in {path}", HumanBytes(size(&path))));
     Check::new("storage", CheckStatus::Ok, lines.join("\n"))

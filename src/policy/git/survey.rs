@@ -8,7 +8,7 @@ use super::effective::{Command, Effective, real_directory};
 use super::search::Tree;
 use super::{AbsPath, Repository};
 use crate::policy::{PathSet, Target};
-use crate::state::State;
+use crate::state;
 use crate::text::read_regular_file;
 
 /// A rule holds 1,000 bytes, some of which the protected names need.
@@ -236,5 +236,5 @@ fn nameable(path: &Path) -> Option<AbsPath> {
 
 /// Where searches are saved. A list depends on its root alone, so all workspaces share them.
 fn store(target: &Target) -> AbsPath {
-    State::of(target).root.join("directories")
+    state::root(target).join("directories")
 }

@@ -91,7 +91,7 @@ pub(super) fn refuse_writing_state(
     resolved: &Resolved,
     target: &Target,
 ) -> Result<(), PolicyError> {
-    let root = state::State::of(target).root;
+    let root = state::root(target);
     let mut written = resolved
         .grants
         .iter()

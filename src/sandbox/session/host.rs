@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::policy::{AbsPath, Access, Environment, FileKind, FirstCopy, Resolved};
 use crate::sandbox::{LaunchError, TempTree};
-use crate::state::{State, make_directory};
+use crate::state::{self, make_directory};
 
 /// A socket's path holds 104 bytes on macOS, whose own temporary directory takes half of them.
 const LONGEST_TEMP_ROOT: usize = 40;
@@ -52,7 +52,7 @@ pub fn create_granted_paths(resolved: &Resolved) -> Vec<String> {
         }
     }
     // Linux can mask only what exists.
-    let state = State::of(&resolved.target).root;
+    let state = state::root(&resolved.target);
     if !state.as_path().exists() && resolved.granted(Access::Write).holds(&state) {
         let _ = make_directory(&state);
     }

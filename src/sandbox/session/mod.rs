@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use additions::preview;
 pub use environment::add_options;
 pub use host::{PrivateDir, unwritable_search_path};
-pub use watch::Change;
+pub use watch::{Change, FileState};
 
 use super::proxy::{self, Failure, LiveHosts, Proxy, ProxyError, Resolver};
 use super::{Backend, Control, Environment, Io, Launch, LaunchError, Observe, Outcome, Service};

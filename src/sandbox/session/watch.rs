@@ -19,7 +19,8 @@ const DEPTH: usize = 3;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
     Appeared(PathBuf),
-    Changed(PathBuf),
+    /// With its state at launch.
+    Changed(PathBuf, FileState),
     Vanished(PathBuf),
     /// A repository in which git would now run something that it did not at launch.
     Repository(PathBuf, Hazard),
@@ -36,8 +37,8 @@ pub struct Watch {
 }
 
 /// Unlike the modification time, the change time cannot be set back.
-#[derive(Debug, PartialEq, Eq)]
-enum FileState {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileState {
     Directory,
     File {
         inode: u64,
@@ -115,7 +116,7 @@ impl Watch {
         for (path, state) in states(resolved) {
             match before.remove(&path) {
                 None => changes.push(Change::Appeared(path)),
-                Some(old) if old != state => changes.push(Change::Changed(path)),
+                Some(old) if old != state => changes.push(Change::Changed(path, old)),
                 Some(_) => {}
             }
         }
@@ -182,7 +183,7 @@ fn record_tree(path: &Path, depth: usize, states: &mut BTreeMap<PathBuf, FileSta
 }
 
 impl FileState {
-    fn of(found: &Metadata) -> FileState {
+    pub fn of(found: &Metadata) -> FileState {
         if found.is_dir() {
             return FileState::Directory;
         }
@@ -206,7 +207,7 @@ impl fmt::Display for Change {
         };
         let line = match self {
             Change::Appeared(path) => happened(path, "appeared"),
-            Change::Changed(path) => happened(path, "changed"),
+            Change::Changed(path, _) => happened(path, "changed"),
             Change::Vanished(path) => happened(path, "vanished"),
             Change::Setting(file, key) => format!(
                 "`{key}` changed in {file}; it can name commands that run outside the sandbox, so look at it"
