@@ -262,22 +262,23 @@ struct Reference<'a> {
 impl Reference<'_> {
     fn leading(text: &str) -> Option<Reference<'_>> {
         let text = text.strip_prefix("${")?;
-        // `str::matches` would build a searcher each time, and a launch comes here for many paths.
-        let opened = |end| (text.as_bytes()[..end].windows(2)).filter(|two| two == b"${");
-        let mut ends = text
-            .match_indices('}')
-            .take(MAX_NESTED_DEFAULTS)
-            .enumerate();
-        let (_, (end, _)) = ends.find(|&(closed, (end, _))| opened(end).count() == closed)?;
-        let (inside, rest) = (&text[..end], &text[end + 1..]);
-        let (name, default) = inside
-            .split_once(":-")
-            .map_or((inside, None), |(name, default)| (name, Some(default)));
-        Some(Reference {
-            name,
-            default,
-            rest,
-        })
+        let (mut opened, mut closed, mut name_end) = (0, 0, None);
+        for at in 0..text.len() {
+            match text.as_bytes()[at..] {
+                [b':', b'-', ..] => name_end = name_end.or(Some(at)),
+                [b'$', b'{', ..] => opened += 1,
+                [b'}', ..] if closed < opened => closed += 1,
+                [b'}', ..] => {
+                    return (opened < MAX_NESTED_DEFAULTS).then(|| Reference {
+                        name: &text[..name_end.unwrap_or(at)],
+                        default: name_end.map(|end| &text[end + 2..at]),
+                        rest: &text[at + 1..],
+                    });
+                }
+                _ => {}
+            }
+        }
+        None
     }
 }
 
@@ -313,4 +314,33 @@ pub fn absolute(path: &Path) -> Result<String, PolicyError> {
     text.map_err(|_| {
         bad("a profile can only name UTF-8 paths; name a parent directory, or rename it".to_owned())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reference_ends_at_its_own_brace() {
+        let parts = |text| Reference::leading(text).map(|one| (one.name, one.default, one.rest));
+        assert_eq!(parts("${A}/é:-}"), Some(("A", None, "/é:-}")));
+        assert_eq!(parts("${A:-}"), Some(("A", Some(""), "")));
+        assert_eq!(
+            parts("${A:-${B:-é}/c}/${D}"),
+            Some(("A", Some("${B:-é}/c"), "/${D}"))
+        );
+        for text in ["", "$A", "${A", "${A:-${B}", "a${A}"] {
+            assert_eq!(parts(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn defaults_nest_only_so_deep() {
+        let nested = |depth| "${A:-".repeat(depth) + "~" + &"}".repeat(depth);
+        assert_eq!(
+            default_path(&nested(MAX_NESTED_DEFAULTS)).as_deref(),
+            Some("~")
+        );
+        assert!(!starts_with_variable(&nested(MAX_NESTED_DEFAULTS + 1)));
+    }
 }

@@ -25,11 +25,11 @@ pub fn hide(resolved: &mut Resolved, protection: &Protection) {
         grant.origin.is_user() || matches!(grant.origin, Origin::Template(_) | Origin::Workspace)
     });
     let mut chosen: Vec<_> = chosen.map(|grant| (by_text(&grant.named), grant)).collect();
+    let changed = protection.if_changed(target);
     for store in CATALOGUE.credentials.iter().chain(&protection.credentials) {
         let places = store.paths.iter().flat_map(|path| {
-            // The tools' settings have given the target more variables since.
             let mut places = protection.secret_places(path);
-            places.extend(target.all_places(path));
+            places.extend(changed.iter().flat_map(|target| target.all_places(path)));
             places
         });
         for name in BTreeSet::from_iter(places.map(|path| by_text(&AbsPath::from_text(&path)))) {

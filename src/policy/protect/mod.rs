@@ -66,6 +66,11 @@ impl Protection {
         }
     }
 
+    /// `target`, if `--env` or the tools' settings have given it other variables than those outside.
+    fn if_changed<'t>(&self, target: &'t Target) -> Option<&'t Target> {
+        (target.env != self.outside.env).then_some(target)
+    }
+
     /// Each place of a secret: by default, and as variables move it outside and inside the sandbox.
     pub fn secret_places(&self, written: &str) -> Vec<String> {
         let targets = [&self.outside].into_iter().chain(&self.inside);
@@ -129,9 +134,10 @@ impl<'a> Protector<'a> {
         let (rules, projects) = (&mut self.rules, self.projects);
         let mut paths = group.paths.clone();
         paths.extend((self.protection.protected.get(&group.name).cloned()).unwrap_or_default());
+        let changed = self.protection.if_changed(self.target);
         for written in &paths.home {
-            let mut places = self.target.all_places(written);
-            places.extend(self.protection.outside.all_places(written));
+            let mut places = self.protection.outside.all_places(written);
+            places.extend(changed.iter().flat_map(|target| target.all_places(written)));
             for path in BTreeSet::from_iter(places) {
                 rules.path(group, Path::new(&path));
             }
