@@ -51,7 +51,7 @@ pub struct Launch {
     pub env: Environment,
     pub cwd: PathBuf,
     /// An empty directory for the back end's own files. The profile denies all access to it.
-    pub private_dir: PathBuf,
+    pub private_dir: Option<PathBuf>,
     /// Files that a tool refuses unless root or the user owns them. This grants nothing: it is for
     /// a back end under which root's files would seem to be someone else's.
     pub owner_checked: Vec<PathBuf>,

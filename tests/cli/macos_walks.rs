@@ -191,13 +191,11 @@ fn a_launch_has_temporary_files_and_sockets_and_tags_every_deny() {
     let scratch = Scratch::new();
     let target = policy::Target::new(Os::Macos, &scratch.home, &scratch.workspace).unwrap();
     let recorder = Recorder::default();
-    session::run(
-        &recorder,
-        &Policy::default(),
-        &target,
-        Job::new(["/bin/sh"]),
-    )
-    .unwrap_err();
+    let job = Job {
+        needs_private_dir: true,
+        ..Job::new(["/bin/sh"])
+    };
+    session::run(&recorder, &Policy::default(), &target, job).unwrap_err();
     let launch = recorder.0.into_inner().unwrap().unwrap();
     let profile = Profile::parse(&launch.profile).unwrap();
     let variable = |name: &str| launch.env[std::ffi::OsStr::new(name)].to_str().unwrap();
@@ -224,7 +222,10 @@ fn a_launch_has_temporary_files_and_sockets_and_tags_every_deny() {
             "{name}"
         );
     }
-    let saved_profile = format!("{}/profile.sb", launch.private_dir.display());
+    let saved_profile = format!(
+        "{}/profile.sb",
+        launch.private_dir.as_ref().unwrap().display()
+    );
     assert_eq!(
         verdict(&profile, "file-write-data", &saved_profile),
         Verdict::Deny

@@ -110,7 +110,7 @@ fn runs_at_once_on_a_busy_machine_get_their_own_denials() {
         exec "$PWD/sandbox-exec" -f "$3/profile.sb" /bin/cat "$1""#;
     let run = |own: &str, other: &str| {
         let mut launch = mac::launch(&mac.root, own, &["/bin/sh", "-c", script, "sh", own, other]);
-        launch.args.push(launch.private_dir.clone().into());
+        launch.args.push(launch.private_dir.clone().unwrap().into());
         let outcome = mac.driver().run(launch).unwrap();
         assert_complete(&outcome, &[&format!("1 file-read-data {own}")]);
     };
@@ -252,6 +252,7 @@ fn a_rendered_profile_is_enforced_and_a_childs_denial_comes_back() {
     let job = Job {
         io: Io::Capture,
         observe: Observe::Denials,
+        needs_private_dir: true,
         ..command
     };
 

@@ -78,7 +78,7 @@ fn a_profile_longer_than_any_command_line_is_passed_in_a_private_file() {
     let mac = plain_mac();
     let mut launch = mac.launch(&["/usr/bin/true"]);
     launch.profile += &"\n; padding".repeat(120_000);
-    let file = launch.private_dir.join("profile.sb");
+    let file = launch.private_dir.as_ref().unwrap().join("profile.sb");
     assert_eq!(mac.driver().run(launch).unwrap().exit, Exit::Code(0));
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o400);
 }

@@ -113,7 +113,7 @@ pub fn launch(root: &Path, tag: &str, command: &[&str]) -> Launch {
         args: command[1..].iter().map(Into::into).collect(),
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
         cwd: root.to_owned(),
-        private_dir: tempfile::tempdir_in(root).unwrap().keep(),
+        private_dir: Some(tempfile::tempdir_in(root).unwrap().keep()),
         owner_checked: Vec::new(),
         io: Io::Capture,
         time_limit: Some(AGES),

@@ -32,7 +32,12 @@ pub fn launcher(root: &Path) -> ExitCode {
     let mut launch = mac::launch(root, "run-1", &["/bin/sh", "-c", &args[2]]);
     launch.env.insert(
         "PROFILE".into(),
-        launch.private_dir.join("profile.sb").into(),
+        launch
+            .private_dir
+            .as_ref()
+            .unwrap()
+            .join("profile.sb")
+            .into(),
     );
     if args[1] == "run" {
         launch = Launch {

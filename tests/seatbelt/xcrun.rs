@@ -30,7 +30,7 @@ fn cache_inside(mac: &Mac, variables: &[(&str, &str)]) -> String {
     let script = r#"cat "$xcrun_db"; echo 'planted|' >>"$xcrun_db""#;
     let mut launch = mac.launch(&["/bin/sh", "-c", script]);
     launch.observe = Observe::Nothing;
-    let own = launch.private_dir.join("own");
+    let own = launch.private_dir.as_ref().unwrap().join("own");
     launch.env.insert("xcrun_db".into(), own.into());
     for (name, value) in variables {
         launch.env.insert(name.into(), value.into());

@@ -75,7 +75,7 @@ impl Seatbelt {
 
     /// Runs the command. Returns its process id too.
     fn execute(&self, launch: &mut Launch) -> Result<(u32, Finished), LaunchError> {
-        let file = launch.private_dir.join("profile.sb");
+        let file = private_dir(launch)?.join("profile.sb");
         let launcher = SandboxExec::new(&self.sandbox_exec, file, &launch.profile)
             .map_err(LaunchError::setup("write the profile"))?;
         let command = launcher.command_for(launch)?;
@@ -126,7 +126,7 @@ impl Backend for Seatbelt {
             (finished, evidence) = (self.execute(&mut launch)?.1, Evidence::default());
             evidence.gap = Some("denials were not recorded".to_owned());
         } else {
-            let (canary, tag) = (self.canary(&launch.private_dir)?, launch.tag.clone());
+            let (canary, tag) = (self.canary(private_dir(&launch)?)?, launch.tag.clone());
             (finished, evidence) =
                 record::observe(self, &canary, &tag, || self.execute(&mut launch))?;
             note_unlogged_denials(&mut evidence, finished.exit);
@@ -165,6 +165,12 @@ impl Backend for Seatbelt {
         let sandbox = capability(SANDBOX, Support::Full, "a test profile was enforced");
         vec![sandbox, log]
     }
+}
+
+fn private_dir(launch: &Launch) -> Result<&Path, LaunchError> {
+    (launch.private_dir.as_deref())
+        .ok_or(io::ErrorKind::NotFound)
+        .map_err(LaunchError::setup("find a directory for the profile"))
 }
 
 /// The kernel does not log every denial, so a failure with none logged may still be the sandbox's.

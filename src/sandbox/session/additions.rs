@@ -32,7 +32,7 @@ pub struct LaunchSetup {
     helper: Option<AbsPath>,
     pub proxy: Option<(Proxy, Vec<Service>)>,
     pub temp_dir: PrivateDir,
-    pub private_dir: PrivateDir,
+    pub private_dir: Option<PrivateDir>,
     pub settings_dir: Option<PrivateDir>,
     pub homes: Homes,
     pub note: String,
@@ -161,6 +161,7 @@ impl LaunchSetup {
         if resolved.opens_urls && job.channel.is_none() {
             notices.push("no URL can be opened, since that needs `sbgen run --auto`".to_owned());
         }
+        let private_dir = (job.needs_private_dir).then(|| PrivateDir::new(PRIVATE_PREFIX));
         Ok(LaunchSetup {
             homes,
             program,
@@ -171,7 +172,7 @@ impl LaunchSetup {
             secrets,
             secret_denies,
             helper,
-            private_dir: PrivateDir::new(PRIVATE_PREFIX)?,
+            private_dir: private_dir.transpose()?,
             tag: format!("sbgen-{:016x}", fastrand::u64(..)),
             cwd,
             env,
@@ -231,10 +232,12 @@ impl LaunchSetup {
                 "a standard stream",
             );
         }
-        additions.denies.push(Deny {
-            hides: true,
-            ..Deny::new(tree(&self.private_dir), Origin::Launch, OWN_FILES)
-        });
+        additions
+            .denies
+            .extend(self.private_dir.iter().map(|directory| Deny {
+                hides: true,
+                ..Deny::new(tree(directory), Origin::Launch, OWN_FILES)
+            }));
         sockets.push(self.temp_dir.path.clone());
         additions
             .sockets

@@ -23,6 +23,7 @@ pub use watch::{Change, FileState};
 use super::proxy::{self, Failure, LiveHosts, Proxy, ProxyError, Resolver};
 use super::{Backend, Control, Environment, Io, Launch, LaunchError, Observe, Outcome, Service};
 use crate::enforced::Enforced;
+use crate::os::Os;
 use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
 use crate::sbpl::{self, Operation, Verdict, VnodeType};
 use additions::LaunchSetup;
@@ -59,6 +60,8 @@ pub struct Job {
     pub channel: Option<AbsPath>,
     /// See [`Launch::denial_file`].
     pub denial_file: Option<PathBuf>,
+    /// Whether to make [`Launch::private_dir`]. Only Seatbelt reads its profile from a file.
+    pub needs_private_dir: bool,
     /// Starts the proxy too.
     pub live_hosts: Option<Arc<dyn LiveHosts>>,
 }
@@ -84,7 +87,7 @@ pub struct Session {
     watch: Watch,
     homes: Homes,
     temp_dir: PrivateDir,
-    _private_dir: PrivateDir,
+    _private_dir: Option<PrivateDir>,
     _settings_dir: Option<PrivateDir>,
     _socket_dir: Option<PrivateDir>,
 }
@@ -139,6 +142,7 @@ impl Job {
             control: None,
             channel: None,
             denial_file: None,
+            needs_private_dir: Os::HOST == Os::Macos,
             live_hosts: None,
         }
     }
@@ -189,7 +193,7 @@ impl Session {
                 .collect(),
             env: setup.env,
             cwd: setup.cwd.as_path().to_owned(),
-            private_dir: setup.private_dir.path.as_path().to_owned(),
+            private_dir: (setup.private_dir.as_ref()).map(|made| made.path.as_path().to_owned()),
             owner_checked: (resolved.owner_checked.iter())
                 .map(|file| file.as_path().to_owned())
                 .collect(),

@@ -90,7 +90,7 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
         args: vec!["-c".into(), script.into()],
         env: [("PATH".into(), "/usr/bin:/bin".into())].into(),
         cwd: scratch.workspace.clone(),
-        private_dir: scratch.home.clone(),
+        private_dir: None,
         owner_checked: Vec::new(),
         io: Io::Capture,
         time_limit: Some(super::PATIENCE),
