@@ -1,10 +1,11 @@
 /* The least that the kernel charges for sbgen's mechanisms. This confines nothing.
  *
- * Usage: floor writes|opens COMMAND...
+ * Usage: floor writes|opens|paths COMMAND...
  *
  * Runs COMMAND under a Landlock ruleset that allows everything. With `writes`, each call that makes,
  * renames or removes a file, or opens one for writing, waits for a thread that lets it proceed
- * unread. With `opens`, each `open` does too. */
+ * unread. With `opens`, each `open` does too. `paths` is `writes`, and the thread also reads the
+ * call's path and the directory that it starts from, as any check must. */
 
 #define _GNU_SOURCE
 #include <err.h>
@@ -15,10 +16,12 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,7 +32,7 @@
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 #define NOTIFY_ON(call) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1), RETURN(SECCOMP_RET_USER_NOTIF)
 
-static int listener;
+static int listener, reads_paths;
 static sem_t has_listener;
 
 static long checked(long result, const char *action) {
@@ -37,11 +40,31 @@ static long checked(long result, const char *action) {
     return result;
 }
 
+static void read_path(const struct seccomp_notif *call) {
+    static __u32 caller;
+    static int proc = -1;
+    char path[256], name[32] = "cwd";
+    if (call->pid != caller) {
+        caller = call->pid;
+        close(proc);
+        snprintf(path, sizeof path, "/proc/%u", caller);
+        proc = checked(open(path, O_PATH), path);
+    }
+    int number = call->data.nr;
+    int has_directory = number == SYS_openat || number == SYS_unlinkat || number == SYS_mkdirat || number == SYS_renameat2;
+    struct iovec here = {path, sizeof path}, there = {(void *)call->data.args[has_directory], sizeof path};
+    checked(process_vm_readv(caller, &here, 1, &there, 1, 0), "process_vm_readv");
+    int directory = has_directory ? (int)call->data.args[0] : AT_FDCWD;
+    if (directory != AT_FDCWD) snprintf(name, sizeof name, "fd/%d", directory);
+    if (path[0] != '/') checked(readlinkat(proc, name, path, sizeof path), name);
+}
+
 static void *answer(void *unused) {
     sem_wait(&has_listener);
     for (;;) {
         struct seccomp_notif call = {0};
         if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) continue;
+        if (reads_paths) read_path(&call);
         struct seccomp_notif_resp reply = {.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
         ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
     }
@@ -85,7 +108,8 @@ static void watch(int reads) {
 }
 
 int main(int count, char **words) {
-    if (count < 3) errx(125, "usage: floor writes|opens COMMAND...");
+    if (count < 3) errx(125, "usage: floor writes|opens|paths COMMAND...");
+    reads_paths = strcmp(words[1], "paths") == 0;
     checked(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
     apply_landlock();
     watch(strcmp(words[1], "opens") == 0);

@@ -58,7 +58,8 @@ def search() -> None:
 def copy() -> None:
     make_tree(SOURCE)
     churn = "sh -c 'cp -r tree copy && rm -r copy'"
-    compare_with_floor("copying and removing that tree", churn, at_most=1.5, runs=9)
+    compare_with_floor("copying and removing that tree", churn, at_most=1.5, runs=20)
+    compare("its floor, with each path read", milliseconds(f"{floor('paths')} {churn}", churn))
 
 
 def checkout() -> None:
