@@ -266,10 +266,12 @@ impl Reference<'_> {
         for at in 0..text.len() {
             match text.as_bytes()[at..] {
                 [b':', b'-', ..] => name_end = name_end.or(Some(at)),
+                // Giving up here, and not at the end, keeps `expand_all` linear.
+                [b'$', b'{', ..] if opened + 1 == MAX_NESTED_DEFAULTS => return None,
                 [b'$', b'{', ..] => opened += 1,
                 [b'}', ..] if closed < opened => closed += 1,
                 [b'}', ..] => {
-                    return (opened < MAX_NESTED_DEFAULTS).then(|| Reference {
+                    return Some(Reference {
                         name: &text[..name_end.unwrap_or(at)],
                         default: name_end.map(|end| &text[end + 2..at]),
                         rest: &text[at + 1..],
