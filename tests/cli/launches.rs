@@ -53,6 +53,18 @@ fn on_a_mac(
     (warnings, recorder.0.into_inner().unwrap().unwrap().env)
 }
 
+/// Seatbelt refuses to run without one.
+#[test]
+fn only_a_launch_on_a_mac_has_a_directory_for_its_profile() {
+    let scratch = Scratch::new();
+    let target = Target::new(Os::HOST, &scratch.home, &scratch.workspace).unwrap();
+    let session = Session::prepare(&Policy::default(), &target, Job::new(["/bin/sh"])).unwrap();
+    let recorder = Recorder::default();
+    session.launch(&recorder).unwrap_err();
+    let launch = recorder.0.into_inner().unwrap().unwrap();
+    assert_eq!(launch.private_dir.is_some(), Os::HOST == Os::Macos);
+}
+
 #[test]
 fn claude_code_says_when_its_login_needs_a_writable_keychain() {
     let warns = |templates, variables| {
