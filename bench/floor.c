@@ -5,7 +5,7 @@
  * Runs COMMAND under a Landlock ruleset that allows everything. With `writes`, each call that makes,
  * renames or removes a file, or opens one for writing, waits for a thread that lets it proceed
  * unread. With `opens`, each `open` does too. `paths` is `writes`, and the thread also reads the
- * call's path and the directory that it starts from, as any check must. */
+ * call's path and the directory that it starts from, as a check of the whole path must. */
 
 #define _GNU_SOURCE
 #include <err.h>
@@ -83,7 +83,7 @@ static void apply_landlock(void) {
     checked(syscall(SYS_landlock_restrict_self, ruleset, 0), "Landlock");
 }
 
-static void watch(int reads) {
+static void watch(int all_opens) {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 #ifdef SYS_unlink
@@ -95,7 +95,7 @@ static void watch(int reads) {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
         BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, O_ACCMODE | O_CREAT | O_TRUNC, 0, 1),
         RETURN(SECCOMP_RET_USER_NOTIF),
-        RETURN(reads ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW),
+        RETURN(all_opens ? SECCOMP_RET_USER_NOTIF : SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
     /* Started first, so that the filter does not apply to it. */
