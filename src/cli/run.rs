@@ -79,6 +79,7 @@ impl Args {
     fn launch(&self) -> Result<Exit> {
         let mut backend = sandbox::host_backend();
         backend.announce_with(announce_weakness);
+        backend.expect_run();
         let mut job = Job {
             cwd: std::env::current_dir().ok(),
             observe: if self.log_denials {

@@ -27,6 +27,10 @@ pub trait Backend: Send + Sync {
     /// returning it in [`Outcome::warnings`].
     fn announce_with(&mut self, _announce: fn(&str)) {}
 
+    /// Says that a run with [`Io::Inherit`] is coming. What that needs whatever its profile can
+    /// then be made while the policy is resolved.
+    fn expect_run(&mut self) {}
+
     /// Runs a command to its end. On an error the command did not run unconfined.
     fn run(&self, launch: Launch) -> Result<Outcome, LaunchError>;
 

@@ -5,7 +5,9 @@ mod job_control;
 pub mod linux;
 mod terminal;
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
@@ -24,6 +26,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
         "launcher" with &Scratch::new(),
         streams_and_status,
+        arguments_arrive_byte_for_byte,
         streams_can_be_reopened,
         death_by_a_signal,
         a_closed_pipe_ends_the_writer,
@@ -79,6 +82,15 @@ fn streams_and_status(scratch: &Scratch) {
         (Some(42), "err\n".into())
     );
     assert!(output.stdout == input);
+}
+
+/// Together they are larger than a socket's buffer.
+fn arguments_arrive_byte_for_byte(scratch: &Scratch) {
+    let argument = OsString::from_vec((1..=255).cycle().take(100_000).collect());
+    let arguments = [&argument; 4];
+    let mut command = sbgen(scratch, &["run", "--", "printf", "%s"]);
+    let output = command.args(arguments).output().unwrap();
+    assert!(output.stdout == argument.as_encoded_bytes().repeat(arguments.len()));
 }
 
 /// Even when they are files that the policy does not grant.

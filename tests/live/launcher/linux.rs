@@ -9,7 +9,7 @@ mod spellings;
 use std::fs;
 use std::io::{BufRead, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
@@ -48,6 +48,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
         "launcher::linux" with &Scratch::new(),
         killing_it_leaves_nothing ["git"],
+        killing_it_while_it_reads_the_policy_leaves_no_process,
         a_time_limit_ends_everything,
         runs_overlap,
         denials_are_recorded,
@@ -66,6 +67,7 @@ pub fn trials() -> Vec<Trial> {
         many_processes_need_few_descriptors ["git"],
         nesting_is_reported,
         without_namespaces_it_says_so ["unshare"],
+        each_kind_of_namespace_can_be_refused ["unshare"],
     };
     trials.extend(absent::trials());
     trials.extend(owner_checked::trials());
@@ -121,6 +123,18 @@ fn killing_it_leaves_nothing(scratch: &Scratch) {
     // The pipe closes only once the command is gone too.
     assert_eq!(output.read_to_end(&mut Vec::new()).unwrap(), 0);
     assert_eq!(listing(), before);
+}
+
+/// The sandbox's first process has been forked by then.
+fn killing_it_while_it_reads_the_policy_leaves_no_process(scratch: &Scratch) {
+    assert_eq!(answer(shell(scratch, "mkfifo policy")).status, 0);
+    let mut command = shell(scratch, "exec $SBGEN run --policy policy -- echo started");
+    let mut launcher = command.stdout(Stdio::piped()).spawn().unwrap();
+    // This returns once the launcher has opened the other end.
+    let _policy = fs::File::create(scratch.workspace.join("policy")).unwrap();
+    launcher.kill().unwrap();
+    // It ends only when no process holds the pipe.
+    assert_eq!(launcher.wait_with_output().unwrap().stdout, b"");
 }
 
 fn a_time_limit_ends_everything(scratch: &Scratch) {
@@ -392,4 +406,26 @@ fn without_namespaces_it_says_so(scratch: &Scratch) {
     run("--strict -- touch refused").assert_error(125, &["strict mode (--strict) is on"]);
     let exists = ["made", "refused"].map(|name| scratch.workspace.join(name).exists());
     assert_eq!(exists, [true, false]);
+}
+
+/// The first process finds some of these out itself, and ends. The profile is larger than a socket's
+/// buffer, so the launcher cannot have sent it all by then.
+fn each_kind_of_namespace_can_be_refused(scratch: &Scratch) {
+    let paths = Vec::from_iter((0..20_000).map(|number| format!("absent/{number}")));
+    scratch.write("../policy.toml", format!("deny_write = {paths:?}"));
+    let secret = scratch.write("../secret", "decoy");
+    for kind in ["pid", "ipc", "mnt", "net"] {
+        let script = format!(
+            "echo 0 >/proc/sys/user/max_{kind}_namespaces && \
+             exec $SBGEN run --policy ../policy.toml -- sh -c 'echo ran; cat {}'",
+            secret.display()
+        );
+        let mut command = shell(scratch, "exec unshare --map-root-user sh -c \"$0\"");
+        command
+            .arg(script)
+            .env("XDG_STATE_HOME", scratch.home.join(kind));
+        let answer = answer(command);
+        answer.assert_error(1, &["user namespaces are unavailable", "Permission denied"]);
+        assert_eq!(answer.stdout, "ran\n", "{kind}");
+    }
 }

@@ -5,12 +5,14 @@
 use std::ffi::{CString, NulError, OsStr, c_char, c_int, c_ulong, c_void};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::{mem, ptr};
 
 use nix::errno::Errno;
 use nix::sys::prctl::set_no_new_privs;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, chdir};
+use serde::{Deserialize, Serialize};
 
 use super::capabilities;
 use super::channel::Failure;
@@ -21,6 +23,7 @@ use crate::sandbox::process::ChildStreams;
 const STACK_BYTES: usize = 64 << 10;
 
 /// The C strings that `execve` and `chdir` take.
+#[derive(Serialize, Deserialize)]
 pub struct ExecArgs {
     /// A shell, for a script without a `#!` line; then the program and its arguments.
     arguments: Vec<CString>,
@@ -45,6 +48,10 @@ impl ExecArgs {
             environment: variables.collect::<Result<_, _>>()?,
             directory: CString::new(launch.cwd.as_os_str().as_bytes())?,
         })
+    }
+
+    pub fn program(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.arguments[1].as_bytes()))
     }
 }
 

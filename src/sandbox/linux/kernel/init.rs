@@ -1,5 +1,8 @@
 //! The sandbox's first process. It builds the sandbox, starts the command, and then stays outside
 //! the Landlock domain as its observer until the last process has ended, even if the launcher exits.
+//!
+//! It knows nothing of the run when it is forked, so that it can make the namespaces while the
+//! launcher resolves the policy. Two messages follow: the profile's text, and a [`Setup`].
 
 use std::fs::{self, File};
 use std::io;
@@ -8,96 +11,105 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use nix::sched::CloneFlags;
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, Uid, chdir, dup2_stderr, dup2_stdin, dup2_stdout, getpgrp, getpid, setsid};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::changes::Changes;
 use super::channel::{Channel, Failure, Report};
 use super::command::{ExecArgs, Spawner};
-use super::mounts::Arranged;
+use super::mounts::NewMounts;
 use super::network::NewNetwork;
 use super::observer::Observer;
 use super::relay::Relay;
 use super::remount::Remounter;
 use super::saved::{SavedFiles, Spares};
-use super::snapshot::Snapshot;
+use super::snapshot::FileId;
 use super::supervisor::Supervisor;
-use super::{filter, mounts, ruleset, sys};
-use crate::sandbox::Launch;
-use crate::sandbox::linux::host::HostFeatures;
+use super::{filter, mounts, owner_checked, ruleset, sys};
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sandbox::process::ChildStreams;
 
 /// What the launcher prepared before the fork. The child drops none of it.
 pub struct Init<'a> {
-    pub launch: &'a Launch,
-    pub exec_args: &'a ExecArgs,
-    pub query: &'a Arc<ProfileQuery>,
-    pub plan: &'a Arc<Plan>,
-    pub host: &'a HostFeatures,
     pub streams: &'a ChildStreams,
     pub channel: &'a Channel,
-    pub service_ports: &'a [u16],
-    /// What to mount over owner-checked files.
-    pub copies: &'a [(PathBuf, Snapshot)],
+    pub has_namespaces: bool,
     pub ids: (Uid, Gid),
 }
 
+/// The command, and how to confine it. The descriptor that comes with it is the file for denials.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub exec_args: ExecArgs,
+    pub plan: Arc<Plan>,
+    pub abi: u32,
+    pub service_ports: Vec<u16>,
+    pub owner_checked: Vec<PathBuf>,
+    /// Those of `owner_checked` that get a copy mounted over them.
+    pub copied: Vec<(PathBuf, FileId)>,
+    pub leaves_daemons: bool,
+}
+
 impl Init<'_> {
-    pub fn run(&self, outer_root: OwnedFd, signal_mask: SigSet) {
-        if let Err(failure) = self.start_and_supervise(outer_root, signal_mask) {
+    pub fn run(&self, signal_mask: SigSet) {
+        if let Err(failure) = self.start_and_supervise(signal_mask) {
             let _ = self.channel.send(&Report::Failed(failure), None);
         }
     }
 
-    fn start_and_supervise(&self, outer_root: OwnedFd, signal_mask: SigSet) -> Result<(), Failure> {
+    fn start_and_supervise(&self, signal_mask: SigSet) -> Result<(), Failure> {
         self.streams
             .redirect()
             .map_err(Failure::setup("set up the standard streams"))?;
-        let mut kept = [self.channel.as_fd().as_raw_fd(), outer_root.as_raw_fd()];
         #[allow(unsafe_code)]
         // SAFETY: this process ends with `_exit`, and uses no other descriptor of the launcher's.
-        unsafe { sys::close_all_but(&mut kept) }.map_err(Failure::setup("close descriptors"))?;
+        unsafe { sys::close_all_but(&mut [self.channel.as_fd().as_raw_fd()]) }
+            .map_err(Failure::setup("close descriptors"))?;
         let null = File::options().read(true).write(true).open("/dev/null");
         let null = null.map_err(Failure::setup("open /dev/null"))?;
+        let outer_root = sys::open_root().map_err(Failure::setup("open /"))?;
+        let network = self.isolate()?;
+        let children =
+            Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
 
-        // Before a mount can hide it. The run's own record does not depend on it.
-        let denial_file = (self.launch.denial_file.as_ref())
-            .and_then(|path| File::options().append(true).open(path).ok());
-        let (arranged, network) = self.isolate()?;
-        let (_terminal, private_tmpfs) = arranged
+        let query = self.receive_profile()?;
+        // Not sooner, since resolving the policy can make an automounter mount what it names.
+        let new_mounts = self.has_namespaces.then(NewMounts::enter).transpose()?;
+        let (setup, denial_file): (Setup, _) = self.receive()?;
+        let plan = &setup.plan;
+
+        let arranged = new_mounts.map(|new_mounts| {
+            let copies = owner_checked::snapshots(&setup.copied, outer_root.as_fd());
+            mounts::arrange(new_mounts, &plan.files, &copies)
+        });
+        let (_terminal, private_tmpfs) = (arranged.transpose()?)
             .map(|all| (all.terminal, all.private_tmpfs))
             .unzip();
         let masks = private_tmpfs.as_ref().map(OwnedFd::try_clone).transpose();
         let masks = masks.map_err(Failure::setup("open the private tmpfs"))?;
-        let (ruleset, saved) = self
-            .make_rules(private_tmpfs, &outer_root)
+        let (ruleset, saved) = make_rules(&setup, private_tmpfs, &outer_root)
             .map_err(Failure::setup("make the Landlock rules"))?;
         let start = Spawner {
-            exec_args: self.exec_args,
+            exec_args: &setup.exec_args,
             streams: self.streams,
             signal_mask,
             ruleset,
-            filter: filter::build(self.plan, self.host.has_namespaces()),
+            filter: filter::build(plan, self.has_namespaces),
         };
-        let relay = network.map_or(Ok(None), |network| self.enter_network(network))?;
-        let mut observer = Observer::new(
-            self.query.clone(),
-            self.plan.clone(),
-            self.host.abi,
-            outer_root,
-            relay,
-            saved,
-        );
-        observer.denial_log.file = denial_file;
-        let children =
-            Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
+        let relay = match network.filter(|_| plan.network.private) {
+            Some(network) => self.enter_network(network, &setup)?,
+            None => None,
+        };
+        let mut observer = Observer::new(query, plan.clone(), setup.abi, outer_root, relay, saved);
+        observer.denial_log.file = denial_file.map(File::from);
         let (command, listener) = start.spawn().map_err(|mut failure| {
             if let Failure::Exec { denied, .. } = &mut failure {
-                *denied = observer.unreadable_part_of(&self.launch.program);
+                *denied = observer.unreadable_part_of(setup.exec_args.program());
             }
             failure
         })?;
@@ -114,59 +126,46 @@ impl Init<'_> {
             job,
             launcher: Some(self.channel),
             children,
-            changes: match self.host.has_namespaces() {
-                true => Changes::of(&self.plan.files),
+            changes: match self.has_namespaces {
+                true => Changes::of(&plan.files),
                 false => Changes::default(),
             },
-            remounter: masks.map(|masks| Remounter::new(&self.plan.files.mounts, masks)),
+            remounter: masks.map(|masks| Remounter::new(&plan.files.mounts, masks)),
             observer: Arc::new(Mutex::new(observer)),
-            leaves_daemons: self.launch.leaves_daemons(),
-            has_pid_namespace: self.host.has_namespaces(),
+            leaves_daemons: setup.leaves_daemons,
+            has_pid_namespace: self.has_namespaces,
         };
         supervisor.run(listener)
     }
 
-    /// The ruleset, and the state that keeps a granted file readable after it is replaced.
-    fn make_rules(
-        &self,
-        private_tmpfs: Option<OwnedFd>,
-        outer_root: &OwnedFd,
-    ) -> io::Result<(OwnedFd, SavedFiles)> {
-        let paths = &self.plan.files.read_alone;
-        let private_tmpfs = private_tmpfs.filter(|_| !paths.is_empty());
-        let made = private_tmpfs.map(Spares::make);
-        let (spares, opened) = made.transpose()?.unzip();
-        let rules = ruleset::build(self.plan, self.host.abi, opened.unwrap_or_default())?;
-        let saved = SavedFiles::new(
-            paths,
-            &self.launch.owner_checked,
-            rules.readable_files,
-            spares,
-            outer_root.try_clone()?,
-        );
-        Ok((rules.ruleset, saved))
+    /// A launcher with other threads loads the same text before the fork. So no table that this
+    /// needs can be left locked by a thread that was building it.
+    fn receive_profile(&self) -> Result<ProfileQuery, Failure> {
+        let (profile, _): (String, _) = self.receive()?;
+        let query = ProfileQuery::new(&profile).map_err(io::Error::other);
+        query.map_err(Failure::setup("load the profile"))
     }
 
-    fn isolate(&self) -> Result<(Option<Arranged>, Option<NewNetwork>), Failure> {
-        if !self.host.has_namespaces() {
+    fn receive<T: DeserializeOwned>(&self) -> Result<(T, Option<OwnedFd>), Failure> {
+        (self.channel.receive()).map_err(Failure::setup("read from the launcher"))
+    }
+
+    fn isolate(&self) -> Result<Option<NewNetwork>, Failure> {
+        if !self.has_namespaces {
             check_proc().map_err(Failure::setup("observe through /proc"))?;
             set_child_subreaper(true).map_err(Failure::setup("adopt orphans"))?;
-            return Ok((None, None));
+            return Ok(None);
         }
-        map_ids(self.ids)?;
-        let network = self.plan.network.private.then(NewNetwork::start);
-        let network = network.transpose()?;
-        let arranged = mounts::arrange(&self.plan.files, self.copies)?;
-        Ok((Some(arranged), network))
+        finish_namespaces(self.ids).map(Some)
     }
 
     /// Returns the relay to the host's network, if the plan needs one.
-    fn enter_network(&self, network: NewNetwork) -> Result<Option<Relay>, Failure> {
-        let needs_relay = self.plan.network.needs_relay(self.service_ports);
+    fn enter_network(&self, network: NewNetwork, setup: &Setup) -> Result<Option<Relay>, Failure> {
+        let needs_relay = setup.plan.network.needs_relay(&setup.service_ports);
         let relay = needs_relay.then(Relay::start).transpose();
         let relay = relay.map_err(Failure::setup("start the port relay"))?;
         network.enter()?;
-        for &port in self.service_ports {
+        for &port in &setup.service_ports {
             self.send_listener(port)?;
         }
         Ok(relay)
@@ -179,11 +178,37 @@ impl Init<'_> {
     }
 }
 
-/// What the first process is cloned into. It enters a [`NewNetwork`] later.
-pub const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
-    .union(CloneFlags::CLONE_NEWNS)
-    .union(CloneFlags::CLONE_NEWPID)
-    .union(CloneFlags::CLONE_NEWIPC);
+/// The ruleset, and the state that keeps a granted file readable after it is replaced.
+fn make_rules(
+    setup: &Setup,
+    private_tmpfs: Option<OwnedFd>,
+    outer_root: &OwnedFd,
+) -> io::Result<(OwnedFd, SavedFiles)> {
+    let paths = &setup.plan.files.read_alone;
+    let private_tmpfs = private_tmpfs.filter(|_| !paths.is_empty());
+    let made = private_tmpfs.map(Spares::make);
+    let (spares, opened) = made.transpose()?.unzip();
+    let rules = ruleset::build(&setup.plan, setup.abi, opened.unwrap_or_default())?;
+    let saved = SavedFiles::new(
+        paths,
+        &setup.owner_checked,
+        rules.readable_files,
+        spares,
+        outer_root.try_clone()?,
+    );
+    Ok((rules.ruleset, saved))
+}
+
+/// What the first process is cloned into. It makes its other namespaces itself, so that the launcher
+/// does not wait for them.
+pub const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID);
+
+/// The network is begun before the plan says whether the command will be in it.
+pub fn finish_namespaces(ids: (Uid, Gid)) -> Result<NewNetwork, Failure> {
+    map_ids(ids)?;
+    unshare(CloneFlags::CLONE_NEWIPC).map_err(Failure::no_namespaces("make an IPC namespace"))?;
+    NewNetwork::start()
+}
 
 /// In a `/proc` of another PID namespace, the observer would look at the wrong processes.
 fn check_proc() -> io::Result<()> {
@@ -194,7 +219,7 @@ fn check_proc() -> io::Result<()> {
 }
 
 /// The user keeps their own ids in the new user namespace.
-pub fn map_ids((user, group): (Uid, Gid)) -> Result<(), Failure> {
+fn map_ids((user, group): (Uid, Gid)) -> Result<(), Failure> {
     fs::write("/proc/self/setgroups", "deny")
         .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
         .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))

@@ -1,24 +1,77 @@
-//! The launcher's handle on a sandbox.
+//! The launcher's handles on a sandbox, before and after it is given its command.
 
+use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
+use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getegid, geteuid};
+use serde::Serialize;
 
 use super::channel::{Channel, Failure, Report, Request};
 use super::fork;
+use super::init::{self, Init, Setup};
 use crate::sandbox::linux::denial_log::DenialLog;
-use crate::sandbox::process::{Event, Running, exec_error};
+use crate::sandbox::process::{ChildStreams, Event, Running, exec_error};
 use crate::sandbox::{EnforcementStatus, Launch, LaunchError, Service};
+
+/// The sandbox's first process. If this is dropped before [`Sandbox::start`], the process ends.
+pub struct InitProcess {
+    pid: Pid,
+    channel: Channel,
+    /// Whether dropping this waits for the process to be gone.
+    is_awaited: bool,
+}
+
+impl InitProcess {
+    pub fn fork(streams: ChildStreams, has_namespaces: bool) -> io::Result<InitProcess> {
+        let (channel, child_end) = Channel::pair()?;
+        let init = Init {
+            streams: &streams,
+            channel: &child_end,
+            has_namespaces,
+            ids: (geteuid(), getegid()),
+        };
+        let namespaces = match has_namespaces {
+            true => init::NAMESPACES,
+            false => CloneFlags::empty(),
+        };
+        Ok(InitProcess {
+            pid: fork::fork_into(namespaces, |mask| init.run(mask))?,
+            channel,
+            is_awaited: false,
+        })
+    }
+
+    pub fn with_profile(self, profile: &str) -> Result<InitProcess, LaunchError> {
+        self.send(&profile, None).map(|()| self)
+    }
+
+    /// That the process has ended is no error here, since its last report says why.
+    fn send(&self, message: &impl Serialize, fd: Option<BorrowedFd>) -> Result<(), LaunchError> {
+        match self.channel.send(message, fd) {
+            Err(error) if matches!(error.kind(), BrokenPipe | ConnectionReset) => Ok(()),
+            sent => sent.map_err(LaunchError::setup("write to the sandbox's supervisor")),
+        }
+    }
+}
+
+impl Drop for InitProcess {
+    fn drop(&mut self) {
+        match self.is_awaited {
+            true => fork::reap(self.pid),
+            false => fork::reap_later(self.pid),
+        }
+    }
+}
 
 pub struct Sandbox<'a> {
     launch: &'a mut Launch,
-    init: Pid,
-    channel: Channel,
+    init: InitProcess,
     status: EnforcementStatus,
-    leaves_daemons: bool,
     /// Whether the last report has come.
     has_ended: bool,
     pub denial_log: DenialLog,
@@ -27,22 +80,25 @@ pub struct Sandbox<'a> {
 }
 
 impl<'a> Sandbox<'a> {
-    pub fn new(
+    pub fn start(
         launch: &'a mut Launch,
-        init: Pid,
-        channel: Channel,
+        mut init: InitProcess,
+        setup: Setup,
         status: EnforcementStatus,
-    ) -> Sandbox<'a> {
-        Sandbox {
-            leaves_daemons: launch.leaves_daemons(),
+    ) -> Result<Sandbox<'a>, LaunchError> {
+        // The run's own record does not depend on this file.
+        let denial_file = (launch.denial_file.as_ref())
+            .and_then(|path| File::options().append(true).open(path).ok());
+        init.send(&setup, denial_file.as_ref().map(File::as_fd))?;
+        init.is_awaited = !setup.leaves_daemons;
+        Ok(Sandbox {
             status,
             launch,
             init,
-            channel,
             has_ended: false,
             denial_log: DenialLog::default(),
             no_namespaces: None,
-        }
+        })
     }
 
     pub fn start_services(&mut self) -> Result<(), LaunchError> {
@@ -74,11 +130,11 @@ impl<'a> Sandbox<'a> {
 
 impl Running for Sandbox<'_> {
     fn events(&self) -> BorrowedFd<'_> {
-        self.channel.as_fd()
+        self.init.channel.as_fd()
     }
 
     fn next_event(&mut self) -> Result<Option<Event>, LaunchError> {
-        let received = self.channel.receive();
+        let received = self.init.channel.receive();
         self.has_ended = matches!(
             received,
             Err(_) | Ok((Report::Failed(_) | Report::Ended { .. }, _))
@@ -98,7 +154,7 @@ impl Running for Sandbox<'_> {
                 Ok(None)
             }
             (Report::Stopping, _) => {
-                let _ = self.channel.send(&Request::ConfirmStop, None);
+                let _ = self.init.channel.send(&Request::ConfirmStop, None);
                 Ok(None)
             }
             (Report::Stopped(status), _) => Ok(Event::of(status)),
@@ -111,7 +167,7 @@ impl Running for Sandbox<'_> {
 
     fn signal(&mut self, signal: Signal, from_terminal: bool) {
         let number = signal as i32;
-        let _ = self.channel.send(
+        let _ = self.init.channel.send(
             &Request::Signal {
                 number,
                 from_terminal,
@@ -121,18 +177,9 @@ impl Running for Sandbox<'_> {
     }
 
     fn kill_all(&mut self) {
-        let _ = self.channel.send(&Request::KillAll, None);
+        let _ = self.init.channel.send(&Request::KillAll, None);
         while !self.has_ended {
             let _ = self.next_event();
-        }
-    }
-}
-
-impl Drop for Sandbox<'_> {
-    fn drop(&mut self) {
-        match self.leaves_daemons {
-            true => fork::reap_later(self.init),
-            false => fork::reap(self.init),
         }
     }
 }

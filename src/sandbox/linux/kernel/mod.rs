@@ -23,29 +23,27 @@ mod supervisor;
 mod sys;
 
 use std::io;
-use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use nix::sched::CloneFlags;
-use nix::unistd::{Pid, getegid, geteuid};
-
-use self::channel::{Channel, is_refusal};
+use self::channel::is_refusal;
 use self::command::ExecArgs;
-use self::init::Init;
-use self::launcher::Sandbox;
+use self::init::Setup;
+use self::launcher::{InitProcess, Sandbox};
 use super::host::{HostFeatures, NO_LANDLOCK};
 use super::plan::Plan;
 use super::profile_query::ProfileQuery;
 use crate::sandbox::process::{ChildStreams, Waiter};
 use crate::sandbox::{
-    Backend, Capability, Coverage, EnforcementStatus, Launch, LaunchError, Mechanism, Observe,
+    Backend, Capability, Coverage, EnforcementStatus, Io, Launch, LaunchError, Mechanism, Observe,
     Outcome, Support,
 };
 
 /// Enforces a profile with Landlock, private namespaces and a seccomp observer.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Default)]
 pub struct Landlock {
     announce: Option<fn(&str)>,
+    /// Forked for a run that is expected, with this process's own streams.
+    early: Mutex<Option<InitProcess>>,
 }
 
 impl Backend for Landlock {
@@ -57,15 +55,24 @@ impl Backend for Landlock {
         self.announce = Some(announce);
     }
 
+    fn expect_run(&mut self) {
+        // If this fails, the run tries again and has the error.
+        self.early = Mutex::new(InitProcess::fork(ChildStreams::Inherit, true).ok());
+    }
+
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
-        let query = Arc::new(ProfileQuery::new(&launch.profile)?);
+        let mut early = (self.early.lock().unwrap_or_else(PoisonError::into_inner))
+            .take_if(|_| launch.io == Io::Inherit)
+            .map(|init| init.with_profile(&launch.profile))
+            .transpose()?;
+        let query = ProfileQuery::new(&launch.profile)?;
         // Only an attempt shows whether namespaces work, so the first one assumes that they do.
         let mut host = host_features(landlock_abi()?, None);
         let mut weaknesses = Vec::new();
         loop {
-            let plan = Arc::new(Plan::new(&query, &host, launch.observe));
+            let setup = setup(&launch, &query, &host)?;
             self.accept_weaknesses(
-                host.weaknesses(plan.network.private),
+                host.weaknesses(setup.plan.network.private),
                 &mut weaknesses,
                 launch.strict,
             )?;
@@ -76,7 +83,7 @@ impl Backend for Landlock {
                 },
                 weaknesses: weaknesses.clone(),
             };
-            match attempt(&mut launch, &query, plan, &host, status) {
+            match attempt(&mut launch, early.take(), setup, &host, status) {
                 Err(StartError::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
                 Err(StartError::Fatal(error)) => return Err(error),
                 Ok(mut outcome) => {
@@ -146,21 +153,29 @@ impl From<LaunchError> for StartError {
     }
 }
 
+/// `early` is a first process that has been given the profile already.
 fn attempt(
     launch: &mut Launch,
-    query: &Arc<ProfileQuery>,
-    plan: Arc<Plan>,
+    early: Option<InitProcess>,
+    setup: Setup,
     host: &HostFeatures,
     status: EnforcementStatus,
 ) -> Result<Outcome, StartError> {
     let (waiter, streams) = Waiter::new(&launch.io, launch.time_limit, launch.control.as_ref())?;
-    let (init, channel) = start(launch, query, &plan, host, streams)?;
-    let mut sandbox = Sandbox::new(launch, init, channel, status);
-    if !plan.network.private {
+    let init = match early {
+        Some(init) => init,
+        None => InitProcess::fork(streams, host.has_namespaces())
+            .map_err(|cause| match host.has_namespaces() && is_refusal(&cause) {
+                true => StartError::NoNamespaces(cause.to_string()),
+                false => LaunchError::setup("start a process")(cause).into(),
+            })?
+            .with_profile(&launch.profile)?,
+    };
+    let has_own_network = setup.plan.network.private;
+    let mut sandbox = Sandbox::start(launch, init, setup, status)?;
+    if !has_own_network {
         sandbox.start_services()?;
     }
-    // Freeing it takes a while, and this process has nothing else to do until the command ends.
-    drop(plan);
     let finished = waiter.wait(&mut sandbox);
     if let Some(reason) = sandbox.no_namespaces.take() {
         return Err(StartError::NoNamespaces(reason));
@@ -176,53 +191,20 @@ fn attempt(
     })
 }
 
-fn start(
-    launch: &Launch,
-    query: &Arc<ProfileQuery>,
-    plan: &Arc<Plan>,
-    host: &HostFeatures,
-    streams: ChildStreams,
-) -> Result<(Pid, Channel), StartError> {
-    let (channel, child_end) = Channel::pair().map_err(LaunchError::setup("open a channel"))?;
-    let ports = launch
-        .services
-        .iter()
-        .map(|service| Ok(service.listener.local_addr()?.port()));
+fn setup(launch: &Launch, query: &ProfileQuery, host: &HostFeatures) -> Result<Setup, LaunchError> {
+    let plan = Arc::new(Plan::new(query, host, launch.observe));
+    let ports = (launch.services.iter()).map(|service| Ok(service.listener.local_addr()?.port()));
     let ports: io::Result<Vec<u16>> = ports.collect();
-    let outer_root = sys::open_root().map_err(LaunchError::setup("open /"))?;
-    let copies = match host.has_namespaces() {
-        true => owner_checked::snapshots(
-            &launch.owner_checked,
-            outer_root.as_fd(),
-            query,
-            &plan.files,
-        ),
-        false => Vec::new(),
-    };
-    let init = Init {
-        launch,
-        exec_args: &ExecArgs::of(launch)
+    Ok(Setup {
+        exec_args: ExecArgs::of(launch)
             .map_err(LaunchError::setup("pass the command to the kernel"))?,
-        query,
+        abi: host.abi,
+        service_ports: ports.map_err(LaunchError::setup("find a service's port"))?,
+        owner_checked: launch.owner_checked.clone(),
+        copied: owner_checked::select(&launch.owner_checked, query, &plan.files),
+        leaves_daemons: launch.leaves_daemons(),
         plan,
-        host,
-        streams: &streams,
-        channel: &child_end,
-        service_ports: &ports.map_err(LaunchError::setup("find a service's port"))?,
-        copies: &copies,
-        ids: (geteuid(), getegid()),
-    };
-    let namespaces = match host.has_namespaces() {
-        true => init::NAMESPACES,
-        false => CloneFlags::empty(),
-    };
-    match fork::fork_into(namespaces, |mask| init.run(outer_root, mask)) {
-        Ok(pid) => Ok((pid, channel)),
-        Err(cause) if host.has_namespaces() && is_refusal(&cause) => {
-            Err(StartError::NoNamespaces(cause.to_string()))
-        }
-        Err(cause) => Err(LaunchError::setup("start a process")(cause).into()),
-    }
+    })
 }
 
 fn host_features(abi: u32, no_namespaces: Option<String>) -> HostFeatures {

@@ -9,6 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::sched::{CloneFlags, unshare};
 use nix::unistd::ttyname;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -36,15 +37,32 @@ pub struct Arranged {
     pub private_tmpfs: OwnedFd,
 }
 
-/// Arranges a new mount namespace.
-pub fn arrange(files: &FilePlan, copies: &[(PathBuf, Snapshot)]) -> Result<Arranged, Failure> {
-    let terminal = sys::standard_streams()
-        .into_iter()
-        .find_map(|fd| ttyname(fd).ok());
-    let no_propagation = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
-    mount_change("/", no_propagation).map_err(Failure::no_namespaces("mount"))?;
-    mount_tmpfs(PRIVATE_TMPFS).map_err(Failure::no_namespaces("mount"))?;
-    fs::create_dir(PINS).map_err(Failure::setup("make a directory for pins"))?;
+/// A mount namespace that has the private tmpfs, and nothing of the plan yet.
+pub struct NewMounts {
+    /// The name of the inherited terminal.
+    terminal: Option<PathBuf>,
+}
+
+impl NewMounts {
+    /// Moves this thread into a copy of the host's mounts, which later mounts outside do not reach.
+    pub fn enter() -> Result<NewMounts, Failure> {
+        let terminal = sys::standard_streams()
+            .into_iter()
+            .find_map(|fd| ttyname(fd).ok());
+        unshare(CloneFlags::CLONE_NEWNS).map_err(Failure::no_namespaces("mount"))?;
+        let no_propagation = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+        mount_change("/", no_propagation).map_err(Failure::no_namespaces("mount"))?;
+        mount_tmpfs(PRIVATE_TMPFS).map_err(Failure::no_namespaces("mount"))?;
+        fs::create_dir(PINS).map_err(Failure::setup("make a directory for pins"))?;
+        Ok(NewMounts { terminal })
+    }
+}
+
+pub fn arrange(
+    NewMounts { terminal }: NewMounts,
+    files: &FilePlan,
+    copies: &[(PathBuf, Snapshot)],
+) -> Result<Arranged, Failure> {
     if files.pins.len() > FEW_PINS {
         mount_tmpfs(PINS).map_err(Failure::setup("mount a tmpfs for pins"))?;
     }

@@ -1,5 +1,5 @@
-//! The sandbox's network namespace. The kernel takes about as long to make one as the mounts and
-//! the Landlock rules take, so another thread makes it meanwhile.
+//! The sandbox's network namespace. It is made on another thread, since that takes the kernel long,
+//! and since a thread that has left the host's network cannot go back.
 
 use std::io;
 use std::os::fd::OwnedFd;

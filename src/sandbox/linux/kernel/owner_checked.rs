@@ -9,19 +9,14 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::snapshot::Snapshot;
+use super::snapshot::{self, FileId, Snapshot};
 use crate::sandbox::linux::plan::{FilePlan, Right};
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Operation, VnodeType};
 
-/// What to mount over each of `paths` that needs a copy. To be called outside the user namespace,
-/// where root can be told from other users.
-pub fn snapshots(
-    paths: &[PathBuf],
-    root: BorrowedFd,
-    query: &ProfileQuery,
-    files: &FilePlan,
-) -> Vec<(PathBuf, Snapshot)> {
+/// Those of `paths` that need a copy. To be called outside the user namespace, where root can be
+/// told from other users.
+pub fn select(paths: &[PathBuf], query: &ProfileQuery, files: &FilePlan) -> Vec<(PathBuf, FileId)> {
     if geteuid().is_root() {
         return Vec::new();
     }
@@ -29,13 +24,21 @@ pub fn snapshots(
         let verdict = query.file(Operation::FILE_READ_DATA, path, VnodeType::RegularFile);
         verdict.is_ok() && files.grants(path, Right::Read) && !files.hides(path)
     };
-    let snapshot = |path: &PathBuf| {
-        // A file that cannot be copied stays as it is, and the tool refuses it.
-        let snapshot = Snapshot::take(root, path).ok()?;
+    let if_roots_alone = |path: &PathBuf| {
+        let found = snapshot::look(path).ok()?;
         // A copy has the user's group, so it would seem safer than a file that a group can write.
-        let is_roots_alone = snapshot.metadata.uid() == 0 && snapshot.metadata.mode() & 0o022 == 0;
-        is_roots_alone.then(|| (path.clone(), snapshot))
+        (found.uid() == 0 && found.mode() & 0o022 == 0).then(|| (path.clone(), FileId::of(&found)))
     };
     let readable = paths.iter().filter(|path| is_readable(path));
-    readable.filter_map(snapshot).collect()
+    readable.filter_map(if_roots_alone).collect()
+}
+
+/// What to mount over each selected file. One that has been replaced since, or cannot be copied,
+/// stays as it is, and the tool refuses it.
+pub fn snapshots(selected: &[(PathBuf, FileId)], root: BorrowedFd) -> Vec<(PathBuf, Snapshot)> {
+    let snapshot = |(path, id): &(PathBuf, FileId)| {
+        let snapshot = Snapshot::take(root, path).ok()?;
+        (FileId::of(&snapshot.metadata) == *id).then(|| (path.clone(), snapshot))
+    };
+    selected.iter().filter_map(snapshot).collect()
 }

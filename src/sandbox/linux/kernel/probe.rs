@@ -7,7 +7,7 @@ use nix::sched::CloneFlags;
 use nix::unistd::{getegid, geteuid, getpid};
 
 use super::channel::{Channel, Failure};
-use super::network::NewNetwork;
+use super::mounts::NewMounts;
 use super::{command, fork, init, mounts, sys};
 use crate::sandbox::linux::plan::FilePlan;
 
@@ -30,9 +30,9 @@ pub fn can_borrow_descriptors() -> bool {
 pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());
     in_child(init::NAMESPACES, || {
-        init::map_ids(ids)?;
-        mounts::arrange(&FilePlan::default(), &[])?;
-        NewNetwork::start()?.enter()
+        let network = init::finish_namespaces(ids)?;
+        mounts::arrange(NewMounts::enter()?, &FilePlan::default(), &[])?;
+        network.enter()
     })
 }
 

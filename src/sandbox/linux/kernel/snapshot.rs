@@ -8,12 +8,13 @@ use std::path::Path;
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
+use serde::{Deserialize, Serialize};
 
 /// Copies are kept in memory.
 const MAX_MEBIBYTES: u64 = 4;
 
 /// A device and an inode.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId(u64, u64);
 
 impl FileId {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use serde::{Deserialize, Serialize};
+
 use super::{PROC, Right, Rights, SHARED_MEMORY, TERMINALS, governs};
 use crate::prefix_map::PrefixMap;
 use crate::sandbox::linux::profile_query::ProfileQuery;
@@ -12,7 +14,7 @@ use crate::sbpl::{Action, Filter, PatternKind, Verdict, VnodeType};
 /// Stands for whatever a directory may come to hold. No file has this name.
 const ANY_CHILD: &str = "\0";
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct FilePlan {
     /// Parents come before their children, here and in `mounts`.
     pub grants: Vec<PathGrant>,
@@ -28,21 +30,21 @@ pub struct FilePlan {
 }
 
 /// Rights on a file, or on a directory and all below it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PathGrant {
     pub path: PathBuf,
     pub directory: bool,
     pub rights: Rights,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub path: PathBuf,
     pub directory: bool,
     pub view: View,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum View {
     /// As outside. This needs a mount only below a read-only or hidden path.
     Open,

@@ -9,6 +9,8 @@ mod rights;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
+
 pub use files::{FilePlan, Mount, View};
 pub use network::{NetworkPlan, Ports};
 pub use rights::{Right, Rights};
@@ -23,6 +25,7 @@ pub const PROC: &str = "/proc";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 pub const TERMINALS: &str = "/dev/pts";
 
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub files: FilePlan,
     pub network: NetworkPlan,
@@ -36,7 +39,7 @@ pub struct Plan {
 
 /// What Landlock cannot confine on this host, and the observer confines in its place. It makes the
 /// call itself, on a copy of the arguments, or decides on arguments that cannot change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PerformedCalls {
     pub connects: bool,
     /// Every call that could send to an address.
@@ -45,7 +48,7 @@ pub struct PerformedCalls {
     pub signals: CheckedSignals,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CheckedSignals {
     None,
     /// In a PID namespace, only the job that the command starts in has processes outside.
@@ -74,7 +77,7 @@ impl PerformedCalls {
 }
 
 /// The calls that wait for the observer, beyond changes to metadata, `connect`, `bind` and `listen`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatchedCalls {
     /// Creating, removing, renaming and opening to write.
     pub writes: bool,

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{alternatives, governs};
 use crate::policy::OWN_LOOPBACK;
 use crate::sandbox::linux::host::{HostFeatures, abi};
@@ -13,7 +15,7 @@ use crate::sbpl::{Action, Filter, Operation, Protocol, Rule};
 const ELSEWHERE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const SOME_PORT: u16 = u16::MAX;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct NetworkPlan {
     /// The sandbox has a network of its own, with only a loopback interface.
     pub private: bool,
@@ -31,7 +33,7 @@ pub struct NetworkPlan {
     pub scopes_abstract_sockets: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ports {
     Any,
     Only(BTreeSet<u16>),

@@ -62,7 +62,7 @@ impl From<DeniedAccess> for Rejection {
 type Checked = Result<(), Rejection>;
 
 pub struct Observer {
-    query: Arc<ProfileQuery>,
+    query: ProfileQuery,
     plan: Arc<Plan>,
     abi: u32,
     resolver: PathResolver,
@@ -91,7 +91,7 @@ pub fn serve(observer: &Mutex<Observer>, listener: OwnedFd) {
 impl Observer {
     /// To be called while this process still has the command's standard streams.
     pub fn new(
-        query: Arc<ProfileQuery>,
+        query: ProfileQuery,
         plan: Arc<Plan>,
         abi: u32,
         outer_root: OwnedFd,
