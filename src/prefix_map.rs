@@ -5,16 +5,20 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// Keys in sorted order, each linked to the longest other key that it begins with.
+///
+/// A launch builds a score of these, so the keys share one allocation and the values another.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PrefixMap<T> {
-    nodes: Vec<Node<T>>,
+    nodes: Vec<Node>,
+    keys: String,
+    values: Vec<T>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Node<T> {
-    key: Box<str>,
+struct Node {
+    key: Range<usize>,
+    values: Range<usize>,
     parent: Option<usize>,
-    values: Vec<T>,
 }
 
 impl<T> PrefixMap<T> {
@@ -22,25 +26,45 @@ impl<T> PrefixMap<T> {
     pub fn new<S: AsRef<str>>(pairs: impl IntoIterator<Item = (S, T)>) -> PrefixMap<T> {
         let mut pairs: Vec<_> = pairs.into_iter().collect();
         pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
-        let mut map = PrefixMap { nodes: Vec::new() };
+        let mut map = PrefixMap {
+            nodes: Vec::with_capacity(pairs.len()),
+            keys: String::with_capacity(pairs.iter().map(|(key, _)| key.as_ref().len()).sum()),
+            values: Vec::with_capacity(pairs.len()),
+        };
         for (key, value) in pairs {
-            let key = key.as_ref();
-            match map.nodes.last_mut() {
-                Some(last) if *last.key == *key => last.values.push(value),
-                _ => map.nodes.push(Node {
-                    key: key.into(),
-                    parent: map.longest_among(map.nodes.len(), key),
-                    values: vec![value],
-                }),
-            }
+            map.push(key.as_ref(), value);
         }
         map
+    }
+
+    /// `key` sorts at or after all the others.
+    fn push(&mut self, key: &str, value: T) {
+        match self.nodes.last_mut() {
+            Some(last) if self.keys[last.key.clone()] == *key => last.values.end += 1,
+            _ => {
+                self.nodes.push(Node {
+                    key: self.keys.len()..self.keys.len() + key.len(),
+                    values: self.values.len()..self.values.len() + 1,
+                    parent: self.longest_among(self.nodes.len(), key),
+                });
+                self.keys.push_str(key);
+            }
+        }
+        self.values.push(value);
+    }
+
+    fn key(&self, node: &Node) -> &str {
+        &self.keys[node.key.clone()]
+    }
+
+    fn values(&self, node: &Node) -> &[T] {
+        &self.values[node.values.clone()]
     }
 
     /// The longest key of `text`, given that `count` keys sort at or before it.
     fn longest_among(&self, count: usize, text: &str) -> Option<usize> {
         let mut prefixes = self.prefixes(count.checked_sub(1));
-        prefixes.find(|&index| text.starts_with(&*self.nodes[index].key))
+        prefixes.find(|&index| text.starts_with(self.key(&self.nodes[index])))
     }
 
     fn prefixes(&self, first: Option<usize>) -> impl Iterator<Item = usize> {
@@ -49,21 +73,16 @@ impl<T> PrefixMap<T> {
 
     /// The values of each key that `text` begins with, longest key first.
     pub fn along(&self, text: &str) -> impl Iterator<Item = &[T]> {
-        let count = self.nodes.partition_point(|node| *node.key <= *text);
+        let count = self.nodes.partition_point(|node| self.key(node) <= text);
         let prefixes = self.prefixes(self.longest_among(count, text));
-        prefixes.map(|index| &self.nodes[index].values[..])
+        prefixes.map(|index| self.values(&self.nodes[index]))
     }
 
     /// Each key that begins with `text`, in order, with its values.
     pub fn under(&self, text: &str) -> impl Iterator<Item = (&str, &[T])> {
-        let nodes = self.nodes[self.range(text)].iter();
-        nodes.map(|node| (&*node.key, &node.values[..]))
-    }
-
-    fn range(&self, text: &str) -> Range<usize> {
-        let start = self.nodes.partition_point(|node| *node.key < *text);
-        let length = self.nodes[start..].partition_point(|node| node.key.starts_with(text));
-        start..start + length
+        let from = &self.nodes[self.nodes.partition_point(|node| self.key(node) < text)..];
+        let nodes = &from[..from.partition_point(|node| self.key(node).starts_with(text))];
+        nodes.iter().map(|node| (self.key(node), self.values(node)))
     }
 }
 

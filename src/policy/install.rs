@@ -1,6 +1,6 @@
 //! Finding where a program is installed, so that it can be read and nothing around it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::catalogue::CATALOGUE;
 use super::{
@@ -20,7 +20,8 @@ impl Resolved {
     /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.
     /// For another OS than the host's there is nothing to look at.
     pub(super) fn grant_installs<'a>(&mut self, programs: impl IntoIterator<Item = &'a str>) {
-        if !self.target.is_host() {
+        let mut programs = programs.into_iter().peekable();
+        if !self.target.is_host() || programs.peek().is_none() {
             return;
         }
         let baseline = self
@@ -139,7 +140,7 @@ impl Finder<'_> {
         let mut pending = Vec::from_iter(
             Libraries::of(program.as_path()).map(|named| (program.clone(), named, Vec::new())),
         );
-        let mut seen = BTreeSet::new();
+        let (mut seen, mut absent) = (BTreeSet::new(), HashSet::new());
         while let Some((file, named, mut run_paths)) = pending.pop() {
             let expand = |path: &str| {
                 let own = OWN_DIRECTORY
@@ -164,8 +165,13 @@ impl Finder<'_> {
                     }
                     None => vec![expand(name)],
                 };
-                let is_there =
-                    |path: &&String| path.starts_with('/') && std::path::Path::new(path).is_file();
+                // Each library looks for the C library in the same directories.
+                let is_there = |path: &&String| {
+                    let is_new = path.starts_with('/') && !absent.contains(*path);
+                    let is_file = is_new && std::path::Path::new(path).is_file();
+                    absent.extend((is_new && !is_file).then(|| path.to_string()));
+                    is_file
+                };
                 let Some(found) = candidates.iter().find(is_there) else {
                     continue;
                 };

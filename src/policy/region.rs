@@ -93,12 +93,15 @@ pub struct PathSet {
 impl PathSet {
     pub fn new<'a>(os: Os, regions: impl IntoIterator<Item = &'a Region>) -> PathSet {
         let keyed = regions.into_iter().map(|region| {
-            let mut region = region.clone();
-            if os == Os::Macos {
-                region.path = folded(os, &region.path).into_owned();
-                region.glob = region.glob.map(|glob| Glob::new(fold_path(glob.as_str())));
+            if os != Os::Macos {
+                return (Cow::from(region.path.as_str()), region.clone());
             }
-            (region.path.to_string(), region)
+            let region = Region {
+                path: folded(os, &region.path).into_owned(),
+                glob: (region.glob.as_ref()).map(|glob| Glob::new(fold_path(glob.as_str()))),
+                scope: region.scope,
+            };
+            (region.path.to_string().into(), region)
         });
         let regions = PrefixMap::new(keyed);
         PathSet { os, regions }
@@ -118,7 +121,7 @@ impl PathSet {
             Some(_) => region.path.contains(&path),
             None => region.holds(&path),
         };
-        let inside = format!("{}/", path.as_str().trim_end_matches('/'));
+        let inside = [path.as_str().trim_end_matches('/'), "/"].concat();
         self.regions.along(path.as_str()).flatten().any(reaches)
             || self.regions.under(&inside).next().is_some()
     }
