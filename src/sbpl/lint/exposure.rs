@@ -7,6 +7,7 @@ use super::{Linter, note_if};
 use crate::os::HOME_PARENTS;
 use crate::sbpl::compare::compare_around;
 use crate::sbpl::decide::{Decision, Effect, Verdict};
+use crate::sbpl::error::LIMIT;
 use crate::sbpl::filter::{Filter, Side};
 use crate::sbpl::operation::Operation;
 use crate::sbpl::pattern::{Pattern, PatternKind};
@@ -15,7 +16,7 @@ use crate::sbpl::token::quoted;
 use crate::text::{code_span, shell_word};
 
 /// How many home directories, projects and writable places are tried.
-const MAX_TRIED: usize = 8;
+const MAX_TRIED: usize = 64;
 /// Profiles are linted as macOS reads them.
 const HOMES: &str = HOME_PARENTS[0];
 
@@ -157,7 +158,8 @@ impl<'p> Linter<'p> {
         let readable = self
             .writable()
             .filter(|top| !top.starts_with("/dev/") && self.allows(read, top));
-        let destinations = Vec::from_iter(readable.take(MAX_TRIED));
+        let destinations = Vec::from_iter(readable.filter(|_| !hidden.is_empty()));
+        let destinations = self.first_of(destinations, "directories to move a denied file into");
         let mut reported = HashSet::new();
         for path in &hidden {
             let decision = self.on_file(read, path);
@@ -210,7 +212,7 @@ impl<'p> Linter<'p> {
     }
 
     /// `homes` and those that the profile mentions, or else one that stands for any.
-    fn homes(&self, mut homes: Vec<String>) -> Vec<String> {
+    fn homes(&mut self, mut homes: Vec<String>) -> Vec<String> {
         let key = |home: &str| self.profile.matching.key(home).into_owned();
         let filters = self.profile.rules.iter().flat_map(|rule| &rule.filters);
         for filter in filters {
@@ -218,7 +220,7 @@ impl<'p> Linter<'p> {
                 if let Filter::Path(pattern) = test
                     && let Some((name, _)) = split_home(pattern.stem())
                     && !matches!(name, "" | "shared")
-                    && homes.len() < MAX_TRIED
+                    && homes.len() <= MAX_TRIED
                     && let home = format!("{HOMES}/{name}")
                     && !homes.iter().any(|known| key(known) == key(&home))
                 {
@@ -227,16 +229,29 @@ impl<'p> Linter<'p> {
             });
         }
         homes.extend(homes.is_empty().then(|| format!("{HOMES}/me")));
-        homes
+        self.first_of(homes, "home directories")
     }
 
     /// The writable directories that look like a user's own work.
-    fn projects(&self) -> Vec<&'p str> {
+    fn projects(&mut self) -> Vec<&'p str> {
         let is_project = |path: &&str| {
             let below_home = split_home(path).and_then(|(_, rest)| rest);
             below_home.is_some_and(|rest| !rest.starts_with('.') && !rest.starts_with("Library"))
         };
-        self.writable().filter(is_project).take(MAX_TRIED).collect()
+        self.first_of(self.writable().filter(is_project).collect(), "projects")
+    }
+
+    /// As many of `places` as are tried. If there are more, that is a finding.
+    fn first_of<T>(&mut self, mut places: Vec<T>, kind: &str) -> Vec<T> {
+        if places.len() > MAX_TRIED {
+            let message = format!(
+                "what the profile allows was checked only in part: it names more than {MAX_TRIED} {kind}"
+            );
+            let fix = "lint a copy without the rules on the first ones";
+            self.warn(&self.span_of(None), LIMIT, message, fix);
+            places.truncate(MAX_TRIED);
+        }
+        places
     }
 
     /// Those of `places` in which `operation` is allowed, by the rule that allows it.
@@ -252,9 +267,7 @@ impl<'p> Linter<'p> {
                 .flat_map(|(_, indices)| indices);
             let named =
                 named.filter_map(|&at| chain.entries[at].filter.as_ref()?.pattern_for(operation));
-            let named = named
-                .map(|pattern| pattern.spelled_stem().into_owned())
-                .take(MAX_TRIED);
+            let named = named.map(|pattern| pattern.spelled_stem().into_owned());
             let mut probes = [top.clone(), format!("{top}/x")].into_iter().chain(named);
             let Some(path) = probes.find(|path| self.allows(operation, path)) else {
                 continue;

@@ -156,6 +156,46 @@ fn a_search_that_is_cut_short_says_so() {
 }
 
 #[test]
+fn a_fault_behind_many_sound_rules_is_found_or_the_limit_is_named() {
+    // Rules for each number, then one fault, and the code that it earns.
+    let cases = [
+        (
+            r#"(allow file-read* (literal "/Users/uN/a"))"#,
+            r#"(allow file-read* (subpath "/Users/last"))"#,
+            "readable-credentials",
+        ),
+        (
+            r#"(allow file-write* (subpath "/Users/me/pN")) (deny file-write* (subpath "/Users/me/pN/.git"))"#,
+            r#"(allow file-write* (subpath "/Users/me/last"))"#,
+            "writable-code",
+        ),
+        (
+            r#"(allow file-read* file-write* (subpath "/a/b/N")) (deny file-read* (subpath "/a/b/N/moved"))"#,
+            r#"(allow file-write-unlink (literal "/a/b/key")) (deny file-read* (literal "/a/b/key"))
+               (allow file-read* file-write* (subpath "/a/b/last"))"#,
+            "rename-defeats-deny",
+        ),
+    ];
+    for (sound, fault, code) in cases {
+        let has = |count, fault, code| {
+            let sound = (0..count).map(|number: usize| sound.replace('N', &number.to_string()));
+            let found = findings(&(String::from_iter(sound) + fault));
+            found.iter().any(|one| one.code == code)
+        };
+        assert!(!has(63, "", code) && has(63, fault, code), "{code}");
+        assert!(
+            !has(63, fault, "limit") && has(64, fault, "limit"),
+            "{code}"
+        );
+    }
+
+    let denies = (0..100).map(|n| format!(r#"(deny file-read* (literal "/Users/me/.ssh/{n}"))"#));
+    let key = r#"(allow file-read* (literal "/Users/me/.ssh/id"))"#;
+    let found = findings(&(String::from_iter(denies) + key));
+    assert!(found.iter().any(|one| one.code == "readable-credentials"));
+}
+
+#[test]
 fn one_faulty_rule_does_not_hide_the_next() {
     let found =
         findings("(allow file-raed*)\n(deny default (with report))\n(allow file* (literal \"a\"))");
