@@ -70,11 +70,16 @@ impl Tree {
     }
 
     pub fn save(&self, store: &AbsPath) -> io::Result<()> {
-        if !self.differs_from_saved || self.directories.len() < MIN_SAVED {
+        if !self.differs_from_saved {
             return Ok(());
         }
         let file = store.join(&state::directory_name(&self.root));
-        state::replace(&file, &encode(&self.directories))
+        match self.directories.len() {
+            MIN_SAVED.. => state::replace(&file, &encode(&self.directories)),
+            // Otherwise every launch would go through a list from when the tree was larger.
+            _ if file.as_path().exists() => fs::remove_file(file),
+            _ => Ok(()),
+        }
     }
 
     /// The directories that may be the top of a checkout, or a git directory.
@@ -302,5 +307,10 @@ mod tests {
         let saved = fs::read(&file).unwrap();
         fs::write(&file, &saved[..saved.len() / 2]).unwrap();
         assert_eq!(found(&store).0, expected);
+
+        fs::write(&file, &saved).unwrap();
+        fs::remove_dir_all(root.join("a")).unwrap();
+        found(&store).1.save(&store).unwrap();
+        assert!(!file.as_path().exists());
     }
 }
