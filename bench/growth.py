@@ -66,6 +66,11 @@ def error_line(count: int) -> str:
     return f"why --error 'tool: {paths}: Operation not permitted'"
 
 
+def unclosed_references(count: int) -> str:
+    policy = write(f"../references{count}.toml", f"[env]\nset = {{ A = 'a{'${' * count}' }}")
+    return f"run --policy {policy} /bin/true"
+
+
 def damaged_log(count: int) -> str:
     return "denials " + write(f"../damaged{count}.log", '{"a":[\n' * count)
 
@@ -74,6 +79,7 @@ def growth() -> None:
     tenfold("`render`, grants", 10_000, lambda count: f"render {grants(count)}")
     tenfold("`run`, denied folders", 1_000, denied_folders)
     tenfold("`run`, repositories", 300, repositories)
+    tenfold("`run`, unclosed `${` in a variable", 6_000, unclosed_references)
     tenfold("`lint`, rules", 5_000, lambda count: f"lint {rules(count)}")
     tenfold("`lint`, pairs of regexes, each in its own folder", 100, lambda count: f"lint {regex_pairs(count)}")
     tenfold("`diff`, changed rules", 5_000, lambda count: f"diff {rules(count)} {rules(count, 'other')}", status=1)
