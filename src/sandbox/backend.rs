@@ -27,8 +27,8 @@ pub trait Backend: Send + Sync {
     /// returning it in [`Outcome::warnings`].
     fn announce_with(&mut self, _announce: fn(&str)) {}
 
-    /// Says that a run with [`Io::Inherit`] is coming. What that needs whatever its profile can
-    /// then be made while the policy is resolved.
+    /// Says that a run with [`Io::Inherit`] is coming. The back end may start on the parts that
+    /// do not depend on the profile.
     fn expect_run(&mut self) {}
 
     /// Runs a command to its end. On an error the command did not run unconfined.

@@ -78,7 +78,7 @@ impl Init<'_> {
             Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
 
         let query = self.receive_profile()?;
-        // Not sooner, since resolving the policy can make an automounter mount what it names.
+        // Not sooner: where mounts do not propagate, the copy would lack those made meanwhile.
         let new_mounts = self.has_namespaces.then(NewMounts::enter).transpose()?;
         let (setup, denial_file): (Setup, _) = self.receive()?;
         let plan = &setup.plan;

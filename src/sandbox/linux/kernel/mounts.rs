@@ -44,25 +44,27 @@ pub struct NewMounts {
 }
 
 impl NewMounts {
-    /// Moves this thread into a copy of the host's mounts, which later mounts outside do not reach.
+    /// Moves this thread into a copy of the host's mounts. In a new user namespace, the kernel lets
+    /// no mount propagate from the copy to the host.
     pub fn enter() -> Result<NewMounts, Failure> {
         let terminal = sys::standard_streams()
             .into_iter()
             .find_map(|fd| ttyname(fd).ok());
         unshare(CloneFlags::CLONE_NEWNS).map_err(Failure::no_namespaces("mount"))?;
-        let no_propagation = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
-        mount_change("/", no_propagation).map_err(Failure::no_namespaces("mount"))?;
         mount_tmpfs(PRIVATE_TMPFS).map_err(Failure::no_namespaces("mount"))?;
         fs::create_dir(PINS).map_err(Failure::setup("make a directory for pins"))?;
         Ok(NewMounts { terminal })
     }
 }
 
+/// Until this is called, mounts still propagate in, such as those that planning has an automounter make.
 pub fn arrange(
     NewMounts { terminal }: NewMounts,
     files: &FilePlan,
     copies: &[(PathBuf, Snapshot)],
 ) -> Result<Arranged, Failure> {
+    let no_propagation = MountPropagationFlags::REC | MountPropagationFlags::PRIVATE;
+    mount_change("/", no_propagation).map_err(Failure::no_namespaces("mount"))?;
     if files.pins.len() > FEW_PINS {
         mount_tmpfs(PINS).map_err(Failure::setup("mount a tmpfs for pins"))?;
     }
