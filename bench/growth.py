@@ -68,7 +68,8 @@ def error_line(count: int) -> str:
 
 def unclosed_references(count: int) -> str:
     policy = write(f"../references{count}.toml", f"[env]\nset = {{ A = 'a{'${' * count}' }}")
-    return f"run --policy {policy} /bin/true"
+    Path(f"references{count}").mkdir()
+    return f"run --workspace references{count} --policy {policy} /bin/true"
 
 
 def damaged_log(count: int) -> str:
