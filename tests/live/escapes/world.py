@@ -42,7 +42,10 @@ def background(work, *arguments):
 
 def answer_streams(server):
     while True:
-        server.accept()[0].sendall(b"decoy")
+        connection = server.accept()[0]
+        # A client may leave at once, and Python aborts if it exits while a thread prints a traceback.
+        with connection, contextlib.suppress(ConnectionError):
+            connection.sendall(b"decoy")
 
 
 def answer_datagrams(server):
