@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Keys in sorted order, each linked to the longest other key that it begins with.
 ///
-/// A launch builds a score of these, so the keys share one allocation and the values another.
+/// A launch builds many of these, so the keys share one allocation and the values another.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PrefixMap<T> {
     nodes: Vec<Node>,

@@ -1,6 +1,6 @@
 //! Finding where a program is installed, so that it can be read and nothing around it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use super::catalogue::CATALOGUE;
 use super::{
@@ -140,7 +140,7 @@ impl Finder<'_> {
         let mut pending = Vec::from_iter(
             Libraries::of(program.as_path()).map(|named| (program.clone(), named, Vec::new())),
         );
-        let (mut seen, mut absent) = (BTreeSet::new(), HashSet::new());
+        let (mut seen, mut is_file) = (BTreeSet::new(), HashMap::new());
         while let Some((file, named, mut run_paths)) = pending.pop() {
             let expand = |path: &str| {
                 let own = OWN_DIRECTORY
@@ -167,10 +167,8 @@ impl Finder<'_> {
                 };
                 // Each library looks for the C library in the same directories.
                 let is_there = |path: &&String| {
-                    let is_new = path.starts_with('/') && !absent.contains(*path);
-                    let is_file = is_new && std::path::Path::new(path).is_file();
-                    absent.extend((is_new && !is_file).then(|| path.to_string()));
-                    is_file
+                    let look = || path.starts_with('/') && std::path::Path::new(path).is_file();
+                    *is_file.entry(path.to_string()).or_insert_with(look)
                 };
                 let Some(found) = candidates.iter().find(is_there) else {
                     continue;

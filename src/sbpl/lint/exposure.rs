@@ -7,7 +7,6 @@ use super::{Linter, note_if};
 use crate::os::HOME_PARENTS;
 use crate::sbpl::compare::compare_around;
 use crate::sbpl::decide::{Decision, Effect, Verdict};
-use crate::sbpl::error::LIMIT;
 use crate::sbpl::filter::{Filter, Side};
 use crate::sbpl::operation::Operation;
 use crate::sbpl::pattern::{Pattern, PatternKind};
@@ -155,11 +154,15 @@ impl<'p> Linter<'p> {
         let comparison = compare_around(read, chains, self.profile.matching, &others);
         let found = self.disagreements(read, comparison);
         hidden.extend(found.iter().map(|one| one.target.text.to_string()));
+        if hidden.is_empty() {
+            return;
+        }
         let readable = self
             .writable()
             .filter(|top| !top.starts_with("/dev/") && self.allows(read, top));
-        let destinations = Vec::from_iter(readable.filter(|_| !hidden.is_empty()));
-        let destinations = self.first_of(destinations, "directories to move a denied file into");
+        let destinations = Vec::from_iter(readable);
+        let destinations =
+            self.within_limit(destinations, "directories to move a denied file into");
         let mut reported = HashSet::new();
         for path in &hidden {
             let decision = self.on_file(read, path);
@@ -229,7 +232,7 @@ impl<'p> Linter<'p> {
             });
         }
         homes.extend(homes.is_empty().then(|| format!("{HOMES}/me")));
-        self.first_of(homes, "home directories")
+        self.within_limit(homes, "home directories")
     }
 
     /// The writable directories that look like a user's own work.
@@ -238,17 +241,14 @@ impl<'p> Linter<'p> {
             let below_home = split_home(path).and_then(|(_, rest)| rest);
             below_home.is_some_and(|rest| !rest.starts_with('.') && !rest.starts_with("Library"))
         };
-        self.first_of(self.writable().filter(is_project).collect(), "projects")
+        self.within_limit(self.writable().filter(is_project).collect(), "projects")
     }
 
-    /// As many of `places` as are tried. If there are more, that is a finding.
-    fn first_of<T>(&mut self, mut places: Vec<T>, kind: &str) -> Vec<T> {
+    /// The first [`MAX_TRIED`] of `places`. If there are more, that is a finding.
+    fn within_limit<T>(&mut self, mut places: Vec<T>, kind: &str) -> Vec<T> {
         if places.len() > MAX_TRIED {
-            let message = format!(
-                "what the profile allows was checked only in part: it names more than {MAX_TRIED} {kind}"
-            );
-            let fix = "lint a copy without the rules on the first ones";
-            self.warn(&self.span_of(None), LIMIT, message, fix);
+            let cause = format!("it names more than {MAX_TRIED} {kind}");
+            self.warn_of_partial_check(&cause, "lint a copy without the rules on the first ones");
             places.truncate(MAX_TRIED);
         }
         places

@@ -22,6 +22,8 @@ use super::target::{Target, VnodeType};
 use crate::finding::{Finding, Severity};
 
 const MAX_ERRORS: usize = 50;
+const SIMPLIFY_REGEXES: &str =
+    "start each regex with ^ and a directory of its own, or use subpath and literal";
 
 /// The findings in a profile, but not in its imports, in the order of its lines.
 pub fn lint(loader: &Loader, name: &str, text: &str, places: &SensitivePaths) -> Vec<Finding> {
@@ -69,9 +71,8 @@ impl<'p> Linter<'p> {
         let Some((operation, excess)) = excess else {
             return true;
         };
-        self.warn_of_limit(format!(
-            "what the profile allows was not checked: {operation} {excess}"
-        ));
+        let message = format!("what the profile allows was not checked: {operation} {excess}");
+        self.warn(&self.span_of(None), LIMIT, message, SIMPLIFY_REGEXES);
         false
     }
 
@@ -82,15 +83,13 @@ impl<'p> Linter<'p> {
         comparison: Comparison<'c>,
     ) -> Vec<Disagreement<'c>> {
         if let Some(reason) = comparison.incomplete {
-            self.warn_of_limit(format!(
-                "what the profile allows was checked only in part: {operation} {reason}"
-            ));
+            self.warn_of_partial_check(&format!("{operation} {reason}"), SIMPLIFY_REGEXES);
         }
         comparison.disagreements
     }
 
-    fn warn_of_limit(&mut self, message: String) {
-        let fix = "start each regex with ^ and a directory of its own, or use subpath and literal";
+    fn warn_of_partial_check(&mut self, cause: &str, fix: &str) {
+        let message = format!("what the profile allows was checked only in part: {cause}");
         self.warn(&self.span_of(None), LIMIT, message, fix);
     }
 

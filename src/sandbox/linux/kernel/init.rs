@@ -51,7 +51,7 @@ pub struct Setup {
     pub service_ports: Vec<u16>,
     pub owner_checked: Vec<PathBuf>,
     /// Those of `owner_checked` that get a copy mounted over them.
-    pub copied: Vec<(PathBuf, FileId)>,
+    pub to_copy: Vec<(PathBuf, FileId)>,
     pub leaves_daemons: bool,
 }
 
@@ -78,13 +78,14 @@ impl Init<'_> {
             Supervisor::watch_children().map_err(Failure::setup("watch for children"))?;
 
         let query = self.receive_profile()?;
-        // Not sooner: where mounts do not propagate, the copy would lack those made meanwhile.
+        // Only now, since resolving the policy can trigger an automount, and not every host
+        // propagates new mounts into a namespace.
         let new_mounts = self.has_namespaces.then(NewMounts::enter).transpose()?;
         let (setup, denial_file): (Setup, _) = self.receive()?;
         let plan = &setup.plan;
 
         let arranged = new_mounts.map(|new_mounts| {
-            let copies = owner_checked::snapshots(&setup.copied, outer_root.as_fd());
+            let copies = owner_checked::snapshots(&setup.to_copy, outer_root.as_fd());
             mounts::arrange(new_mounts, &plan.files, &copies)
         });
         let (_terminal, private_tmpfs) = (arranged.transpose()?)
@@ -138,8 +139,8 @@ impl Init<'_> {
         supervisor.run(listener)
     }
 
-    /// A launcher with other threads loads the same text before the fork. So no table that this
-    /// needs can be left locked by a thread that was building it.
+    /// Loading uses `LazyLock` tables, and one that another thread was filling at the fork would
+    /// stay locked. So a launcher that has other threads loads the same text before it forks.
     fn receive_profile(&self) -> Result<ProfileQuery, Failure> {
         let (profile, _): (String, _) = self.receive()?;
         let query = ProfileQuery::new(&profile).map_err(io::Error::other);
@@ -156,7 +157,7 @@ impl Init<'_> {
             set_child_subreaper(true).map_err(Failure::setup("adopt orphans"))?;
             return Ok(None);
         }
-        finish_namespaces(self.ids).map(Some)
+        start_namespaces(self.ids).map(Some)
     }
 
     /// Returns the relay to the host's network, if the plan needs one.
@@ -203,8 +204,9 @@ fn make_rules(
 /// does not wait for them.
 pub const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID);
 
-/// The network is begun before the plan says whether the command will be in it.
-pub fn finish_namespaces(ids: (Uid, Gid)) -> Result<NewNetwork, Failure> {
+/// Maps the ids, enters an IPC namespace and starts making a network namespace. The plan says later
+/// whether the command uses that network.
+pub fn start_namespaces(ids: (Uid, Gid)) -> Result<NewNetwork, Failure> {
     map_ids(ids)?;
     unshare(CloneFlags::CLONE_NEWIPC).map_err(Failure::no_namespaces("make an IPC namespace"))?;
     NewNetwork::start()

@@ -201,7 +201,10 @@ fn setup(launch: &Launch, query: &ProfileQuery, host: &HostFeatures) -> Result<S
         abi: host.abi,
         service_ports: ports.map_err(LaunchError::setup("find a service's port"))?,
         owner_checked: launch.owner_checked.clone(),
-        copied: owner_checked::select(&launch.owner_checked, query, &plan.files),
+        to_copy: match host.has_namespaces() {
+            true => owner_checked::select(&launch.owner_checked, query, &plan.files),
+            false => Vec::new(),
+        },
         leaves_daemons: launch.leaves_daemons(),
         plan,
     })

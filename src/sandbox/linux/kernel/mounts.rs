@@ -57,7 +57,8 @@ impl NewMounts {
     }
 }
 
-/// Until this is called, mounts still propagate in, such as those that planning has an automounter make.
+/// Makes the plan's mounts. The host's new mounts propagate in until now, since planning can trigger
+/// an automount.
 pub fn arrange(
     NewMounts { terminal }: NewMounts,
     files: &FilePlan,

@@ -30,7 +30,7 @@ pub fn can_borrow_descriptors() -> bool {
 pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());
     in_child(init::NAMESPACES, || {
-        let network = init::finish_namespaces(ids)?;
+        let network = init::start_namespaces(ids)?;
         mounts::arrange(NewMounts::enter()?, &FilePlan::default(), &[])?;
         network.enter()
     })
