@@ -21,6 +21,8 @@ use crate::state;
 pub const MAX_DIRECTORIES: usize = 100_000;
 /// Reading fewer takes no longer than loading a list of them.
 const MIN_SAVED: usize = 200;
+/// A list that has not changed for this long is removed, since its root may be gone.
+const MAX_AGE: Duration = Duration::from_hours(30 * 24);
 /// A saved list is this, the number of directories, and then each of them. It is not JSON, since
 /// parsing that would take as long as the search.
 const HEADER: &[u8] = b"sbgen directories, format 1\n";
@@ -75,7 +77,10 @@ impl Tree {
         }
         let file = store.join(&state::directory_name(&self.root));
         match self.directories.len() {
-            MIN_SAVED.. => state::replace(&file, &encode(&self.directories)),
+            MIN_SAVED.. => {
+                state::replace(&file, &encode(&self.directories))?;
+                remove_old_lists(store)
+            }
             // Otherwise every launch would go through a list from when the tree was larger.
             _ if file.as_path().exists() => fs::remove_file(file),
             _ => Ok(()),
@@ -234,6 +239,16 @@ fn stamp(found: &FileStat, now: Duration) -> Option<Stamp> {
     (changed + tick < now).then_some((found.st_ino, changed.as_nanos().try_into().ok()?))
 }
 
+fn remove_old_lists(store: &AbsPath) -> io::Result<()> {
+    for entry in fs::read_dir(store)? {
+        let entry = entry?;
+        if (entry.metadata()?.modified()?.elapsed()).is_ok_and(|age| age > MAX_AGE) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 fn encode(directories: &[Directory]) -> Vec<u8> {
     let mut bytes = [HEADER, &(directories.len() as u64).to_le_bytes()].concat();
     for directory in directories {
@@ -312,5 +327,26 @@ mod tests {
         fs::remove_dir_all(root.join("a")).unwrap();
         found(&store).1.save(&store).unwrap();
         assert!(!file.as_path().exists());
+    }
+
+    #[test]
+    fn saving_a_list_removes_the_old_ones() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = AbsPath::real(scratch.path()).unwrap();
+        let store = top.join("store");
+        let save = |name, days: u64| {
+            let root = top.join(name);
+            (0..MIN_SAVED).for_each(|n| fs::create_dir_all(root.join(&n.to_string())).unwrap());
+            Tree::load(&root, &store).search().save(&store).unwrap();
+            let list = store.join(&state::directory_name(&root));
+            let saved = SystemTime::now() - Duration::from_hours(days * 24);
+            File::open(&list).unwrap().set_modified(saved).unwrap();
+            list
+        };
+        let lists = [save("recent", 29), save("old", 31), save("new", 0)];
+        assert_eq!(
+            lists.map(|list| list.as_path().exists()),
+            [true, false, true]
+        );
     }
 }
