@@ -3,6 +3,7 @@
 //! In an ordinary user's namespace they would seem to be `nobody`'s, so the sandbox gets a copy that
 //! the user owns.
 
+use std::fs::Metadata;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -26,8 +27,7 @@ pub fn select(paths: &[PathBuf], query: &ProfileQuery, files: &FilePlan) -> Vec<
     };
     let if_roots_alone = |path: &PathBuf| {
         let found = snapshot::look(path).ok()?;
-        // A copy has the user's group, so it would seem safer than a file that a group can write.
-        (found.uid() == 0 && found.mode() & 0o022 == 0).then(|| (path.clone(), FileId::of(&found)))
+        (found.uid() == 0 && only_owner_writes(&found)).then(|| (path.clone(), FileId::of(&found)))
     };
     let readable = paths.iter().filter(|path| is_readable(path));
     readable.filter_map(if_roots_alone).collect()
@@ -38,7 +38,45 @@ pub fn select(paths: &[PathBuf], query: &ProfileQuery, files: &FilePlan) -> Vec<
 pub fn snapshots(selected: &[(PathBuf, FileId)], root: BorrowedFd) -> Vec<(PathBuf, Snapshot)> {
     let snapshot = |(path, id): &(PathBuf, FileId)| {
         let snapshot = Snapshot::take(root, path).ok()?;
-        (FileId::of(&snapshot.metadata) == *id).then(|| (path.clone(), snapshot))
+        let found = &snapshot.metadata;
+        (FileId::of(found) == *id && only_owner_writes(found)).then(|| (path.clone(), snapshot))
     };
     selected.iter().filter_map(snapshot).collect()
+}
+
+/// A copy has the user's group, so it would seem safer than a file that a group can write.
+fn only_owner_writes(file: &Metadata) -> bool {
+    file.mode() & 0o022 == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File, Permissions};
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_changes_after_it_is_selected_is_not_copied() {
+        let directory = tempfile::tempdir().unwrap();
+        let top = directory.path().canonicalize().unwrap();
+        let set_mode = |name, mode| {
+            fs::set_permissions(top.join(name), Permissions::from_mode(mode)).unwrap();
+        };
+        let select = |name| {
+            let path = top.join(name);
+            fs::write(&path, name).unwrap();
+            set_mode(name, 0o644);
+            let id = FileId::of(&fs::metadata(&path).unwrap());
+            (path, id)
+        };
+        let selected = ["kept", "replaced", "shared"].map(select);
+        fs::rename(select("new").0, top.join("replaced")).unwrap();
+        set_mode("shared", 0o664);
+
+        let copies = snapshots(&selected, File::open("/").unwrap().as_fd());
+        let copied = Vec::from_iter(copies.into_iter().map(|(path, _)| path));
+        assert_eq!(copied, [top.join("kept")]);
+    }
 }
