@@ -49,6 +49,7 @@ pub fn trials() -> Vec<Trial> {
         "launcher::linux" with &Scratch::new(),
         killing_it_leaves_nothing ["git"],
         killing_it_while_it_reads_the_policy_leaves_no_process,
+        a_mount_made_while_it_reads_the_policy_is_seen ["unshare"],
         a_time_limit_ends_everything,
         runs_overlap,
         denials_are_recorded,
@@ -135,6 +136,25 @@ fn killing_it_while_it_reads_the_policy_leaves_no_process(scratch: &Scratch) {
     launcher.kill().unwrap();
     // It ends only when no process holds the pipe.
     assert_eq!(launcher.wait_with_output().unwrap().stdout, b"");
+}
+
+/// An automounter does this when a path of the policy is looked up.
+fn a_mount_made_while_it_reads_the_policy_is_seen(scratch: &Scratch) {
+    for propagation in ["shared", "private"] {
+        let script = format!(
+            "mkdir ../{propagation} && mkfifo ../{propagation}.toml
+            $SBGEN run --policy ../{propagation}.toml --read ../{propagation} -- cat ../{propagation}/file &
+            exec 3>../{propagation}.toml
+            mount -t tmpfs late ../{propagation} && echo seen >../{propagation}/file
+            exec 3>&-
+            wait $!"
+        );
+        let unshare = "exec unshare --map-root-user --mount --propagation \"$0\" sh -c \"$1\"";
+        let mut command = shell(scratch, unshare);
+        command.args([propagation, &script]);
+        let answer = answer(command);
+        assert_eq!(answer.stdout, "seen\n", "{propagation}: {answer:?}");
+    }
 }
 
 fn a_time_limit_ends_everything(scratch: &Scratch) {
