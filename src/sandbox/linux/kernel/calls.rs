@@ -84,6 +84,8 @@ pub enum OpenFlags {
     In(Argument),
     /// In the `struct open_how` that this argument points at.
     Behind(Argument),
+    /// Those of `creat`.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     Fixed(c_int),
 }
 
