@@ -9,7 +9,35 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    # Named, it runs with pipefail, so `tee` hides no failure.
+    shell: bash
+
 jobs:
+  checks:
+    runs-on: ubuntu-24.04
+    # .ci/run needs Debian 12's packages, and its tests make namespaces and mounts.
+    container:
+      image: rust:1-bookworm
+      options: --privileged --init
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Prepare the container
+        run: |
+          rustup component add clippy rustfmt
+          git config --global --add safe.directory '*'
+          # The host keeps unprivileged user namespaces from programs that have no AppArmor profile.
+          echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+      - name: Run every check
+        run: .ci/run
+
   test:
     strategy:
       fail-fast: false
@@ -18,10 +46,6 @@ jobs:
     runs-on: ${{ matrix.os }}
     # More than the steps' own limits together, so that the upload is always reached.
     timeout-minutes: 120
-    defaults:
-      run:
-        # Named, it runs with pipefail, so `tee` hides no failure.
-        shell: bash
     steps:
       - uses: actions/checkout@v5
         timeout-minutes: 5
@@ -62,12 +86,8 @@ jobs:
           cat results/measure.md >>"$GITHUB_STEP_SUMMARY"
           exit "$status"
 
-      - name: Run every check
-        if: ${{ !cancelled() && steps.build.outcome == 'success' && runner.os == 'Linux' }}
-        timeout-minutes: 45
-        run: .ci/run 2>&1 | tee results/tests.log
       - name: Run the tests and the live tier
-        if: ${{ !cancelled() && steps.build.outcome == 'success' && runner.os == 'macOS' }}
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
         timeout-minutes: 45
         run: cargo test --locked --features live --no-fail-fast 2>&1 | tee results/tests.log
 

@@ -38,7 +38,8 @@ pub fn find(tool: &str) -> Option<PathBuf> {
     which::which_in(tool, Some(path), "/").ok()
 }
 
-/// A test that is ignored, with the reason, when one of `tools` is absent. In CI it fails instead.
+/// A test that is ignored, with the reason, when one of `tools` is absent. It fails instead with
+/// `SBGEN_TEST_ALL_TOOLS`, which is for hosts on which `.ci/install-tools` installs them all.
 pub fn trial(name: &str, tools: &[&str], test: impl FnOnce() + Send + 'static) -> Trial {
     let Some(absent) = tools.iter().find(|tool| find(tool).is_none()) else {
         return Trial::test(name, || {
@@ -47,7 +48,7 @@ pub fn trial(name: &str, tools: &[&str], test: impl FnOnce() + Send + 'static) -
         });
     };
     let reason = format!("{absent} is not installed");
-    let optional = *absent == "brew" || env::var_os("CI").is_none();
+    let optional = *absent == "brew" || env::var_os("SBGEN_TEST_ALL_TOOLS").is_none();
     Trial::test(format!("{name} ({reason})"), || Err(reason.into())).with_ignored_flag(optional)
 }
 
