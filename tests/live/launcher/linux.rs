@@ -412,7 +412,10 @@ fn many_processes_need_few_descriptors(scratch: &Scratch) {
 }
 
 fn nesting_is_reported(scratch: &Scratch) {
-    answer(shell(scratch, "$SBGEN run -- $SBGEN run -- true")).assert_error(125, &["do not nest"]);
+    for outer in [String::new(), OLDER_LANDLOCK.join(" ")] {
+        let script = format!("{outer} $SBGEN run -- $SBGEN run -- true");
+        answer(shell(scratch, &script)).assert_error(125, &["do not nest"]);
+    }
 }
 
 fn without_namespaces_it_says_so(scratch: &Scratch) {

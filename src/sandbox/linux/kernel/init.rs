@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::Changes;
 use super::channel::{Channel, Failure, Report};
-use super::command::{ExecArgs, Spawner};
+use super::command::{self, ExecArgs, Spawner};
 use super::mounts::NewMounts;
 use super::network::NewNetwork;
 use super::observer::Observer;
@@ -58,6 +58,11 @@ pub struct Setup {
 impl Init<'_> {
     pub fn run(&self, signal_mask: SigSet) {
         if let Err(failure) = self.start_and_supervise(signal_mask) {
+            // An outer sandbox can fail any step, and is then the cause to name.
+            let failure = match command::try_filter() {
+                Err(nested @ Failure::Nested) => nested,
+                _ => failure,
+            };
             let _ = self.channel.send(&Report::Failed(failure), None);
         }
     }
