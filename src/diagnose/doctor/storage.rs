@@ -11,12 +11,15 @@ use crate::state;
 
 pub fn check(target: &Target) -> Check {
     let caches = state::caches(target);
+    // Without --auto, the workspace may be a folder that has none.
+    let own = (caches.as_path().exists()).then(|| ("those of this workspace", caches.clone()));
     let places = [
-        ("this workspace's private caches", caches.clone()),
-        ("those of all workspaces", caches.join("..")),
-        ("agents' homes, trust and other state", state::root(target)),
+        Some(("private caches", caches.join(".."))),
+        own,
+        Some(("agents' homes, trust and other state", state::root(target))),
     ];
-    let lines = places.map(|(what, path)| format!("{what}: {} in {path}", HumanBytes(size(&path))));
+    let line = |(what, path)| format!("{what}: {} in {path}", HumanBytes(size(&path)));
+    let lines = Vec::from_iter(places.into_iter().flatten().map(line));
     Check::new("storage", CheckStatus::Ok, lines.join("\n"))
 }
 
