@@ -13,8 +13,8 @@ const NAMED: usize = 3;
 /// How many of the last refusals in the output are read.
 const MAX_REFUSALS: usize = 200;
 /// Without one of these in its error, a refused host was more likely an update check.
-const NETWORK_WORDS: &str =
-    "403 proxy tunnel connect network fetch download socket resolve timed timeout health";
+const NETWORK_WORDS: &str = "403 proxy tunnel connect network fetch download socket timed timeout \
+    health resolve resolution getaddrinfo unknownhost";
 
 const DOUBTFUL_SUCCESS: &str =
     "The command exited with status 0, but a pipe may hide a failure, or its result be wrong:";
@@ -154,6 +154,7 @@ impl<'a> Analysis<'a> {
         self.named_denial()
             .or_else(|| self.named_ungranted())
             .or_else(|| self.other_cause().map(Conclusion::from))
+            .or_else(|| self.unrecorded_error().map(Conclusion::from))
             .or_else(|| self.likely_denial())
             .or_else(|| self.likely_ungranted())
             .or_else(|| self.possible_denial())
@@ -214,6 +215,16 @@ impl<'a> Analysis<'a> {
             });
         }
         self.known_as(WhyVerdict::NoFix).cloned()
+    }
+
+    /// A known error that needs no denial, unless a likely denial has a fix of its own.
+    fn unrecorded_error(&self) -> Option<Diagnosis> {
+        let known = self.known_as(WhyVerdict::Sandbox)?;
+        let has_no_grant = |likely: Conclusion| {
+            likely.diagnosis.verdict == WhyVerdict::Sandbox
+                && likely.to_grant.iter().all(|denied| denied.advice.is_some())
+        };
+        (known.unrecorded && self.likely_denial().is_none_or(has_no_grant)).then(|| known.clone())
     }
 
     /// A denial that the output does not name, as a child's or a daemon's never is.

@@ -106,6 +106,33 @@ fn a_commands_own_error_is_not_blamed_on_a_passing_denial() {
 }
 
 #[test]
+fn a_failed_lookup_is_explained_beside_any_denial() {
+    let query = Denied {
+        advice: Some("Pass --domain.".to_owned()),
+        ..denied("network-outbound", "remote:192.0.2.1:53", Sandbox)
+    };
+    let node = "getaddrinfo EAI_AGAIN app.example";
+    for denial in [&query, &read("~/.toolrc")] {
+        let facts = run(1, node, std::slice::from_ref(denial));
+        let signature = conclude(&facts).diagnosis.signature;
+        assert_eq!(signature.as_deref(), Some("node-no-proxy"), "{denial}");
+    }
+    for output in [
+        "java.net.UnknownHostException: db.example",
+        "db.example: Temporary failure in name resolution",
+    ] {
+        let facts = run(1, output, std::slice::from_ref(&query));
+        assert_judged(facts, Sandbox, &["remote:192.0.2.1:53"]);
+    }
+    let written = denied("file-write-create", "~/out", Sandbox);
+    assert_judged(
+        run(1, node, &[query, written]),
+        Sandbox,
+        &["remote:192.0.2.1:53", "~/out"],
+    );
+}
+
+#[test]
 fn a_warning_or_an_update_check_does_not_take_the_blame() {
     let output =
         "warning: unable to access '/Users/ann/.toolrc': Permission denied\nfatal: bad revision";
