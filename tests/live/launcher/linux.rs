@@ -5,6 +5,7 @@ mod owner_checked;
 mod performed;
 mod saved;
 mod spellings;
+mod system_settings;
 
 use std::fs;
 use std::io::{BufRead, Read, Write};
@@ -75,6 +76,7 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(performed::trials());
     trials.extend(saved::trials());
     trials.extend(spellings::trials());
+    trials.extend(system_settings::trials());
     trials
 }
 
