@@ -4,12 +4,13 @@ use libtest_mimic::Trial;
 
 use super::{answer, shell};
 use crate::harness::trials;
-use crate::support::Scratch;
+use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
     trials! {
         "launcher::linux::system_settings" with &Scratch::new(),
         the_resolver_and_ncurses_follow_them ["unshare", "getent", "tic"],
+        git_and_rubygems_follow_them ["unshare", "git", "gem"],
     }
 }
 
@@ -23,8 +24,31 @@ fn the_resolver_and_ncurses_follow_them(scratch: &Scratch) {
         "show",
         "getent --no-addrconfig ahosts both.test | grep STREAM | cut -d' ' -f1; tput -T decoy colors",
     );
-    let script = "tic -o ~/etc/terminfo ~/terminal && unshare --map-root-user --mount sh -c \
-        'mount --bind ~/etc /etc && $SBGEN run -- sh show'";
-    let answer = answer(shell(scratch, script));
+    let compiled = answer(shell(scratch, "tic -o ~/etc/terminfo ~/terminal"));
+    assert_eq!(compiled.status, 0, "{compiled:?}");
+    let answer = show(scratch, "");
     assert_eq!(answer.stdout, "127.0.0.1\n::1\n42\n", "{answer:?}");
+}
+
+fn git_and_rubygems_follow_them(scratch: &Scratch) {
+    scratch.write("../etc/gitattributes", "*.bin -diff\n");
+    let sources = ":sources:\n- https://me:DECOY@gems.test/\n";
+    scratch.write("../etc/gemrc", sources);
+    scratch.write(
+        "show",
+        "git init -q; /usr/bin/git check-attr diff a.bin; gem sources | tail -1; cat /etc/gemrc",
+    );
+    let answer = show(scratch, "--template git --template ruby");
+    assert_eq!(
+        answer.stdout, "a.bin: diff: unset\nhttps://gems.test/\n",
+        "{answer:?}"
+    );
+}
+
+/// Runs the script `show` in the sandbox, with `~/etc` in the place of `/etc`.
+fn show(scratch: &Scratch, flags: &str) -> Answer {
+    let script = format!(
+        "unshare --map-root-user --mount sh -c 'mount --bind ~/etc /etc && $SBGEN run {flags} -- sh show'"
+    );
+    answer(shell(scratch, &script))
 }
