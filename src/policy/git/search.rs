@@ -242,7 +242,9 @@ fn stamp(found: &FileStat, now: Duration) -> Option<Stamp> {
 fn remove_old_lists(store: &AbsPath) -> io::Result<()> {
     for entry in fs::read_dir(store)? {
         let entry = entry?;
-        if (entry.metadata()?.modified()?.elapsed()).is_ok_and(|age| age > MAX_AGE) {
+        let is_old = (entry.metadata()?.modified()?.elapsed()).is_ok_and(|age| age > MAX_AGE);
+        // SBGEN_STATE_DIR may name a folder that holds the user's own files too.
+        if is_old && entry.file_type()?.is_file() && fs::read(entry.path())?.starts_with(HEADER) {
             fs::remove_file(entry.path())?;
         }
     }
@@ -343,10 +345,13 @@ mod tests {
             File::open(&list).unwrap().set_modified(saved).unwrap();
             list
         };
-        let lists = [save("recent", 29), save("old", 31), save("new", 0)];
+        let other = save("other", 31);
+        let file = File::create(&other).unwrap();
+        file.set_modified(UNIX_EPOCH).unwrap();
+        let lists = [other, save("recent", 29), save("old", 31), save("new", 0)];
         assert_eq!(
             lists.map(|list| list.as_path().exists()),
-            [true, false, true]
+            [true, true, false, true]
         );
     }
 }
