@@ -122,6 +122,7 @@ fn it_runs_in_the_home_directory_and_makes_nothing() {
         .current_dir(&scratch.home)
         .env("SBGEN_CLAUDE_MANAGED_DIR", scratch.home.join("managed"));
     let answer = Answer::of(&mut command);
+    assert!(answer.stdout.contains("tools"), "{answer:?}");
     assert!(answer.stdout.contains("private caches"), "{answer:?}");
     assert!(!answer.stdout.contains("this workspace"), "{answer:?}");
     assert_eq!(fs::read_dir(&scratch.home).unwrap().count(), 1);

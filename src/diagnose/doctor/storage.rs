@@ -11,7 +11,7 @@ use crate::state;
 
 pub fn check(target: &Target) -> Check {
     let caches = state::caches(target);
-    // Without --auto, the workspace may be a folder that has none.
+    // `doctor` also runs in the home directory and in subfolders, which have no private caches.
     let own = (caches.as_path().exists()).then(|| ("those of this workspace", caches.clone()));
     let places = [
         Some(("private caches", caches.join(".."))),
