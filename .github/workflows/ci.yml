@@ -37,6 +37,8 @@ jobs:
           echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - name: Run every check
         run: .ci/run
+      - name: Link for Intel Macs
+        run: .ci/cross x86_64-apple-darwin
 
   test:
     strategy:
