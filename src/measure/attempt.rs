@@ -85,38 +85,44 @@ impl Attempt {
         self.stdout.contains(text) || self.stderr.contains(text)
     }
 
-    /// The line that most likely says why it failed.
+    /// The line that most likely says why it failed, or else its last.
     pub fn error_line(&self) -> String {
-        likeliest_error(&self.stderr, &self.stdout)
-            .chars()
-            .take(MAX_ERROR_LENGTH)
-            .collect()
+        let line = likeliest_error(&self.stderr, &self.stdout).or(last_lines(&self.stdout).next());
+        String::from_iter(line.unwrap_or_default().chars().take(MAX_ERROR_LENGTH))
+    }
+
+    /// `problem`, and what the probe said of it.
+    pub fn describe(&self, problem: &str) -> String {
+        let said = self.error_line();
+        match likeliest_error(&self.stderr, &self.stdout) {
+            Some(_) => format!("{problem}: {said}"),
+            None if said.is_empty() => problem.to_owned(),
+            None => format!("{problem}, with no error message; its last line was {said:?}"),
+        }
     }
 }
 
-/// The last line that reads like a refusal, or else like an error, or else the last of all.
-fn likeliest_error<'a>(stderr: &'a str, stdout: &'a str) -> &'a str {
-    static SIGNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+/// The last line that reads like a refusal, or else like an error, or else the last on stderr.
+fn likeliest_error<'a>(stderr: &'a str, stdout: &'a str) -> Option<&'a str> {
+    static SIGNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [
             "(?i)not permitted|permission ?denied",
             r"(?i)error\b|cannot|can't|fail|fatal|not found",
-            r"\w",
         ]
         .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
     });
-    // Probes are meant to be refused the files with this in their names.
-    let lines = || {
-        stderr
-            .lines()
-            .rev()
-            .chain(stdout.lines().rev())
-            .filter(|line| !line.contains("decoy"))
-    };
+    let lines = || last_lines(stderr).chain(last_lines(stdout));
     SIGNS
         .iter()
         .find_map(|sign| lines().find(|line| sign.is_match(line)))
-        .unwrap_or_default()
-        .trim()
+        .or(last_lines(stderr).next())
+}
+
+/// The lines that have words, from the last to the first.
+fn last_lines(output: &str) -> impl Iterator<Item = &str> {
+    // Probes are meant to be refused the files with "decoy" in their names.
+    let counts = |line: &&str| line.contains(char::is_alphanumeric) && !line.contains("decoy");
+    output.lines().rev().filter(counts).map(str::trim)
 }
 
 #[cfg(test)]
@@ -129,8 +135,14 @@ mod tests {
             "Error: EPERM: operation not permitted, lstat '/a'\n    at error (x.js)\nNode.js v22\n";
         assert_eq!(
             likeliest_error(trace, "out"),
-            "Error: EPERM: operation not permitted, lstat '/a'"
+            Some("Error: EPERM: operation not permitted, lstat '/a'")
         );
-        assert_eq!(likeliest_error("\n", "first\nlast\n"), "last");
+    }
+
+    #[test]
+    fn ordinary_output_is_not_taken_for_the_cause() {
+        assert_eq!(likeliest_error("\n", "first\nlast\n"), None);
+        assert_eq!(likeliest_error("no user\n", "last\n"), Some("no user"));
+        assert_eq!(likeliest_error("", "1 failed\nlast\n"), Some("1 failed"));
     }
 }

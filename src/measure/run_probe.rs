@@ -249,12 +249,7 @@ fn unmet(probe: &Probe, attempt: &Attempt) -> Option<String> {
         ),
         exit => exit.to_string(),
     };
-    let said = attempt.error_line();
-    Some(if said.is_empty() {
-        problem
-    } else {
-        format!("{problem}: {said}")
-    })
+    Some(attempt.describe(&problem))
 }
 
 fn difference(reference: &str, output: &str) -> Option<String> {

@@ -40,6 +40,7 @@ pub fn trials() -> Vec<Trial> {
         "measure":
         checks_a_pass_without_the_observer,
         tells_each_status,
+        says_when_a_step_fails_silently,
         notices_a_changed_answer,
         clears_the_environment,
         finds_a_regression,
@@ -175,6 +176,14 @@ fn tells_each_status() {
             assert_denied(&tool, "~/note");
         }
     }
+}
+
+fn says_when_a_step_fails_silently() {
+    let (tool, _) = row("script = 'echo built; test -r ~/note'\nfiles.'~/note' = ''");
+    assert_eq!(
+        tool["detail"],
+        "exit status 1, with no error message; its last line was \"built\""
+    );
 }
 
 fn notices_a_changed_answer() {
