@@ -35,15 +35,16 @@ pub fn grants(
         };
         let mut comment = format!("{}: {}", grant.origin, grant.why);
         let tools = grant.tools.join(", ");
-        let is_reported = grant.evidence.map_or_else(
-            || super::is_reported(&grant.origin, resolved),
-            |evidence| evidence == Evidence::Reported,
-        );
-        match (is_reported, tools.as_str()) {
-            (true, "") => comment += " (reported)",
-            (true, _) => comment += &format!(" (reported for {tools})"),
-            (false, "") => {}
-            (false, _) => comment += &format!(" (needed by {tools})"),
+        let caveat = match grant.evidence {
+            Some(Evidence::Measured) => None,
+            Some(Evidence::Reported) => Some("reported"),
+            None => super::default_caveat(&grant.origin, resolved),
+        };
+        match (caveat, tools.as_str()) {
+            (Some(caveat), "") => comment += &format!(" ({caveat})"),
+            (Some(caveat), _) => comment += &format!(" ({caveat} for {tools})"),
+            (None, "") => {}
+            (None, _) => comment += &format!(" (needed by {tools})"),
         }
         let region = FilterExpr::region(&grant.region)?;
         section.add(&Head::new(Action::Allow, operations, &comment), &region);

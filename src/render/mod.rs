@@ -37,10 +37,14 @@ pub fn is_for_linux(profile: &str) -> bool {
         .is_some_and(|line| line.ends_with("rendered by sbgen for linux."))
 }
 
-/// Whether a rule that states no evidence of its own rests on others' reports. All that is built
-/// in for macOS does, until a Mac has measured it.
-fn is_reported(origin: &Origin, resolved: &Resolved) -> bool {
-    resolved.target.os == Os::Macos && matches!(origin, Origin::Runtime | Origin::Template(_))
+/// What the comment on a rule says of its evidence, if it states none. No Mac has measured what is
+/// built in: the runtime rules are from others' reports, and many of a template's are from Linux.
+fn default_caveat(origin: &Origin, resolved: &Resolved) -> Option<&'static str> {
+    match (resolved.target.os, origin) {
+        (Os::Macos, Origin::Runtime) => Some("reported"),
+        (Os::Macos, Origin::Template(_)) => Some("not measured"),
+        _ => None,
+    }
 }
 
 /// The order is the precedence: each section overrides those before it.

@@ -19,8 +19,8 @@ pub fn system(resolved: &Resolved) -> Result<Section, PolicyError> {
             continue;
         }
         let mut comment = format!("{origin}: {}", rule.why);
-        if super::is_reported(origin, resolved) {
-            comment += " (reported)";
+        if let Some(caveat) = super::default_caveat(origin, resolved) {
+            comment += &format!(" ({caveat})");
         }
         let head = match rule.deny.is_empty() {
             true => Head::new(Action::Allow, &rule.allow.join(" "), comment),

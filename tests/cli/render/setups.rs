@@ -338,7 +338,7 @@ fn borrowed_objects_are_granted_only_to_a_repository_with_the_same_history() {
 }
 
 #[test]
-fn what_is_built_in_for_macos_says_that_it_is_reported() {
+fn what_is_built_in_for_macos_says_what_it_rests_on() {
     let text = Rendered::for_mac(&["--template", "claude-code"]).text;
     let origins = [";; runtime:", ";; baseline:", ";; template "];
     let comments = Vec::from_iter(
@@ -346,10 +346,13 @@ fn what_is_built_in_for_macos_says_that_it_is_reported() {
             .filter(|line| origins.iter().any(|origin| line.starts_with(origin))),
     );
     assert!(comments.len() > 50);
-    assert_eq!(
-        comments.iter().find(|line| !line.contains("(reported")),
-        None
-    );
+    for line in comments {
+        let caveat = match line.starts_with(";; template ") {
+            true => "(not measured)",
+            false => "(reported",
+        };
+        assert!(line.contains(caveat), "{line}");
+    }
 }
 
 #[test]
