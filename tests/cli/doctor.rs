@@ -114,6 +114,28 @@ fn a_granted_socket_that_is_gone_is_named() {
 }
 
 #[test]
+fn the_repositorys_caches_are_named_from_a_subfolder() {
+    let scratch = Scratch::new();
+    scratch.write(".git/HEAD", "ref: refs/heads/main\n");
+    scratch.write("src/a.js", "");
+    scratch.write("package.json", "{}");
+    let sbgen = |args: &[&str]| {
+        let mut command = scratch.command(args);
+        command.env("SBGEN_CLAUDE_MANAGED_DIR", scratch.home.join("managed"));
+        Answer::of(command.current_dir(scratch.workspace.join("src")))
+    };
+    let line = || {
+        let report = sbgen(&["doctor", "--auto"]).stdout;
+        let line = report.lines().find(|line| line.contains("this workspace"));
+        line.map(str::to_owned)
+    };
+    assert_eq!(line(), None);
+    sbgen(&["run", "--auto", "true"]);
+    let line = line().unwrap();
+    assert!(line.contains("/project-"), "{line}");
+}
+
+#[test]
 fn it_runs_in_the_home_directory_and_makes_nothing() {
     let scratch = Scratch::new();
     let mut command =
