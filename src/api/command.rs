@@ -230,7 +230,10 @@ impl Command {
             control: Some(control),
             ..Job::new(&self.words)
         };
-        Session::prepare(&policy, &target, job).map_err(Error::of_session)
+        Session::prepare(&policy, &target, job).map_err(|error| {
+            let nested = BACKEND.check_not_nested().err();
+            Error::of_session(nested.map_or(error, Into::into))
+        })
     }
 
     /// Refuses what `exec` cannot pass on. Values are not shown, since they may be secrets.

@@ -94,6 +94,7 @@ impl Args {
 
     fn experiment(&self, destination: &Destination) -> Result<ExitCode> {
         let mut advisor = advisor(&self.policy, Os::HOST, &self.command)?;
+        sandbox::host_backend().check_not_nested()?;
         let command = code_span(&shell_command(&self.command));
         output::note(format_args!(
             "{command} will run several times, for real and without input. \

@@ -166,6 +166,7 @@ impl Args {
             Progress::Run(probe) => bar.set_message(text::printable(probe).into_owned()),
         };
         let backend = sandbox::host_backend();
+        backend.check_not_nested()?;
         let harness = Harness::new(
             backend.as_ref(),
             suite,

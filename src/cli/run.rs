@@ -70,7 +70,11 @@ impl Args {
                 match error.downcast_ref() {
                     Some(SessionError::Launch(LaunchError::NotFound { .. })) => NOT_FOUND,
                     Some(SessionError::Launch(LaunchError::CannotExecute { .. })) => CANNOT_RUN,
-                    _ => FAILED,
+                    Some(SessionError::Launch(LaunchError::Nested(_))) => FAILED,
+                    _ => {
+                        (sandbox::host_backend().check_not_nested()).unwrap_or_else(output::error);
+                        FAILED
+                    }
                 }
             }
         }))

@@ -31,6 +31,12 @@ pub trait Backend: Send + Sync {
     /// do not depend on the profile.
     fn expect_run(&mut self) {}
 
+    /// Fails with [`LaunchError::Nested`] if an outer sandbox keeps this one from starting. Such a
+    /// sandbox can also fail any step before a launch, with an error that does not name it.
+    fn check_not_nested(&self) -> Result<(), LaunchError> {
+        Ok(())
+    }
+
     /// Runs a command to its end. On an error the command did not run unconfined.
     fn run(&self, launch: Launch) -> Result<Outcome, LaunchError>;
 

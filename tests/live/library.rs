@@ -51,6 +51,7 @@ pub fn trials() -> Vec<Trial> {
     #[cfg(target_os = "linux")]
     let own = (own.into_iter())
         .chain(trials!("library": control_works_without_namespaces ["unshare", "curl"]))
+        .chain(trials!("library": nesting_has_its_own_kind))
         .collect();
     own
 }
@@ -74,6 +75,26 @@ fn control_works_without_namespaces() {
         command.env("SBGEN_TEST_NAME", format!("library::{test}"));
         assert!(command.status().unwrap().success(), "{test}");
     }
+}
+
+/// Runs itself again inside a sandbox, in which not even the proxy can start.
+#[cfg(target_os = "linux")]
+fn nesting_has_its_own_kind() {
+    const INSIDE: &str = "SBGEN_TEST_INSIDE";
+    let scratch = Scratch::new();
+    if std::env::var_os(INSIDE).is_some() {
+        for policy in [policy(&scratch), policy(&scratch).domain("example.test")] {
+            let error = sh(&policy, "true").run().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Nested, "{error}");
+        }
+        return;
+    }
+    let program = std::env::current_exe().unwrap();
+    let mut command = Command::new(&policy(&scratch).read(&program), &program);
+    command.env(INSIDE, "1");
+    command.env("SBGEN_TEST_NAME", "library::nesting_has_its_own_kind");
+    let finished = command.run().unwrap();
+    assert!(finished.success(), "{finished:?}");
 }
 
 fn policy(scratch: &Scratch) -> Policy {

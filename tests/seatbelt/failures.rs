@@ -135,6 +135,8 @@ fn nesting_is_named() {
     });
     let error = error_under(&mac, "", Io::Capture, "/bin/sh");
     assert!(matches!(error, LaunchError::Nested(_)), "{error}");
+    assert!(mac.driver().check_not_nested().is_err());
+    assert!(plain_mac().driver().check_not_nested().is_ok());
 }
 
 fn a_refused_exec_is_named_with_or_without_its_message() {

@@ -15,6 +15,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 pub use canary::DENIALS_NEEDED;
 pub use darwin::descriptor_path;
 pub use stream::LogStream;
@@ -100,11 +102,17 @@ impl Seatbelt {
         Ok((child.id(), finished))
     }
 
-    /// Fails if a profile is not enforced here. Returns why denials cannot be read, if they cannot.
-    fn self_test(&self) -> Result<Option<String>, LaunchError> {
+    /// Fails if a profile is not enforced here. The canary's files are in the returned directory.
+    fn try_profile(&self) -> Result<(TempDir, Canary<'_>), LaunchError> {
         let directory = tempfile::tempdir().map_err(LaunchError::setup("make a directory"))?;
         let canary = self.canary(directory.path())?;
         canary.marker("trial")?.trigger()?;
+        Ok((directory, canary))
+    }
+
+    /// Fails if a profile is not enforced here. Returns why denials cannot be read, if they cannot.
+    fn self_test(&self) -> Result<Option<String>, LaunchError> {
+        let (_directory, canary) = self.try_profile()?;
         let ((), evidence) = record::observe(self, &canary, "trial", || Ok((0, ())))?;
         Ok(evidence.gap)
     }
@@ -113,6 +121,13 @@ impl Seatbelt {
 impl Backend for Seatbelt {
     fn name(&self) -> &'static str {
         "seatbelt"
+    }
+
+    fn check_not_nested(&self) -> Result<(), LaunchError> {
+        match self.try_profile() {
+            Err(nested @ LaunchError::Nested(_)) => Err(nested),
+            _ => Ok(()),
+        }
     }
 
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {

@@ -68,6 +68,7 @@ pub fn trials() -> Vec<Trial> {
         an_undumpable_process_works ["python3"],
         many_processes_need_few_descriptors ["git"],
         nesting_is_reported,
+        the_older_landlock_is_in_effect,
         without_namespaces_it_says_so ["unshare"],
         each_kind_of_namespace_can_be_refused ["unshare"],
     };
@@ -415,9 +416,28 @@ fn many_processes_need_few_descriptors(scratch: &Scratch) {
 
 fn nesting_is_reported(scratch: &Scratch) {
     for outer in [String::new(), OLDER_LANDLOCK.join(" ")] {
-        let script = format!("{outer} $SBGEN run -- $SBGEN run -- true");
-        answer(shell(scratch, &script)).assert_error(125, &["do not nest"]);
+        for (inner, status) in [
+            ("run -- true", 125),
+            ("run --strict -- true", 125),
+            ("run --auto true", 125),
+            ("run --domain example.test -- true", 125),
+            ("learn -- true", 2),
+            ("measure --tool bash", 2),
+        ] {
+            let script = format!("{outer} $SBGEN run -- $SBGEN {inner}");
+            let answer = answer(shell(scratch, &script));
+            answer.assert_error(status, &["do not nest"]);
+            assert_eq!(answer.stderr.matches("do not nest").count(), 1, "{inner}");
+            assert!(!answer.stderr.contains("user namespaces"), "{answer:?}");
+        }
     }
+}
+
+/// A release build ignores the variable, and the tests that set it would then prove nothing.
+fn the_older_landlock_is_in_effect(scratch: &Scratch) {
+    let script = format!("{} $SBGEN doctor", OLDER_LANDLOCK.join(" "));
+    let answer = answer(shell(scratch, &script));
+    assert!(answer.stdout.contains("ABI 2"), "{answer:?}");
 }
 
 fn without_namespaces_it_says_so(scratch: &Scratch) {

@@ -25,7 +25,7 @@ mod sys;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use self::channel::is_refusal;
+use self::channel::{Failure, is_refusal};
 use self::command::ExecArgs;
 use self::init::Setup;
 use self::launcher::{InitProcess, Sandbox};
@@ -60,6 +60,13 @@ impl Backend for Landlock {
         self.early = Mutex::new(InitProcess::fork(ChildStreams::Inherit, true).ok());
     }
 
+    fn check_not_nested(&self) -> Result<(), LaunchError> {
+        match probe::is_nested() {
+            true => Err(LaunchError::Nested(Failure::Nested.to_string())),
+            false => Ok(()),
+        }
+    }
+
     fn run(&self, mut launch: Launch) -> Result<Outcome, LaunchError> {
         let mut early = (self.early.lock().unwrap_or_else(PoisonError::into_inner))
             .take_if(|_| launch.io == Io::Inherit)
@@ -84,7 +91,11 @@ impl Backend for Landlock {
                 weaknesses: weaknesses.clone(),
             };
             match attempt(&mut launch, early.take(), setup, &host, status) {
-                Err(StartError::NoNamespaces(reason)) => host.no_namespaces = Some(reason),
+                Err(StartError::NoNamespaces(reason)) => {
+                    // An outer sandbox refuses namespaces too, and no setting of the host mends that.
+                    self.check_not_nested()?;
+                    host.no_namespaces = Some(reason);
+                }
                 Err(StartError::Fatal(error)) => return Err(error),
                 Ok(mut outcome) => {
                     outcome

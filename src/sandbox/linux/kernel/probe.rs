@@ -29,29 +29,35 @@ pub fn can_borrow_descriptors() -> bool {
 
 pub fn namespaces() -> Result<(), String> {
     let ids = (geteuid(), getegid());
-    in_child(init::NAMESPACES, || {
+    with_reason(in_child(init::NAMESPACES, || {
         let network = init::start_namespaces(ids)?;
         mounts::arrange(NewMounts::enter()?, &FilePlan::default(), &[])?;
         network.enter()
-    })
+    }))
 }
 
 pub fn observer() -> Result<(), String> {
-    in_child(CloneFlags::empty(), command::try_filter)
+    with_reason(in_child(CloneFlags::empty(), command::try_filter))
+}
+
+pub fn is_nested() -> bool {
+    let answer = in_child(CloneFlags::empty(), command::try_filter);
+    matches!(answer, Ok(Err(Failure::Nested)))
 }
 
 fn in_child(
     namespaces: CloneFlags,
     trial: impl FnOnce() -> Result<(), Failure>,
-) -> Result<(), String> {
-    let answer = || -> io::Result<Result<(), Failure>> {
-        let (channel, far_end) = Channel::pair()?;
-        let child = fork::fork_into(namespaces, move |_| drop(far_end.send(&trial(), None)))?;
-        let answer = channel.receive();
-        fork::reap(child);
-        Ok(answer?.0)
-    };
-    answer()
+) -> io::Result<Result<(), Failure>> {
+    let (channel, far_end) = Channel::pair()?;
+    let child = fork::fork_into(namespaces, move |_| drop(far_end.send(&trial(), None)))?;
+    let answer = channel.receive();
+    fork::reap(child);
+    Ok(answer?.0)
+}
+
+fn with_reason(answer: io::Result<Result<(), Failure>>) -> Result<(), String> {
+    answer
         .map_err(|error| error.to_string())?
         .map_err(|failure| failure.to_string())
 }
