@@ -263,12 +263,12 @@ impl<'a> Analysis<'a> {
     fn possible_denial(&self) -> Option<Conclusion<'a>> {
         let (ended, denials) = (&self.ended, list(&self.denials));
         let cause = format!("{ended}. Nothing in its output points at the sandbox, but {denials}.");
+        let fix = "Look at the command's own error first.";
+        // An error that needs no denial says more than a denial that nothing points at.
+        let known = (self.known_as(WhyVerdict::Unknown)).filter(|known| known.unrecorded);
         (!self.denials.is_empty()).then(|| Conclusion {
-            diagnosis: Diagnosis::new(
-                WhyVerdict::Unknown,
-                cause,
-                "Look at the command's own error first.",
-            ),
+            diagnosis: (known.cloned())
+                .unwrap_or_else(|| Diagnosis::new(WhyVerdict::Unknown, cause, fix)),
             to_grant: self.select(Denied::is_grantable),
         })
     }

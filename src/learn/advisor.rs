@@ -13,7 +13,7 @@ use crate::enforced::Enforced;
 use crate::os::Os;
 use crate::policy::builtin::TEMPLATES;
 use crate::policy::host::{Endpoint, Host, Listing};
-use crate::policy::{AbsPath, Access, Filter, NetworkMode, Policy, Port, Scope, Target};
+use crate::policy::{AbsPath, Access, DNS_PORT, Filter, NetworkMode, Policy, Port, Scope, Target};
 use crate::sandbox::proxy;
 use crate::sandbox::session::SessionError;
 use crate::sbpl::{Operation, Verdict};
@@ -22,6 +22,9 @@ use crate::sbpl::{Operation, Verdict};
 const FIRST_EPHEMERAL_PORT: u16 = 49152;
 /// A prefix shorter than this says too little about whose files it matches.
 const SHORTEST_STEM: usize = 3;
+
+/// The sockets of macOS's and systemd's resolvers. A grant would let lookups bypass the proxy.
+const RESOLVER_SOCKETS: [&str; 2] = ["mDNSResponder", "io.systemd.Resolve"];
 
 /// Families of operations on a name, and the filter that tests it.
 const NAMED_OPERATIONS: [(&str, Filter); 6] = [
@@ -199,7 +202,7 @@ impl Advisor {
     fn file(&self, operation: &LoggedOperation, text: &str) -> Result<Need, Refusal> {
         let path = AbsPath::from_text(text);
         match operation.known() {
-            Some(Operation::NETWORK_OUTBOUND) if path.name() == "mDNSResponder" => {
+            Some(Operation::NETWORK_OUTBOUND) if RESOLVER_SOCKETS.contains(&path.name()) => {
                 Err(Refusal::DirectNetwork)
             }
             Some(
@@ -318,7 +321,7 @@ impl Advisor {
 fn direct_connection(Address { ip, port }: Address) -> Result<Need, Refusal> {
     // macOS logs no host. Above the well-known ports, it is most likely this machine.
     let is_local = ip.map_or(port >= 1024, |ip| ip.is_loopback() || ip.is_unspecified());
-    match is_local && !matches!(port, 0 | 53) {
+    match is_local && !matches!(port, 0 | DNS_PORT) {
         true => Ok(Need::Connect(Port::Number(port))),
         false => Err(Refusal::DirectNetwork),
     }

@@ -49,7 +49,7 @@ pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use glob::{Glob, regex_escaped};
 
-pub use network::{Network, OWN_LOOPBACK, Port};
+pub use network::{DNS_PORT, Network, OWN_LOOPBACK, Port};
 pub use overrides::Override;
 pub use path::AbsPath;
 pub use region::{PathSet, Region, Scope};

@@ -16,6 +16,8 @@ const MAX_RANGE: u16 = 256;
 /// for one.
 pub const OWN_LOOPBACK: &str = "@sbgen:own-loopback";
 
+pub const DNS_PORT: u16 = 53;
+
 /// A loopback TCP port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "toml::Value", into = "toml::Value")]

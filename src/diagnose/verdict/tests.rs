@@ -124,6 +124,10 @@ fn a_failed_lookup_is_explained_beside_any_denial() {
         let facts = run(1, output, std::slice::from_ref(&query));
         assert_judged(facts, Sandbox, &["remote:192.0.2.1:53"]);
     }
+    let passing = [read("~/.toolrc")];
+    let facts = run(6, "curl: (6) Could not resolve host: db.example", &passing);
+    let signature = conclude(&facts).diagnosis.signature;
+    assert_eq!(signature.as_deref(), Some("no-dns"));
     let written = denied("file-write-create", "~/out", Sandbox);
     assert_judged(
         run(1, node, &[query, written]),

@@ -68,6 +68,7 @@ pub fn trials() -> Vec<Trial> {
         an_undumpable_process_works ["python3"],
         many_processes_need_few_descriptors ["git"],
         nesting_is_reported,
+        a_query_to_a_resolver_on_loopback_is_recorded ["bash"],
         the_older_landlock_is_in_effect,
         without_namespaces_it_says_so ["unshare"],
         each_kind_of_namespace_can_be_refused ["unshare"],
@@ -431,6 +432,16 @@ fn nesting_is_reported(scratch: &Scratch) {
             assert!(!answer.stderr.contains("user namespaces"), "{answer:?}");
         }
     }
+}
+
+/// Under --auto the sandbox's loopback is open, and a resolver on the host's is out of reach.
+/// Connecting a UDP socket sends nothing.
+fn a_query_to_a_resolver_on_loopback_is_recorded(scratch: &Scratch) {
+    let connect = "exec 3<>/dev/udp/127.0.0.53/53 4<>/dev/udp/127.0.0.1/5353";
+    let script = format!("$SBGEN run --auto --log-denials bash -c '{connect}'");
+    let answer = answer(shell(scratch, &script));
+    answer.assert_error(0, &["remote:127.0.0.53:53"]);
+    assert!(!answer.stderr.contains(":5353"), "{answer:?}");
 }
 
 /// A release build ignores the variable, and the tests that set it would then prove nothing.

@@ -11,6 +11,7 @@ use super::perform::{self, Destination, Header, Job, Message, Sending};
 use super::request::{Reply, Request};
 use super::resolve::ResolvedName;
 use super::{Checked, Observer, Rejection};
+use crate::policy::DNS_PORT;
 use crate::sandbox::linux::kernel::sys;
 use crate::sbpl::{Operation, Protocol, VnodeType};
 
@@ -159,10 +160,7 @@ impl Observer {
         match verdict {
             Err(refusal) if self.is_own(address) => {
                 // The kernel refuses the connection. If the server is outside, that is the reason.
-                if self.plan.records
-                    && protocol == Protocol::Tcp
-                    && TcpListener::bind(address).is_ok()
-                {
+                if self.plan.records && is_unserved(protocol, address) {
                     let process = socket.request.caller().process();
                     self.denial_log.record(
                         process.name(),
@@ -267,6 +265,16 @@ impl Observer {
             published.map_err(|error| Rejection::Answered(Reply::Fail(errno_of(error))))?;
         }
         Ok(())
+    }
+}
+
+/// Whether a connection to the sandbox's own loopback is meant for a server that is not there.
+fn is_unserved(protocol: Protocol, address: SocketAddr) -> bool {
+    match protocol {
+        Protocol::Tcp => TcpListener::bind(address).is_ok(),
+        // The command has no capability to serve DNS. To other ports, the C library connects only
+        // to sort addresses.
+        Protocol::Udp => address.port() == DNS_PORT,
     }
 }
 
