@@ -11,6 +11,8 @@ pub fn trials() -> Vec<Trial> {
         "launcher::linux::system_settings" with &Scratch::new(),
         the_resolver_and_ncurses_follow_them ["unshare", "getent", "tic"],
         git_and_rubygems_follow_them ["unshare", "git", "gem"],
+        gnutls_follows_them ["unshare", "gnutls-cli"],
+        java_follows_them ["unshare", "java"],
     }
 }
 
@@ -43,6 +45,31 @@ fn git_and_rubygems_follow_them(scratch: &Scratch) {
         answer.stdout, "a.bin: diff: unset\nhttps://gems.test/\n",
         "{answer:?}"
     );
+}
+
+fn gnutls_follows_them(scratch: &Scratch) {
+    let settings = "[overrides]\ndisabled-version = tls1.0\n";
+    scratch.write("../etc/gnutls/config", settings);
+    scratch.write(
+        "show",
+        "gnutls-cli --list --priority NORMAL | grep ^Protocols",
+    );
+    let answer = show(scratch, "");
+    let allows = |version| answer.stdout.contains(version);
+    assert!(
+        allows("VERS-TLS1.2") && !allows("VERS-TLS1.0"),
+        "{answer:?}"
+    );
+}
+
+fn java_follows_them(scratch: &Scratch) {
+    scratch.write("../etc/timezone", "Asia/Tokyo\n");
+    let copied = answer(shell(scratch, "cp -a /etc/java-* /etc/alternatives ~/etc"));
+    assert_eq!(copied.status, 0, "{copied:?}");
+    scratch.write("Zone.java", "class Zone { public static void main(String[] a) { System.out.print(java.time.ZoneId.systemDefault()); } }");
+    scratch.write("show", "java Zone.java");
+    let answer = show(scratch, "--template java");
+    assert_eq!(answer.stdout, "Asia/Tokyo", "{answer:?}");
 }
 
 /// Runs the script `show` in the sandbox, with `~/etc` in the place of `/etc`.
