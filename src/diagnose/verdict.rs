@@ -3,6 +3,8 @@
 //! Most commands are denied something that they never miss, so a denial is taken for the
 //! cause only if the command's output or way of failing points at it.
 
+mod hidden;
+
 use super::denied::{Denied, mentions};
 use super::{Diagnosis, WhyVerdict, error_text, why_text};
 use crate::sandbox::proxy::Failure;
@@ -151,14 +153,22 @@ impl<'a> Analysis<'a> {
 
     /// The strongest evidence first.
     fn failure(&self) -> Conclusion<'a> {
-        self.named_denial()
+        let conclusion = self
+            .named_denial()
             .or_else(|| self.named_ungranted())
             .or_else(|| self.other_cause().map(Conclusion::from))
             .or_else(|| self.unrecorded_error().map(Conclusion::from))
             .or_else(|| self.likely_denial())
             .or_else(|| self.likely_ungranted())
             .or_else(|| self.possible_denial())
-            .unwrap_or_else(|| self.without_denials().into())
+            .unwrap_or_else(|| self.without_denials().into());
+        match self.hidden_cause(&conclusion.diagnosis) {
+            Some(diagnosis) => Conclusion {
+                diagnosis,
+                ..conclusion
+            },
+            None => conclusion,
+        }
     }
 
     fn named_denial(&self) -> Option<Conclusion<'a>> {
@@ -298,11 +308,9 @@ impl<'a> Analysis<'a> {
             if !self.refusals.is_empty() {
                 cause += " The refusal in its output came from elsewhere, such as a file's mode.";
             }
-            Diagnosis::new(
-                WhyVerdict::NotSandbox,
-                cause,
-                "Deal with the command's own error.",
-            )
+            let fix = "Deal with the command's own error. If it works outside, it may need what is hidden without a denial: \
+                other processes, this machine's UDP servers and abstract sockets, or who owns a file.";
+            Diagnosis::new(WhyVerdict::NotSandbox, cause, fix)
         }
     }
 

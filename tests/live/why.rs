@@ -35,6 +35,7 @@ pub fn trials() -> Vec<Trial> {
         a_hang_is_named,
         blocked_and_unreachable_hosts_differ ["curl"],
         a_local_port_is_named ["bash"],
+        a_failed_login_names_the_withheld_variable,
         the_report_is_complete,
     }
 }
@@ -462,6 +463,17 @@ fn a_local_port_is_named() {
         &format!("bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'"),
     );
     assert_verdict(&answer, "sandbox", &format!("Add `--connect {port}`"));
+}
+
+fn a_failed_login_names_the_withheld_variable() {
+    let scratch = Scratch::new();
+    let script = "env | grep -q ^SHOP_ || { echo 401 Unauthorized; exit 1; }";
+    let mut command = sbgen(
+        &scratch,
+        &["why", "--format", "json", "--", "sh", "-c", script],
+    );
+    let answer = Answer::of(command.env("SHOP_API_TOKEN", "decoy"));
+    assert_verdict(&answer.json(), "unknown", "SHOP_API_TOKEN");
 }
 
 fn the_report_is_complete() {

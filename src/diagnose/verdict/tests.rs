@@ -137,6 +137,36 @@ fn a_failed_lookup_is_explained_beside_any_denial() {
 }
 
 #[test]
+fn a_failed_login_is_in_doubt_if_a_variable_was_withheld() {
+    for output in ["HTTP 401: Bad credentials", "401 Unauthorized"] {
+        assert_judged(run(1, output, &[]), NotSandbox, &[]);
+        let mut facts = run(1, output, &[]);
+        facts.withheld = ["A_KEY", "B_KEY", "C_KEY", "D_KEY"].map(Into::into).into();
+        let diagnosis = conclude(&facts).diagnosis;
+        assert_eq!(diagnosis.verdict, Unknown);
+        assert!(diagnosis.cause.ends_with("A_KEY, B_KEY, C_KEY and 1 more."));
+        facts.gap = Some("the log omits denials".to_owned());
+        assert_eq!(conclude(&facts).diagnosis.cause, diagnosis.cause);
+        facts.output = "AssertionError".to_owned();
+        assert_judged(facts, NotSandbox, &[]);
+    }
+}
+
+#[test]
+fn a_search_for_processes_is_in_doubt_unless_it_has_an_error_of_its_own() {
+    for (command, output, verdict) in [
+        ("sh -c 'pgrep -x node'", "", Unknown),
+        ("/bin/ps -p 7", "PID TTY", Unknown),
+        ("sh -c 'ps; pytest'", "AssertionError", NotSandbox),
+        ("grep maps steps.txt", "", NotSandbox),
+    ] {
+        let mut facts = run(1, output, &[]);
+        facts.command = command.to_owned();
+        assert_judged(facts, verdict, &[]);
+    }
+}
+
+#[test]
 fn a_warning_or_an_update_check_does_not_take_the_blame() {
     let output =
         "warning: unable to access '/Users/ann/.toolrc': Permission denied\nfatal: bad revision";
