@@ -176,9 +176,16 @@ impl Verifier<'_> {
         let (before, after) = (&self.first.facts, &attempt.facts);
         let next = conclude(after).diagnosis;
         let unchanged = (after.exit, &after.output) == (before.exit, &before.output);
-        let beside_the_point =
-            unchanged || !after.unreachable.is_empty() || inferred.verdict == WhyVerdict::Unknown;
-        if next.verdict == WhyVerdict::NotSandbox && beside_the_point {
+        let is_innocent = match next.verdict {
+            WhyVerdict::NotSandbox => {
+                unchanged
+                    || !after.unreachable.is_empty()
+                    || inferred.verdict == WhyVerdict::Unknown
+            }
+            WhyVerdict::Unknown => unchanged,
+            _ => false,
+        };
+        if is_innocent {
             self.observed.remedies.clear();
             let cause = format!("Granting what was denied does not help. {}", next.cause);
             return Diagnosis { cause, ..next };

@@ -36,6 +36,7 @@ pub fn trials() -> Vec<Trial> {
         blocked_and_unreachable_hosts_differ ["curl"],
         a_local_port_is_named ["bash"],
         a_failed_login_names_the_withheld_variable,
+        verify_clears_a_denial_beside_a_hidden_process ["pgrep"],
         the_report_is_complete,
     }
 }
@@ -474,6 +475,14 @@ fn a_failed_login_names_the_withheld_variable() {
     );
     let answer = Answer::of(command.env("SHOP_API_TOKEN", "decoy"));
     assert_verdict(&answer.json(), "unknown", "SHOP_API_TOKEN");
+}
+
+fn verify_clears_a_denial_beside_a_hidden_process() {
+    let scratch = Scratch::new();
+    scratch.write("../.toolrc", "");
+    let script = "cat ~/.toolrc >/dev/null 2>&1; pgrep -x no-such-name 2>/dev/null";
+    let answer = why(&scratch, &["--verify"], script);
+    assert_verdict(&answer, "unknown", "Granting what was denied does not help");
 }
 
 fn the_report_is_complete() {

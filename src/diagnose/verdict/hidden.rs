@@ -17,12 +17,12 @@ const PROCESS_LISTERS: [&str; 8] = [
 impl Analysis<'_> {
     /// What to say in place of `found`, if that blames the command itself or names no cause.
     pub(super) fn hidden_cause(&self, found: &Diagnosis) -> Option<Diagnosis> {
-        let is_open = match found.verdict {
+        let is_doubtful = match found.verdict {
             WhyVerdict::NotSandbox => self.facts.unreachable.is_empty(),
             WhyVerdict::Unknown => self.known.is_none() && self.facts.exit != Exit::TimedOut,
             _ => false,
         };
-        is_open.then(|| self.withheld_login().or_else(|| self.unseen_process()))?
+        is_doubtful.then(|| self.withheld_login().or_else(|| self.unseen_process()))?
     }
 
     fn withheld_login(&self) -> Option<Diagnosis> {
