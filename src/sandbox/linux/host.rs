@@ -23,6 +23,9 @@ const WITHOUT_NAMESPACES: &str = "denies inside an allow and listening on a port
 const ENABLE_NAMESPACES: &str = "Allow them with `sysctl user.max_user_namespaces=10000`, on \
     Ubuntu with an AppArmor profile that gives sbgen `userns`, or in a container's options";
 
+const NESTED_NAMESPACES: &str = "unavailable inside another sandbox, which hides whether this \
+    host has them";
+
 #[derive(Clone, Debug)]
 pub struct HostFeatures {
     /// The Landlock ABI version; 0 without Landlock.
@@ -47,7 +50,7 @@ impl HostFeatures {
             .collect()
     }
 
-    pub fn capabilities(&self) -> Vec<Capability> {
+    pub fn capabilities(&self, is_nested: bool) -> Vec<Capability> {
         let capability = |name, weakness: Option<String>, found| Capability {
             name,
             support: weakness.as_ref().map_or(Support::Full, |_| Support::Weaker),
@@ -59,7 +62,13 @@ impl HostFeatures {
             (landlock.support, landlock.detail) = (Support::Missing, NO_LANDLOCK.to_owned());
         }
         let kinds = "user, mount, PID, IPC and network".to_owned();
-        let namespaces = capability("namespaces", self.namespace_weakness(), kinds);
+        let weakness = self
+            .namespace_weakness()
+            .map(|on_this_host| match is_nested {
+                true => NESTED_NAMESPACES.to_owned(),
+                false => on_this_host,
+            });
+        let namespaces = capability("namespaces", weakness, kinds);
         vec![landlock, namespaces]
     }
 
@@ -132,7 +141,7 @@ mod tests {
 
     #[test]
     fn support_follows_the_abi() {
-        let support = |abi| host(abi).capabilities()[0].support;
+        let support = |abi| host(abi).capabilities(false)[0].support;
         let expected = [Support::Missing, Support::Weaker, Support::Full];
         assert_eq!([0, 6, 11].map(support), expected);
     }

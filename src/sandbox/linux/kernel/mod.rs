@@ -119,7 +119,7 @@ impl Backend for Landlock {
             Ok(()) => (Support::Full, "seccomp user notification".to_owned()),
             Err(reason) => (Support::Missing, reason),
         };
-        let mut capabilities = host.capabilities();
+        let mut capabilities = host.capabilities(probe::is_nested());
         capabilities.push(Capability {
             name: "observer",
             support,
