@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counter, Denial, DeniedBy, LoggedOperation, Resource, describe};
 use crate::policy::AbsPath;
-use crate::sbpl::{self, Decision, Profile};
+use crate::sbpl::{self, Decision, Profile, Protocol};
 use crate::text::Table;
 
 /// Names beyond this many would not help the reader, and a long log can have thousands.
@@ -19,6 +19,8 @@ const MAX_PROCESSES: usize = 8;
 pub struct Group {
     pub operation: LoggedOperation,
     pub target: Option<Resource>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
     pub origin: DeniedBy,
     pub count: u64,
     /// The first few processes that were refused.
@@ -40,7 +42,12 @@ impl Group {
     /// What `profile` says to the same operation, if it is one that a profile can name.
     pub fn decided_by<'p>(&self, profile: &'p Profile) -> Option<Decision<'p>> {
         let (operation, text) = (self.operation.known()?, self.target_text());
-        Some(profile.decide(operation, &sbpl::Target::parse(operation, &text).ok()?))
+        let target = sbpl::Target::parse(operation, &text).ok()?;
+        let target = match self.protocol {
+            Some(protocol) => target.with_protocol(protocol),
+            None => target,
+        };
+        Some(profile.decide(operation, &target))
     }
 }
 
@@ -67,6 +74,7 @@ pub fn table(groups: &[Group]) -> Table {
         let note = match (&group.noise, group.origin) {
             (Some(reason), _) => format!("noise: {reason}"),
             (None, DeniedBy::SystemPolicy) => "refused by macOS, not by a profile".to_owned(),
+            (None, _) if group.protocol == Some(Protocol::Udp) => "UDP".to_owned(),
             (None, DeniedBy::Profile) => String::new(),
         };
         let processes: Vec<_> = group.processes.iter().map(String::as_str).collect();
@@ -82,8 +90,16 @@ pub fn table(groups: &[Group]) -> Table {
 }
 
 /// A stream of denials, as at most `LIMIT` groups.
-pub type Groups<const LIMIT: usize> =
-    Counter<(LoggedOperation, Option<Resource>, DeniedBy), Group, LIMIT>;
+pub type Groups<const LIMIT: usize> = Counter<
+    (
+        LoggedOperation,
+        Option<Resource>,
+        Option<Protocol>,
+        DeniedBy,
+    ),
+    Group,
+    LIMIT,
+>;
 
 impl<const LIMIT: usize> Groups<LIMIT> {
     /// Returns the group, if `denial` is its first.
@@ -91,11 +107,13 @@ impl<const LIMIT: usize> Groups<LIMIT> {
         let key = (
             denial.operation.clone(),
             denial.target.clone(),
+            denial.protocol,
             denial.origin,
         );
         let group = self.add(key, denial.count, |_| Group {
             operation: denial.operation.clone(),
             target: denial.target.clone(),
+            protocol: denial.protocol,
             origin: denial.origin,
             count: 0,
             processes: BTreeSet::new(),

@@ -42,6 +42,7 @@ pub fn parse(message: &str) -> Option<Denial> {
         pid,
         operation: operation.to_owned().into(),
         target: present(target).map(Into::into),
+        protocol: None,
         count: count.unwrap_or(1),
         tag: tag.and_then(present),
         origin,

@@ -21,7 +21,7 @@ pub use log_stats::LogStats;
 pub use subject::{Address, LoggedOperation, Resource};
 
 use crate::policy::AbsPath;
-use crate::sbpl::Operation;
+use crate::sbpl::{Operation, Protocol};
 
 /// One refused operation, in Seatbelt's vocabulary on every system.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct Denial {
     pub pid: Option<u32>,
     pub operation: LoggedOperation,
     pub target: Option<Resource>,
+    /// That of an address. macOS logs none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
     /// How many refusals this event stands for.
     pub count: u64,
     /// The deciding rule's `(with message …)` text.
@@ -57,6 +60,7 @@ impl Denial {
             pid: None,
             operation: operation.into(),
             target: Some(target),
+            protocol: None,
             count: 1,
             tag: None,
             origin: DeniedBy::Profile,

@@ -30,6 +30,7 @@ pub fn parse(line: &str) -> Option<LogRecord> {
         target: found
             .name("target")
             .map(|target| target.as_str().to_owned().into()),
+        protocol: None,
         count: 1,
         tag: None,
         origin: DeniedBy::Profile,

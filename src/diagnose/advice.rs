@@ -19,7 +19,9 @@ pub fn verdict(refusal: &Refusal) -> WhyVerdict {
         Refusal::Truncated
         | Refusal::TooBroad(_)
         | Refusal::LocalAddress(_)
-        | Refusal::DirectNetwork => WhyVerdict::Sandbox,
+        | Refusal::DirectNetwork
+        | Refusal::Udp
+        | Refusal::PortAlreadyOpen => WhyVerdict::Sandbox,
         Refusal::Escape(_) | Refusal::AlreadyAllowed | Refusal::NoGrant => WhyVerdict::NoFix,
         Refusal::SystemPolicy => WhyVerdict::NotSandbox,
     }

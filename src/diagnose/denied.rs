@@ -57,7 +57,8 @@ impl Denied {
 
     pub(super) fn is_same(&self, other: &Denied) -> bool {
         let (one, other) = (&self.group, &other.group);
-        (&one.operation, &one.target) == (&other.operation, &other.target)
+        (&one.operation, &one.target, one.protocol)
+            == (&other.operation, &other.target, other.protocol)
     }
 
     pub(super) fn is_read(&self) -> bool {

@@ -136,6 +136,7 @@ impl RefusedPath<'_> {
         Group {
             operation: operation.into(),
             target: Some(Resource::Path(self.path.to_string())),
+            protocol: None,
             origin: DeniedBy::Profile,
             count: 1,
             processes: Default::default(),

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 
 use super::limits::Limits;
 use super::merge_grants::{self, Candidate, Wanted};
@@ -16,7 +17,7 @@ use crate::policy::host::{Endpoint, Host, Listing};
 use crate::policy::{AbsPath, Access, DNS_PORT, Filter, NetworkMode, Policy, Port, Scope, Target};
 use crate::sandbox::proxy;
 use crate::sandbox::session::SessionError;
-use crate::sbpl::{Operation, Verdict};
+use crate::sbpl::{self, Operation, Protocol, Verdict};
 
 /// Where macOS starts to pick ports for a program that asked for any.
 const FIRST_EPHEMERAL_PORT: u16 = 49152;
@@ -137,11 +138,20 @@ impl Advisor {
         let need = match &denial.target {
             Some(Resource::Truncated(_)) => return Err(Refusal::Truncated),
             Some(Resource::Host(endpoint)) => return self.domain(endpoint.clone()),
-            Some(Resource::Remote(address)) => return direct_connection(*address),
-            Some(Resource::Local(address)) => Ok(Need::Listen(match address.port {
-                port @ 1..FIRST_EPHEMERAL_PORT => Port::Number(port),
-                _ => Port::Any,
-            })),
+            Some(Resource::Remote(address)) if !is_local_server(*address) => {
+                return Err(Refusal::DirectNetwork);
+            }
+            Some(Resource::Remote(address)) => {
+                self.check_port(denial, address.port)?;
+                return Ok(Need::Connect(Port::Number(address.port)));
+            }
+            Some(Resource::Local(address)) => {
+                self.check_port(denial, address.port)?;
+                Ok(Need::Listen(match address.port {
+                    port @ 1..FIRST_EPHEMERAL_PORT => Port::Number(port),
+                    _ => Port::Any,
+                }))
+            }
             Some(Resource::Name(text) | Resource::Path(text)) if text.contains('\0') => {
                 Err(Refusal::NoGrant)
             }
@@ -165,6 +175,17 @@ impl Advisor {
                 Err(Refusal::Denied(rule.reason().join(" ")))
             }
             _ => need,
+        }
+    }
+
+    /// What `--connect` and `--listen` cannot mend. Both open TCP on loopback, and nothing else.
+    fn check_port(&self, denial: &Group, port: u16) -> Result<(), Refusal> {
+        let on_loopback = sbpl::Target::address(Protocol::Tcp, (Ipv4Addr::LOCALHOST, port).into());
+        let decide = |operation| self.enforced.profile().decide(operation, &on_loopback);
+        match denial.operation.known().map(decide) {
+            _ if denial.protocol == Some(Protocol::Udp) => Err(Refusal::Udp),
+            Some(decision) if decision.verdict == Verdict::Allow => Err(Refusal::PortAlreadyOpen),
+            _ => Ok(()),
         }
     }
 
@@ -318,13 +339,10 @@ impl Advisor {
     }
 }
 
-fn direct_connection(Address { ip, port }: Address) -> Result<Need, Refusal> {
+fn is_local_server(Address { ip, port }: Address) -> bool {
     // macOS logs no host. Above the well-known ports, it is most likely this machine.
     let is_local = ip.map_or(port >= 1024, |ip| ip.is_loopback() || ip.is_unspecified());
-    match is_local && !matches!(port, 0 | DNS_PORT) {
-        true => Ok(Need::Connect(Port::Number(port))),
-        false => Err(Refusal::DirectNetwork),
-    }
+    is_local && !matches!(port, 0 | DNS_PORT)
 }
 
 #[cfg(test)]

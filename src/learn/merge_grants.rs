@@ -129,6 +129,7 @@ mod tests {
         let cause = Group {
             operation: need.to_string().into(),
             target: None,
+            protocol: None,
             origin: DeniedBy::Profile,
             count: 1,
             processes: BTreeSet::new(),

@@ -21,6 +21,10 @@ pub enum Refusal {
     LocalAddress(Endpoint),
     /// A connection or a name lookup that went past the proxy.
     DirectNetwork,
+    /// UDP on this machine.
+    Udp,
+    /// macOS logs neither the address nor the protocol, and one of them was another.
+    PortAlreadyOpen,
     SystemPolicy,
     /// The log has only the start of the target.
     Truncated,
@@ -62,6 +66,14 @@ impl fmt::Display for Refusal {
             Refusal::DirectNetwork => f.write_str(
                 "a direct connection, which names no host; pass --domain, \
                  or for a client that ignores proxies --forward or --network open",
+            ),
+            Refusal::Udp => f.write_str(
+                "--listen and --connect cover only TCP; for UDP, pass --template loopback-udp, \
+                 or on Linux for a server outside the sandbox --network open",
+            ),
+            Refusal::PortAlreadyOpen => f.write_str(
+                "the policy opens that port already, but only for TCP on 127.0.0.1 and ::1; \
+                 use one of those addresses, or for UDP pass --template loopback-udp",
             ),
             Refusal::SystemPolicy => {
                 f.write_str("macOS itself refused, which no profile overrules")

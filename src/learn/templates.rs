@@ -169,6 +169,16 @@ mod tests {
     }
 
     #[test]
+    fn udp_is_not_proposed_for_a_port_whose_protocol_is_unknown() {
+        let denials = [
+            "t network-outbound remote:127.0.0.1:5432",
+            "t network-bind local:127.0.0.1:3000",
+        ];
+        let proposed = proposed(&denials);
+        assert_eq!(proposed, ["connect 5432", "listen 3000"]);
+    }
+
+    #[test]
     fn a_template_with_hosts_or_logins_is_not_proposed() {
         let denials = ["claude file-write-create /Users/me/.claude/todos"];
         assert_eq!(proposed(&denials), ["write /Users/me/.claude/todos"]);

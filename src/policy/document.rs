@@ -12,7 +12,7 @@ use super::conditional::Conditional;
 use super::host::{Forward, HostPattern};
 use super::secret::{Route, SecretSection};
 use super::settings::Settings;
-use super::{AbsPath, Access, Entry, Glob, Port, SystemRule};
+use super::{AbsPath, Access, Entry, Filter, Glob, Port, SystemRule};
 use crate::os::Os;
 use crate::text::TomlFormat;
 
@@ -255,6 +255,7 @@ impl Document {
             || names.any(|name| is_path(name))
             || ports.any(|port| matches!(port, Port::Range(..)))
             || self.entries().any(|(_, entry)| entry.needs_format_2())
+            || (self.rule.iter()).any(|rule| rule.only.contains_key(&Filter::LocalUdp))
             || sections.any(|section| section.oldest_format() == 2);
         if needs_2 { 2 } else { 1 }
     }

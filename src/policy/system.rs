@@ -41,6 +41,7 @@ pub enum Filter {
     IpcPosixNamePrefix,
     Literal,
     LocalName,
+    LocalUdp,
     PreferenceDomain,
     Prefix,
     RemoteTcp,
@@ -113,6 +114,15 @@ impl SystemRule {
         }
         if let Some(text) = operations.clone().chain(words).find(|text| !is_word(text)) {
             return Some(format!("{text:?} is not a single name or number"));
+        }
+        // An unbound socket matches every local address.
+        let is_for_servers = |name: &String| matches!(&**name, "network-bind" | "network-inbound");
+        if self.only.contains_key(&Filter::LocalUdp) && !self.allow.iter().all(is_for_servers) {
+            return Some(
+                "`local-udp` would let datagrams go to any host; allow only `network-bind` and \
+                 `network-inbound` with it, and use `remote-udp` for sending"
+                    .to_owned(),
+            );
         }
         // Any other rule on files could outrank a deny, or be outranked by a grant.
         let harmless: &[&str] = if self.allow.is_empty() {

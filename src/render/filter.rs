@@ -113,7 +113,8 @@ impl FilterExpr {
         let name = name
             .as_str()
             .unwrap_or_default()
-            .replace("remote-", "remote ");
+            .replace("remote-", "remote ")
+            .replace("local-udp", "local udp");
         Ok(match filter.takes_words() {
             true => FilterExpr::fixed(&name, value),
             false => FilterExpr::fixed(&name, string(value)?),

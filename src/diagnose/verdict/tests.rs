@@ -14,6 +14,7 @@ fn denied(operation: &str, short: &str, verdict: WhyVerdict) -> Denied {
                 .replacen("./", "/work/", 1)
                 .into(),
         ),
+        protocol: None,
         count: 1,
         tag: None,
         origin: DeniedBy::Profile,

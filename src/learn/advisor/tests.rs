@@ -26,6 +26,7 @@ pub fn denial(line: &str) -> Group {
         processes: [process].into(),
         operation: operation.into(),
         target,
+        protocol: None,
         origin: DeniedBy::Profile,
         count: 1,
         noise: None,
@@ -130,6 +131,18 @@ fn only_the_proxy_names_hosts_and_only_loopback_is_reached_directly() {
         t network-bind local:*:3000 => listen 3000
         t network-bind local:127.0.0.1:0 => listen any";
     assert_advice(&advisor(Os::Macos), cases);
+}
+
+#[test]
+fn a_port_that_is_open_already_is_not_proposed_again() {
+    let closed = advisor(Os::Macos);
+    let grants = [Need::Connect(Port::Number(5432)), Need::Listen(Port::Any)];
+    let open = Advisor::new(&closed.policy_with(&grants), closed.target()).unwrap();
+    let cases = "
+        t network-outbound remote:*:5432 => no: only for TCP on 127.0.0.1
+        t network-outbound remote:*:5433 => connect 5433
+        t network-bind local:*:0 => no: --template loopback-udp";
+    assert_advice(&open, cases);
 }
 
 #[test]

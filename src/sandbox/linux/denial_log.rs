@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::profile_query::DeniedAccess;
 use crate::denial::{Counter, Denial, Resource};
 use crate::sandbox::{Evidence, Ungranted};
-use crate::sbpl::Operation;
+use crate::sbpl::{Operation, Protocol};
 
 const MAX_DENIALS: usize = 10_000;
 const MAX_CREATED: usize = 100_000;
@@ -16,8 +16,8 @@ const MAX_WARNINGS: usize = 10;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct DenialLog {
-    /// By process name, operation and target.
-    denials: Counter<(String, Operation, Resource), Denial, MAX_DENIALS>,
+    /// By process name, operation, target and protocol.
+    denials: Counter<(String, Operation, Resource, Option<Protocol>), Denial, MAX_DENIALS>,
     /// The targets of refused creations that were to be directories.
     directories: BTreeSet<String>,
     ungranted: BTreeSet<Ungranted>,
@@ -31,19 +31,21 @@ pub struct DenialLog {
 
 impl DenialLog {
     pub fn record(&mut self, process: String, pid: u32, refusal: DeniedAccess) {
-        let key = (process, refusal.operation, refusal.target);
-        self.denials.add(key, 1, |(process, operation, target)| {
-            if refusal.is_directory && *operation == Operation::FILE_WRITE_CREATE {
-                self.directories.insert(target.to_string());
-            }
-            let denial = Denial {
-                pid: Some(pid),
-                tag: refusal.tag,
-                ..Denial::of_profile(process, *operation, target.clone())
-            };
-            self.file.iter().for_each(|file| denial.append_to(file));
-            denial
-        });
+        let key = (process, refusal.operation, refusal.target, refusal.protocol);
+        self.denials
+            .add(key, 1, |(process, operation, target, protocol)| {
+                if refusal.is_directory && *operation == Operation::FILE_WRITE_CREATE {
+                    self.directories.insert(target.to_string());
+                }
+                let denial = Denial {
+                    pid: Some(pid),
+                    protocol: *protocol,
+                    tag: refusal.tag,
+                    ..Denial::of_profile(process, *operation, target.clone())
+                };
+                self.file.iter().for_each(|file| denial.append_to(file));
+                denial
+            });
     }
 
     /// The evidence, and the warnings.
@@ -94,13 +96,8 @@ mod tests {
         let log_of = |files: usize| {
             let mut log = DenialLog::default();
             for file in (0..files).chain([0]) {
-                let refusal = DeniedAccess {
-                    operation: Operation::FILE_READ_DATA,
-                    target: Resource::Path(format!("/{file}")),
-                    tag: None,
-                    is_directory: false,
-                    is_silent: false,
-                };
+                let path = Resource::Path(format!("/{file}"));
+                let refusal = DeniedAccess::new(Operation::FILE_READ_DATA, path);
                 log.record("cat".into(), 2, refusal);
             }
             log.finish().0

@@ -18,6 +18,7 @@ mod host;
 mod kernel;
 mod plan;
 mod profile_query;
+mod socket_table;
 
 #[cfg(target_os = "linux")]
 pub use kernel::Landlock;

@@ -18,10 +18,39 @@ pub struct ProfileQuery(Profile);
 pub struct DeniedAccess {
     pub operation: Operation,
     pub target: Resource,
+    pub protocol: Option<Protocol>,
     pub is_directory: bool,
     pub tag: Option<String>,
     /// The rule asks for no report.
     pub is_silent: bool,
+}
+
+impl DeniedAccess {
+    pub fn new(operation: Operation, target: Resource) -> DeniedAccess {
+        DeniedAccess {
+            operation,
+            target,
+            protocol: None,
+            is_directory: false,
+            tag: None,
+            is_silent: false,
+        }
+    }
+
+    pub fn of_address(
+        operation: Operation,
+        protocol: Protocol,
+        address: SocketAddr,
+    ) -> DeniedAccess {
+        let side = match operation {
+            Operation::NETWORK_OUTBOUND => Resource::Remote,
+            _ => Resource::Local,
+        };
+        DeniedAccess {
+            protocol: Some(protocol),
+            ..DeniedAccess::new(operation, side(canonical(address).into()))
+        }
+    }
 }
 
 impl ProfileQuery {
@@ -85,12 +114,12 @@ impl ProfileQuery {
         kind: VnodeType,
     ) -> Result<(), DeniedAccess> {
         let decision = self.decide(operation, path, kind);
-        require_allowed(decision, operation, || {
-            Resource::Path(path.to_string_lossy().into_owned())
-        })
-        .map_err(|refusal| DeniedAccess {
+        require_allowed(decision, || DeniedAccess {
             is_directory: kind == VnodeType::Directory,
-            ..refusal
+            ..DeniedAccess::new(
+                operation,
+                Resource::Path(path.to_string_lossy().into_owned()),
+            )
         })
     }
 
@@ -100,32 +129,30 @@ impl ProfileQuery {
         protocol: Protocol,
         address: SocketAddr,
     ) -> Result<(), DeniedAccess> {
-        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let decision = self
             .0
-            .decide(operation, &Target::address(protocol, address));
-        let side = match operation {
-            Operation::NETWORK_OUTBOUND => Resource::Remote,
-            _ => Resource::Local,
-        };
-        require_allowed(decision, operation, || side(address.into()))
+            .decide(operation, &Target::address(protocol, canonical(address)));
+        require_allowed(decision, || {
+            DeniedAccess::of_address(operation, protocol, address)
+        })
     }
 }
 
 /// What the evaluator cannot tell is refused.
 fn require_allowed(
     decision: Decision,
-    operation: Operation,
-    target: impl FnOnce() -> Resource,
+    access: impl FnOnce() -> DeniedAccess,
 ) -> Result<(), DeniedAccess> {
     if decision.verdict == Verdict::Allow {
         return Ok(());
     }
     Err(DeniedAccess {
-        operation,
-        target: target(),
-        is_directory: false,
         tag: decision.rule.and_then(Rule::message).map(str::to_owned),
         is_silent: decision.rule.is_some_and(Rule::is_silent),
+        ..access()
     })
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
 }

@@ -100,7 +100,7 @@ impl<'a> Target<'a> {
         self.values[attribute as usize]
     }
 
-    pub(super) fn with_protocol(self, protocol: Protocol) -> Target<'a> {
+    pub(crate) fn with_protocol(self, protocol: Protocol) -> Target<'a> {
         let number = match protocol {
             Protocol::Tcp => 6,
             Protocol::Udp => 17,

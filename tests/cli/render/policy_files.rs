@@ -153,6 +153,10 @@ fn a_mistake_is_an_error_that_names_the_place_and_the_way_out() {
             &["single name"],
         ),
         (
+            "format = 2\n[[rule]]\nallow = ['network*']\nonly = { local-udp = ['localhost:*'] }\nwhy = 'w'",
+            &["any host", "remote-udp"],
+        ),
+        (
             "[[rule]]\nallow = ['mach-lokup']\nwhy = 'w'",
             &["mach-lokup"],
         ),

@@ -1,6 +1,7 @@
 //! What is particular to the Linux back end, with and without user namespaces.
 
 mod absent;
+mod host_sockets;
 mod owner_checked;
 mod performed;
 mod saved;
@@ -68,12 +69,12 @@ pub fn trials() -> Vec<Trial> {
         an_undumpable_process_works ["python3"],
         many_processes_need_few_descriptors ["git"],
         nesting_is_reported,
-        a_query_to_a_resolver_on_loopback_is_recorded ["bash"],
         the_older_landlock_is_in_effect,
         without_namespaces_it_says_so ["unshare"],
         each_kind_of_namespace_can_be_refused ["unshare"],
     };
     trials.extend(absent::trials());
+    trials.extend(host_sockets::trials());
     trials.extend(owner_checked::trials());
     trials.extend(performed::trials());
     trials.extend(saved::trials());
@@ -431,17 +432,13 @@ fn nesting_is_reported(scratch: &Scratch) {
             assert_eq!(answer.stderr.matches("do not nest").count(), 1, "{inner}");
             assert!(!answer.stderr.contains("user namespaces"), "{answer:?}");
         }
+        let script = format!("{outer} $SBGEN run -- $SBGEN doctor");
+        let report = answer(shell(scratch, &script)).stdout;
+        assert!(
+            report.contains("do not nest") && !report.contains("sysctl"),
+            "{report}"
+        );
     }
-}
-
-/// Under --auto the sandbox's loopback is open, and a resolver on the host's is out of reach.
-/// Connecting a UDP socket sends nothing.
-fn a_query_to_a_resolver_on_loopback_is_recorded(scratch: &Scratch) {
-    let connect = "exec 3<>/dev/udp/127.0.0.53/53 4<>/dev/udp/127.0.0.1/5353";
-    let script = format!("$SBGEN run --auto --log-denials bash -c '{connect}'");
-    let answer = answer(shell(scratch, &script));
-    answer.assert_error(0, &["remote:127.0.0.53:53"]);
-    assert!(!answer.stderr.contains(":5353"), "{answer:?}");
 }
 
 /// A release build ignores the variable, and the tests that set it would then prove nothing.

@@ -32,6 +32,7 @@ use super::supervisor::Supervisor;
 use super::{filter, mounts, owner_checked, ruleset, sys};
 use crate::sandbox::linux::plan::Plan;
 use crate::sandbox::linux::profile_query::ProfileQuery;
+use crate::sandbox::linux::socket_table::SocketTable;
 use crate::sandbox::process::ChildStreams;
 
 /// What the launcher prepared before the fork. The child drops none of it.
@@ -107,11 +108,14 @@ impl Init<'_> {
             ruleset,
             filter: filter::build(plan, self.has_namespaces),
         };
+        // Before this thread leaves the host's network.
+        let host_sockets = plan.records.then(SocketTable::read);
         let relay = match network.filter(|_| plan.network.private) {
             Some(network) => self.enter_network(network, &setup)?,
             None => None,
         };
         let mut observer = Observer::new(query, plan.clone(), setup.abi, outer_root, relay, saved);
+        observer.host_sockets = host_sockets.unwrap_or_default();
         observer.denial_log.file = denial_file.map(File::from);
         let (command, listener) = start.spawn().map_err(|mut failure| {
             if let Failure::Exec { denied, .. } = &mut failure {

@@ -33,6 +33,7 @@ use super::{filter, ruleset, sys};
 use crate::sandbox::linux::denial_log::DenialLog;
 use crate::sandbox::linux::plan::{Plan, Rights};
 use crate::sandbox::linux::profile_query::{DeniedAccess, ProfileQuery};
+use crate::sandbox::linux::socket_table::SocketTable;
 use crate::sbpl::Operation;
 
 /// Why a call does not go ahead.
@@ -69,6 +70,8 @@ pub struct Observer {
     abstract_names: AbstractNames,
     /// The device and inode of each standard stream, which the command may open again.
     streams: Vec<((libc::dev_t, libc::ino_t), Rights)>,
+    /// What was bound on the host at launch. Empty unless denials are recorded.
+    pub host_sockets: SocketTable,
     pub relay: Option<Relay>,
     pub saved: SavedFiles,
     pub denial_log: DenialLog,
@@ -112,6 +115,7 @@ impl Observer {
                 .into_iter()
                 .filter_map(describe)
                 .collect(),
+            host_sockets: SocketTable::default(),
             relay,
             saved,
             denial_log: DenialLog::default(),

@@ -11,8 +11,11 @@ use super::perform::{self, Destination, Header, Job, Message, Sending};
 use super::request::{Reply, Request};
 use super::resolve::ResolvedName;
 use super::{Checked, Observer, Rejection};
+use crate::denial::Resource;
 use crate::policy::DNS_PORT;
 use crate::sandbox::linux::kernel::sys;
+use crate::sandbox::linux::profile_query::DeniedAccess;
+use crate::sandbox::linux::socket_table::{BoundName, SocketTable, abstract_name};
 use crate::sbpl::{Operation, Protocol, VnodeType};
 
 /// The socket that is a call's first argument.
@@ -103,7 +106,7 @@ impl Observer {
 
     /// Checks the address of a `connect` or a send.
     fn destination(&mut self, socket: &Socket, raw: RawAddress) -> Result<Destination, Rejection> {
-        let (operation, network) = (Operation::NETWORK_OUTBOUND, &self.plan.network);
+        let operation = Operation::NETWORK_OUTBOUND;
         match raw.parse() {
             // This disconnects.
             Address::Internet(address)
@@ -125,20 +128,26 @@ impl Observer {
                     (None, None) => {}
                 }
             }
-            Address::Abstract(name) if !network.private => {
-                let stays_inside = match &socket.borrowed {
-                    Some(client) => self.abstract_names.has(client, &name)?,
-                    None => network.scopes_abstract_sockets,
-                };
-                if !stays_inside {
-                    let name = format!("@{}", String::from_utf8_lossy(&name));
-                    self.query
-                        .file(operation, name.as_ref(), VnodeType::Socket)?;
-                }
-            }
-            Address::Abstract(_) | Address::Other => {}
+            Address::Abstract(name) => self.reach_abstract(socket, &name)?,
+            Address::Other => {}
         }
         Ok(Destination::Address(raw))
+    }
+
+    fn reach_abstract(&mut self, socket: &Socket, name: &[u8]) -> Checked {
+        let (operation, text) = (Operation::NETWORK_OUTBOUND, abstract_name(name));
+        let network = &self.plan.network;
+        let stays_inside = match &socket.borrowed {
+            _ if network.private => true,
+            Some(client) => self.abstract_names.has(client, name)?,
+            None => network.scopes_abstract_sockets,
+        };
+        if !stays_inside {
+            (self.query).file(operation, text.as_ref(), VnodeType::Socket)?;
+        } else if self.is_only_outside(&BoundName::Abstract(text.clone())) {
+            self.record(socket, DeniedAccess::new(operation, Resource::Name(text)));
+        }
+        Ok(())
     }
 
     fn reach(&mut self, socket: &Socket, address: SocketAddr) -> Checked {
@@ -160,13 +169,8 @@ impl Observer {
         match verdict {
             Err(refusal) if self.is_own(address) => {
                 // The kernel refuses the connection. If the server is outside, that is the reason.
-                if self.plan.records && is_unserved(protocol, address) {
-                    let process = socket.request.caller().process();
-                    self.denial_log.record(
-                        process.name(),
-                        process.0.as_raw().cast_unsigned(),
-                        refusal,
-                    );
+                if self.plan.records && self.is_unserved(protocol, address) {
+                    self.record(socket, refusal);
                 }
                 return Ok(());
             }
@@ -176,7 +180,37 @@ impl Observer {
             // Then the port is closed or served inside, and the kernel gives the answer.
             let _ = relay.import(address);
         }
+        // UDP is not relayed, whatever the profile allows.
+        if protocol == Protocol::Udp
+            && self.plan.network.private
+            && self.is_only_outside(&BoundName::UdpPort(address.port()))
+        {
+            let refusal = DeniedAccess::of_address(Operation::NETWORK_OUTBOUND, protocol, address);
+            self.record(socket, refusal);
+        }
         Ok(())
+    }
+
+    /// Whether a connection to the sandbox's own loopback is meant for a server that is not there.
+    fn is_unserved(&self, protocol: Protocol, address: SocketAddr) -> bool {
+        match (protocol, address.port()) {
+            (Protocol::Tcp, _) => TcpListener::bind(address).is_ok(),
+            // The command has no capability to serve DNS.
+            (Protocol::Udp, DNS_PORT) => true,
+            // The C library connects to ports that nobody serves, only to sort addresses.
+            (Protocol::Udp, port) => self.is_only_outside(&BoundName::UdpPort(port)),
+        }
+    }
+
+    fn is_only_outside(&self, name: &BoundName) -> bool {
+        self.host_sockets.has(name) && !(self.plan.network.private && SocketTable::read().has(name))
+    }
+
+    /// Records a call that goes ahead, and that will not reach the server that it is meant for.
+    fn record(&mut self, socket: &Socket, refusal: DeniedAccess) {
+        let process = socket.request.caller().process();
+        let pid = process.0.as_raw().cast_unsigned();
+        self.denial_log.record(process.name(), pid, refusal);
     }
 
     fn is_own(&self, address: SocketAddr) -> bool {
@@ -265,16 +299,6 @@ impl Observer {
             published.map_err(|error| Rejection::Answered(Reply::Fail(errno_of(error))))?;
         }
         Ok(())
-    }
-}
-
-/// Whether a connection to the sandbox's own loopback is meant for a server that is not there.
-fn is_unserved(protocol: Protocol, address: SocketAddr) -> bool {
-    match protocol {
-        Protocol::Tcp => TcpListener::bind(address).is_ok(),
-        // The command has no capability to serve DNS. To other ports, the C library connects only
-        // to sort addresses.
-        Protocol::Udp => address.port() == DNS_PORT,
     }
 }
 
