@@ -24,8 +24,13 @@ const FIRST_EPHEMERAL_PORT: u16 = 49152;
 /// A prefix shorter than this says too little about whose files it matches.
 const SHORTEST_STEM: usize = 3;
 
-/// The sockets of macOS's and systemd's resolvers. A grant would let lookups bypass the proxy.
-const RESOLVER_SOCKETS: [&str; 2] = ["mDNSResponder", "io.systemd.Resolve"];
+/// How the paths of resolvers' sockets end. A grant would let lookups bypass the proxy.
+const RESOLVER_SOCKETS: [&str; 4] = [
+    "mDNSResponder",
+    "io.systemd.Resolve",
+    "nscd/socket",
+    "avahi-daemon/socket",
+];
 
 /// Families of operations on a name, and the filter that tests it.
 const NAMED_OPERATIONS: [(&str, Filter); 6] = [
@@ -222,10 +227,13 @@ impl Advisor {
 
     fn file(&self, operation: &LoggedOperation, text: &str) -> Result<Need, Refusal> {
         let path = AbsPath::from_text(text);
+        let is_resolver = || {
+            RESOLVER_SOCKETS
+                .iter()
+                .any(|end| path.as_path().ends_with(end))
+        };
         match operation.known() {
-            Some(Operation::NETWORK_OUTBOUND) if RESOLVER_SOCKETS.contains(&path.name()) => {
-                Err(Refusal::DirectNetwork)
-            }
+            Some(Operation::NETWORK_OUTBOUND) if is_resolver() => Err(Refusal::DirectNetwork),
             Some(
                 Operation::NETWORK_OUTBOUND | Operation::NETWORK_BIND | Operation::NETWORK_INBOUND,
             ) => {

@@ -128,6 +128,8 @@ fn only_the_proxy_names_hosts_and_only_loopback_is_reached_directly() {
         t network-outbound remote:127.0.0.53:53 => no: a direct connection
         t network-outbound /private/var/run/mDNSResponder => no: a direct connection
         t network-outbound /run/systemd/resolve/io.systemd.Resolve => no: a direct connection
+        t network-outbound /run/nscd/socket => no: a direct connection
+        t network-outbound /run/avahi-daemon/socket => no: a direct connection
         t network-bind local:*:3000 => listen 3000
         t network-bind local:127.0.0.1:0 => listen any";
     assert_advice(&advisor(Os::Macos), cases);
