@@ -22,7 +22,12 @@ impl Analysis<'_> {
             WhyVerdict::Unknown => self.known.is_none() && self.facts.exit != Exit::TimedOut,
             _ => false,
         };
-        is_doubtful.then(|| self.withheld_login().or_else(|| self.unseen_process()))?
+        let causes = [
+            Self::withheld_login,
+            Self::unseen_process,
+            Self::hidden_owner,
+        ];
+        is_doubtful.then(|| causes.iter().find_map(|cause| cause(self)))?
     }
 
     fn withheld_login(&self) -> Option<Diagnosis> {
@@ -44,6 +49,20 @@ impl Analysis<'_> {
         );
         let fix = "If the command needs one of them, do this step outside the sandbox, unless the policy's owner lists it in `env.pass`.";
         Some(Diagnosis::new(WhyVerdict::Unknown, cause, fix))
+    }
+
+    fn hidden_owner(&self) -> Option<Diagnosis> {
+        static WRONG_OWNER: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r"(?i-u)\b(owner|owned|uid|gid)\b(?u:.)*\b(nobody|nogroup|65534)\b|\b(must be|should be|not) owned by (root|uid 0)\b";
+            Regex::new(pattern).expect("a valid pattern")
+        });
+        let cause = format!(
+            "{}. Its error is about an owner, and on Linux other users' files appear in the sandbox to belong to nobody.",
+            self.ended
+        );
+        let fix = "If `ls -l` outside shows the right owner, do this step outside the sandbox.";
+        (WRONG_OWNER.is_match(&self.errors))
+            .then(|| Diagnosis::new(WhyVerdict::Unknown, cause, fix))
     }
 
     fn unseen_process(&self) -> Option<Diagnosis> {

@@ -168,6 +168,19 @@ fn a_search_for_processes_is_in_doubt_unless_it_has_an_error_of_its_own() {
 }
 
 #[test]
+fn an_owner_that_the_sandbox_may_have_hidden_is_in_doubt() {
+    for (output, verdict) in [
+        ("/usr/bin is owned by nobody, expected root", Unknown),
+        ("AssertionError: wrong uid: 65534 != 0", Unknown),
+        ("helper must be owned by root", Unknown),
+        ("AssertionError: nobody answered", NotSandbox),
+        ("AssertionError: order not owned by customer", NotSandbox),
+    ] {
+        assert_judged(run(1, output, &[]), verdict, &[]);
+    }
+}
+
+#[test]
 fn a_warning_or_an_update_check_does_not_take_the_blame() {
     let output =
         "warning: unable to access '/Users/ann/.toolrc': Permission denied\nfatal: bad revision";
