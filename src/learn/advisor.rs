@@ -183,12 +183,14 @@ impl Advisor {
         }
     }
 
-    /// What `--connect` and `--listen` cannot mend. Both open TCP on loopback, and nothing else.
+    /// Fails if `--connect` or `--listen` would not end the denial. Both open only TCP on loopback.
     fn check_port(&self, denial: &Group, port: u16) -> Result<(), Refusal> {
+        if denial.protocol == Some(Protocol::Udp) {
+            return Err(Refusal::Udp);
+        }
         let on_loopback = sbpl::Target::address(Protocol::Tcp, (Ipv4Addr::LOCALHOST, port).into());
         let decide = |operation| self.enforced.profile().decide(operation, &on_loopback);
         match denial.operation.known().map(decide) {
-            _ if denial.protocol == Some(Protocol::Udp) => Err(Refusal::Udp),
             Some(decision) if decision.verdict == Verdict::Allow => Err(Refusal::PortAlreadyOpen),
             _ => Ok(()),
         }

@@ -113,8 +113,8 @@ impl FilterExpr {
         let name = name
             .as_str()
             .unwrap_or_default()
-            .replace("remote-", "remote ")
-            .replace("local-udp", "local udp");
+            .replace("-tcp", " tcp")
+            .replace("-udp", " udp");
         Ok(match filter.takes_words() {
             true => FilterExpr::fixed(&name, value),
             false => FilterExpr::fixed(&name, string(value)?),
