@@ -30,7 +30,7 @@ pub struct Denial {
     pub pid: Option<u32>,
     pub operation: LoggedOperation,
     pub target: Option<Resource>,
-    /// That of an address. macOS logs none.
+    /// Set if the target is an address, on Linux. The macOS logs that others published have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
     /// How many refusals this event stands for.

@@ -23,7 +23,7 @@ pub enum Refusal {
     DirectNetwork,
     /// UDP on this machine.
     Udp,
-    /// macOS logs neither the address nor the protocol, and one of them was another.
+    /// The port is open for TCP on loopback, so the call used another address or protocol.
     PortAlreadyOpen,
     SystemPolicy,
     /// The log has only the start of the target.

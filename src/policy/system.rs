@@ -115,7 +115,7 @@ impl SystemRule {
         if let Some(text) = operations.clone().chain(words).find(|text| !is_word(text)) {
             return Some(format!("{text:?} is not a single name or number"));
         }
-        // An unbound socket matches every local address.
+        // Seatbelt is reported (sandbox-runtime) to match an unbound socket to every local address.
         let is_for_servers = |name: &String| matches!(&**name, "network-bind" | "network-inbound");
         if self.only.contains_key(&Filter::LocalUdp) && !self.allow.iter().all(is_for_servers) {
             return Some(

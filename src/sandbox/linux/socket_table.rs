@@ -17,7 +17,7 @@ pub enum BoundName {
 pub struct SocketTable(HashSet<BoundName>);
 
 impl SocketTable {
-    /// That of this thread's network. A kernel without IPv6 has no `udp6`.
+    /// Reads the table of this thread's network namespace. A kernel without IPv6 has no `udp6`.
     pub fn read() -> SocketTable {
         let [udp, udp6, unix] = ["udp", "udp6", "unix"].map(|name| {
             let bytes = fs::read(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
