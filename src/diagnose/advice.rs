@@ -23,7 +23,7 @@ pub fn verdict(refusal: &Refusal) -> WhyVerdict {
         | Refusal::Udp
         | Refusal::PortAlreadyOpen => WhyVerdict::Sandbox,
         Refusal::Escape(_) | Refusal::AlreadyAllowed | Refusal::NoGrant => WhyVerdict::NoFix,
-        Refusal::SystemPolicy => WhyVerdict::NotSandbox,
+        Refusal::SystemPolicy | Refusal::Permissions => WhyVerdict::NotSandbox,
     }
 }
 
@@ -45,6 +45,9 @@ pub fn without_grant(refusal: &Refusal, group: &Group, advisor: &Advisor) -> Str
         Refusal::SystemPolicy => {
             "Give the terminal access in System Settings, under Privacy & Security.".to_owned()
         }
+        Refusal::Permissions => format!(
+            "No grant would help: {refusal}. Use another path, or look at the owner and mode of this one and of its directory."
+        ),
         Refusal::TooBroad(directory)
             if CATALOGUE.places.temporary.hold(directory.as_str()) && directory.depth() <= 2 =>
         {

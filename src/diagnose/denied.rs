@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::WhyVerdict;
-use crate::denial::{Address, Group, Resource};
+use crate::denial::{Address, DeniedBy, Group, Resource};
 use crate::policy::catalogue::CATALOGUE;
 use crate::sbpl::Operation;
 
@@ -67,6 +67,11 @@ impl Denied {
 
     pub(super) fn is_grantable(&self) -> bool {
         self.verdict == WhyVerdict::Sandbox
+    }
+
+    /// Whether the profile refused what the file system refuses too.
+    pub(super) fn fails_outside(&self) -> bool {
+        self.verdict == WhyVerdict::NotSandbox && self.group.origin == DeniedBy::Profile
     }
 
     pub(super) fn hides_project_file(&self) -> bool {

@@ -66,7 +66,7 @@ pub fn proven_cause(facts: &Facts, denials: &[&Denied]) -> String {
 
 struct Analysis<'a> {
     facts: &'a Facts,
-    /// Without the known noise.
+    /// Without the known noise, and what fails outside too.
     denials: Vec<&'a Denied>,
     /// The output without its warnings, which a program prints about what it can do without.
     errors: String,
@@ -106,7 +106,7 @@ impl<'a> Analysis<'a> {
             denials: facts
                 .denials
                 .iter()
-                .filter(|denied| denied.group.noise.is_none())
+                .filter(|denied| denied.group.noise.is_none() && !denied.fails_outside())
                 .collect(),
             refusals: refusals.join("\n"),
             known: why_text::known_error(&errors).map(|known| match is_given(&known) {
@@ -156,6 +156,7 @@ impl<'a> Analysis<'a> {
         let conclusion = self
             .named_denial()
             .or_else(|| self.named_ungranted())
+            .or_else(|| self.named_failure_outside())
             .or_else(|| self.other_cause().map(Conclusion::from))
             .or_else(|| self.unrecorded_error().map(Conclusion::from))
             .or_else(|| self.likely_denial())
@@ -188,6 +189,16 @@ impl<'a> Analysis<'a> {
             ungranted,
             &format!("{}:", self.ended),
         ))
+    }
+
+    /// Only if no other denial matters: one may have made the command fall back to this path.
+    fn named_failure_outside(&self) -> Option<Conclusion<'a>> {
+        if !self.denials.iter().all(|denied| self.is_incidental(denied)) {
+            return None;
+        }
+        let named = (self.facts.denials.iter())
+            .filter(|denied| denied.fails_outside() && denied.is_named_in(&self.refusals));
+        attribute_to(named.collect(), &format!("{}:", self.ended))
     }
 
     /// The causes that leave no denial behind.

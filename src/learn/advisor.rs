@@ -2,7 +2,11 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
 
 use super::limits::Limits;
 use super::merge_grants::{self, Candidate, Wanted};
@@ -15,8 +19,8 @@ use crate::os::Os;
 use crate::policy::builtin::TEMPLATES;
 use crate::policy::host::{Endpoint, Host, Listing};
 use crate::policy::{AbsPath, Access, DNS_PORT, Filter, NetworkMode, Policy, Port, Scope, Target};
-use crate::sandbox::proxy;
 use crate::sandbox::session::SessionError;
+use crate::sandbox::{permissions, proxy};
 use crate::sbpl::{self, Operation, Protocol, Verdict};
 
 /// Where macOS starts to pick ports for a program that asked for any.
@@ -179,8 +183,20 @@ impl Advisor {
             {
                 Err(Refusal::Denied(rule.reason().join(" ")))
             }
+            _ if matches!(need, Ok(_) | Err(Refusal::TooBroad(_)))
+                && self.error_outside(denial).is_some() =>
+            {
+                Err(Refusal::Permissions)
+            }
             _ => need,
         }
+    }
+
+    /// The error that the same call gets on this machine with no sandbox.
+    fn error_outside(&self, denial: &Group) -> Option<Errno> {
+        let path = denial.path().filter(|_| self.target().is_host())?;
+        let root = File::open("/").ok()?;
+        permissions::error_outside(root.as_fd(), denial.operation.known()?, path.as_path())
     }
 
     /// Fails if `--connect` or `--listen` would not end the denial. Both open only TCP on loopback.

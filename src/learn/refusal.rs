@@ -26,6 +26,8 @@ pub enum Refusal {
     /// The port is open for TCP on loopback, so the call used another address or protocol.
     PortAlreadyOpen,
     SystemPolicy,
+    /// The file's owner and mode, or a read-only file system, refuse it too.
+    Permissions,
     /// The log has only the start of the target.
     Truncated,
     /// The denial came from another profile, or from a rule that this host cannot enforce.
@@ -77,6 +79,9 @@ impl fmt::Display for Refusal {
             ),
             Refusal::SystemPolicy => {
                 f.write_str("macOS itself refused, which no profile overrules")
+            }
+            Refusal::Permissions => {
+                f.write_str("the file system refuses you that outside the sandbox too")
             }
             Refusal::Truncated => f.write_str("the log cut its target short"),
             Refusal::AlreadyAllowed => f.write_str("the policy allows it already"),

@@ -2,6 +2,7 @@
 
 mod backend;
 pub mod linux;
+pub mod permissions;
 pub mod process;
 pub mod proxy;
 pub mod seatbelt;

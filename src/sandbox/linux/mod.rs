@@ -22,3 +22,4 @@ mod socket_table;
 
 #[cfg(target_os = "linux")]
 pub use kernel::Landlock;
+pub(super) use plan::is_private;

@@ -4,6 +4,7 @@ mod absent;
 mod host_sockets;
 mod owner_checked;
 mod performed;
+mod permissions;
 mod saved;
 mod spellings;
 mod system_settings;
@@ -77,6 +78,7 @@ pub fn trials() -> Vec<Trial> {
     trials.extend(host_sockets::trials());
     trials.extend(owner_checked::trials());
     trials.extend(performed::trials());
+    trials.extend(permissions::trials());
     trials.extend(saved::trials());
     trials.extend(spellings::trials());
     trials.extend(system_settings::trials());

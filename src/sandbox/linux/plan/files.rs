@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{PROC, Right, Rights, SHARED_MEMORY, TERMINALS, governs};
+use super::{PROC, Right, Rights, SHARED_MEMORY, governs, is_private};
 use crate::prefix_map::PrefixMap;
 use crate::sandbox::linux::profile_query::ProfileQuery;
 use crate::sbpl::{Action, Filter, PatternKind, Verdict, VnodeType};
@@ -275,13 +275,12 @@ fn is_read_alone(query: &ProfileQuery, path: &Path, inherited: Rights) -> bool {
             .file(right.operation(), path, VnodeType::RegularFile)
             .is_ok()
     };
-    let is_private = |directory| path.starts_with(directory);
     inherited
         .iter()
         .all(|right| matches!(right, Right::Ioctl | Right::Connect))
         && allows(Right::Read)
         && !allows(Right::Write)
-        && ![PROC, SHARED_MEMORY, TERMINALS].into_iter().any(is_private)
+        && !is_private(path)
 }
 
 /// The path of a `literal`, `subpath` or `prefix`, if it is one that a file could have.

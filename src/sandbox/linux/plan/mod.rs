@@ -9,6 +9,8 @@ mod rights;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 pub use files::{FilePlan, Mount, View};
@@ -24,6 +26,13 @@ use crate::sbpl::{Action, Filter, Operation, Rule};
 pub const PROC: &str = "/proc";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 pub const TERMINALS: &str = "/dev/pts";
+
+/// Whether `path` is in one of those three.
+pub fn is_private(path: &Path) -> bool {
+    [PROC, SHARED_MEMORY, TERMINALS]
+        .iter()
+        .any(|own| path.starts_with(own))
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -133,6 +142,11 @@ impl Plan {
             watch: if records { all } else { needed },
             records,
         }
+    }
+
+    /// See [`Observe::AsSeatbelt`].
+    pub fn imitates_seatbelt(&self) -> bool {
+        self.supervised.metadata
     }
 }
 

@@ -30,10 +30,12 @@ use super::calls::{self, Syscall};
 use super::relay::Relay;
 use super::saved::SavedFiles;
 use super::{filter, ruleset, sys};
+use crate::denial::Resource;
 use crate::sandbox::linux::denial_log::DenialLog;
 use crate::sandbox::linux::plan::{Plan, Rights};
 use crate::sandbox::linux::profile_query::{DeniedAccess, ProfileQuery};
 use crate::sandbox::linux::socket_table::SocketTable;
+use crate::sandbox::permissions;
 use crate::sbpl::Operation;
 
 /// Why a call does not go ahead.
@@ -146,7 +148,8 @@ impl Observer {
                 fail(errno)
             }
             Err(Rejection::Refused(refusal)) => {
-                self.refuse(request, refusal, fail(Errno::EPERM));
+                let errno = self.error_for(&refusal);
+                self.refuse(request, refusal, fail(errno));
                 return None;
             }
             Err(Rejection::Absent(refusal)) => {
@@ -209,6 +212,19 @@ impl Observer {
             Syscall::Bind => self.bind(request),
             Syscall::Listen => self.listen(request),
         }
+    }
+
+    /// A call that fails outside too gets the same error here, since a program may be ready for only
+    /// that one: man stops if its cache folder gives EPERM, and carries on after EACCES.
+    fn error_for(&self, refusal: &DeniedAccess) -> Errno {
+        let outside = match &refusal.target {
+            Resource::Path(path) if !self.plan.imitates_seatbelt() => {
+                let root = self.resolver.outer_root();
+                permissions::error_outside(root, refusal.operation, Path::new(path))
+            }
+            _ => None,
+        };
+        outside.unwrap_or(Errno::EPERM)
     }
 
     fn refuse(&mut self, request: &Request, refusal: DeniedAccess, answer: Reply) {

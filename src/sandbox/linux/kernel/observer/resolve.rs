@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString, c_int};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -52,6 +52,10 @@ impl PathResolver {
             callers: VecDeque::new(),
             max_callers: MAX_CACHED_CALLERS.min(open_files / OPEN_FILES_PER_CACHED_CALLER) as usize,
         }
+    }
+
+    pub fn outer_root(&self) -> BorrowedFd<'_> {
+        self.outer_root.as_fd()
     }
 
     /// The path of the caller's open file, or for `AT_FDCWD` its working directory.
