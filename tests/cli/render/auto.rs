@@ -57,11 +57,11 @@ fn templates_come_from_the_command_and_from_the_files_of_installed_tools() {
     }
     assert_eq!(
         chosen(&scratch, &["git", "go", "node", "gh", "claude"], &[]),
-        ["git", "go"]
+        ["git", "go", "utilities"]
     );
     assert_eq!(
         chosen(&scratch, &[], &["claude"]),
-        ["claude-code", "git", "go"]
+        ["claude-code", "git", "go", "utilities"]
     );
 
     symlink(
@@ -69,7 +69,10 @@ fn templates_come_from_the_command_and_from_the_files_of_installed_tools() {
         scratch.workspace.join("claude"),
     )
     .unwrap();
-    assert_eq!(chosen(&scratch, &[], &["./claude"]), ["git", "go"]);
+    assert_eq!(
+        chosen(&scratch, &[], &["./claude"]),
+        ["git", "go", "utilities"]
+    );
 }
 
 #[test]
