@@ -14,7 +14,7 @@ use crate::sbpl::Operation;
 /// The error that `operation` on the absolute `path` gets outside any sandbox, if it is sure to
 /// get one. `root` is `/` as it is there.
 pub fn error_outside(root: BorrowedFd, operation: Operation, path: &Path) -> Option<Errno> {
-    // There the same name is another file outside.
+    // The sandbox has its own /proc, /dev/shm and /dev/pts, so the file outside is another one.
     if linux::is_private(path) {
         return None;
     }

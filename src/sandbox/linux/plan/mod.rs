@@ -27,7 +27,7 @@ pub const PROC: &str = "/proc";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 pub const TERMINALS: &str = "/dev/pts";
 
-/// Whether `path` is in one of those three.
+/// Whether `path` is in a directory of which a sandbox with namespaces has its own.
 pub fn is_private(path: &Path) -> bool {
     [PROC, SHARED_MEMORY, TERMINALS]
         .iter()
