@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::WhyVerdict;
-use crate::denial::{Address, DeniedBy, Group, Resource};
+use crate::denial::{Address, Group, Resource};
 use crate::policy::catalogue::CATALOGUE;
 use crate::sbpl::Operation;
 
@@ -22,6 +22,9 @@ pub struct Denied {
     /// The verdict if this is what stopped the command.
     #[serde(skip)]
     pub verdict: WhyVerdict,
+    /// Whether the file system refuses it too.
+    #[serde(skip)]
+    pub fails_outside: bool,
     /// What to do where no grant is offered.
     pub advice: Option<String>,
 }
@@ -67,11 +70,6 @@ impl Denied {
 
     pub(super) fn is_grantable(&self) -> bool {
         self.verdict == WhyVerdict::Sandbox
-    }
-
-    /// Whether the profile refused what the file system refuses too.
-    pub(super) fn fails_outside(&self) -> bool {
-        self.verdict == WhyVerdict::NotSandbox && self.group.origin == DeniedBy::Profile
     }
 
     pub(super) fn hides_project_file(&self) -> bool {

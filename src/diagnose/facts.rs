@@ -4,7 +4,7 @@ use super::denied::Denied;
 use super::verdict::Facts;
 use super::{WhyVerdict, advice, why_text};
 use crate::denial::{self, Group, Resource};
-use crate::learn::Advisor;
+use crate::learn::{Advisor, Refusal};
 use crate::policy::AbsPath;
 use crate::sandbox::session::Run;
 use crate::sbpl::{self, Operation, Profile};
@@ -23,6 +23,7 @@ pub fn gather(run: &Run, command: &str, advisor: &Advisor) -> Facts {
             verdict: refusal
                 .as_ref()
                 .map_or(WhyVerdict::Sandbox, advice::verdict),
+            fails_outside: matches!(refusal, Some(Refusal::Permissions)),
             advice: refusal.map(|refusal| advice::without_grant(&refusal, &group, advisor)),
             group,
         }

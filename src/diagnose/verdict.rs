@@ -106,7 +106,7 @@ impl<'a> Analysis<'a> {
             denials: facts
                 .denials
                 .iter()
-                .filter(|denied| denied.group.noise.is_none() && !denied.fails_outside())
+                .filter(|denied| denied.group.noise.is_none() && !denied.fails_outside)
                 .collect(),
             refusals: refusals.join("\n"),
             known: why_text::known_error(&errors).map(|known| match is_given(&known) {
@@ -197,7 +197,7 @@ impl<'a> Analysis<'a> {
             return None;
         }
         let named = (self.facts.denials.iter())
-            .filter(|denied| denied.fails_outside() && denied.is_named_in(&self.refusals));
+            .filter(|denied| denied.fails_outside && denied.is_named_in(&self.refusals));
         attribute_to(named.collect(), &format!("{}:", self.ended))
     }
 

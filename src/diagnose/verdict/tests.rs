@@ -24,6 +24,7 @@ fn denied(operation: &str, short: &str, verdict: WhyVerdict) -> Denied {
         short: short.to_owned(),
         rule: "(deny default)".to_owned(),
         verdict,
+        fails_outside: false,
         advice: None,
     }
 }
