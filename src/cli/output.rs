@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -100,6 +101,12 @@ pub fn note(message: impl Display) {
 fn tell(label: &str, style: Style, message: impl Display) {
     let message = message.to_string();
     let message = printable_lines(&message);
+    let style = match AutoStream::choice(&io::stderr()) {
+        ColorChoice::Never => Style::new(),
+        _ => style,
+    };
+    // One write, so that the lines of runs that share a stream do not mix.
+    let line = format!("{style}{label}:{style:#} {message}\n");
     // A failure to write to stderr cannot be reported.
-    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {message}");
+    let _ = io::stderr().write_all(line.as_bytes());
 }

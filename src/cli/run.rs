@@ -134,6 +134,7 @@ impl Args {
             .for_each(output::note);
         let routed = resolved.secrets.iter().map(|secret| secret.describe());
         routed
+            .chain(session.closed_search_paths())
             .filter(|note| is_new(&state.workspace, note))
             .for_each(output::note);
         if self.verbose > 0 {

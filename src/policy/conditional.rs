@@ -15,6 +15,8 @@ pub struct Conditional {
     pub unless_template: Vec<String>,
     /// None of these variables has a value.
     pub unless_variable: Vec<String>,
+    /// No socket whose path starts with this is granted.
+    pub unless_socket: Option<String>,
     /// A launch starts the proxy.
     pub if_proxy: bool,
     /// This file exists, and no grant names it.
@@ -44,6 +46,7 @@ impl Conditional {
         let is_in_use = |name: &String| resolved.templates.contains(&name.as_str());
         if self.unless_template.iter().any(is_in_use)
             || (self.unless_variable.iter()).any(|name| target.variable(name).is_some())
+            || (self.unless_socket).is_some_and(|prefix| grants_socket(&prefix, resolved))
             || (self.if_proxy && !is_proxied)
             || (self.if_closed).is_some_and(|file| !is_closed(&file, resolved))
             || (self.if_installed).is_some_and(|installed| !installed.holds(target))
@@ -63,6 +66,14 @@ fn is_closed(file: &str, resolved: &Resolved) -> bool {
         let file = resolved.target.follow(&file).path;
         let is_named = |grant: &Grant| grant.region.path == file;
         file.as_path().exists() && !resolved.grants.iter().any(is_named)
+    })
+}
+
+fn grants_socket(prefix: &str, resolved: &Resolved) -> bool {
+    resolved.target.place(prefix).is_ok_and(|prefix| {
+        let wanted = Region::new(resolved.target.follow(&prefix).path, Scope::Prefix);
+        let mut granted = resolved.socket_regions();
+        granted.any(|one| wanted.holds(&one.path) || one.holds(&wanted.path))
     })
 }
 

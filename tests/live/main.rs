@@ -7,6 +7,7 @@ mod auto_git;
 mod channel;
 mod docs;
 mod doctor;
+mod environment;
 mod escapes;
 mod harness;
 mod installs;
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
         tools::trials(),
         own_setup::trials(),
         settings::trials(),
+        environment::trials(),
         toolchains::trials(),
         opt_ins::trials(),
         kernel_model::trials(),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::home::{self, Homes};
 use super::host::{self, PrivateDir};
+use super::runtime_dir::RuntimeDir;
 use super::secrets::Secrets;
 use super::{
     BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, note,
@@ -108,6 +109,9 @@ impl LaunchSetup {
         }
         let temp_dir = PrivateDir::new("sbgen-")?;
         let (mut env, mut dropped_env) = environment::build(resolved, &temp_dir.path)?;
+        if let Some(runtime_dir) = RuntimeDir::of(resolved, &temp_dir.path) {
+            (runtime_dir.make(resolved)).map_err(LaunchError::setup("make a runtime directory"))?;
+        }
         env.extend(job.env.clone());
         dropped_env.retain(|name| !job.env.contains_key(OsStr::new(name)));
         env.entry("PWD".into()).and_modify(|pwd| {

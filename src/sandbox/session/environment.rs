@@ -1,21 +1,25 @@
 //! The variables that a sandboxed command starts with.
 
+use std::cell::LazyCell;
 use std::ffi::{OsStr, OsString};
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use super::runtime_dir::{self, RuntimeDir};
 use crate::policy::builtin::baseline_file;
-use crate::policy::{AbsPath, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
-use crate::text::without_credentials;
+use crate::policy::{AbsPath, Access, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
+use crate::text::{shell_word, without_credentials};
 
 #[derive(Deserialize)]
-struct Names {
+pub(super) struct Names {
     drop: Vec<Glob>,
     keep: Vec<Glob>,
+    search_paths: Vec<String>,
+    pub runtime_services: Vec<Glob>,
 }
 
-static NAMES: LazyLock<Names> = LazyLock::new(|| baseline_file!("environment"));
+pub(super) static NAMES: LazyLock<Names> = LazyLock::new(|| baseline_file!("environment"));
 
 /// The command's environment, and the names that were kept out of it.
 pub fn build(
@@ -44,6 +48,9 @@ pub fn build(
     for alias in ["TMP", "TEMP"] {
         env.entry(alias.into())
             .and_modify(|value| *value = temp_dir.as_str().into());
+    }
+    if let Some(own) = RuntimeDir::of(resolved, temp_dir) {
+        env.insert(runtime_dir::VARIABLE.into(), own.path.as_str().into());
     }
 
     let mut inside = Target {
@@ -113,6 +120,29 @@ pub fn add_options(env: &mut Environment, name: &str, options: OsString, is_chos
         parts.reverse();
     }
     env.insert(name.into(), parts.join(OsStr::new(" ")));
+}
+
+/// A sentence for each variable that leads programs to code which they cannot read.
+pub fn closed_search_paths(resolved: &Resolved, env: &Environment) -> Vec<String> {
+    let target = &resolved.target;
+    let readable = LazyCell::new(|| resolved.granted(Access::Read));
+    let is_closed = |path: &&str| {
+        let real = target.follow(path).path;
+        // A grant of the home directory is never suggested.
+        real.as_path().exists() && !readable.holds(&real) && !real.contains(&target.real_home())
+    };
+    let describe = |name: &String| {
+        let paths = env.get(OsStr::new(name))?.to_str()?.split(':');
+        let closed = paths.filter(|path| path.starts_with('/')).filter(is_closed);
+        let flags = Vec::from_iter(closed.map(|path| format!("--read {}", shell_word(path))));
+        (!flags.is_empty()).then(|| {
+            let flags = flags.join(" ");
+            format!(
+                "{name} names what the sandbox cannot read; if the command needs that, add {flags}"
+            )
+        })
+    };
+    NAMES.search_paths.iter().filter_map(describe).collect()
 }
 
 fn is_secret(name: &str, value: &OsStr) -> bool {

@@ -5,6 +5,7 @@ mod environment;
 mod home;
 mod host;
 mod note;
+mod runtime_dir;
 mod secrets;
 mod setting;
 mod settings_copies;
@@ -172,6 +173,7 @@ impl Session {
 
         let mut warnings = [&setup.notices[..], &setup.homes.notices].concat();
         warnings.extend_from_slice(&resolved.launch_warnings);
+        warnings.extend(closed_descriptors(&job.command));
         let watch = Watch::start(resolved);
         warnings.extend(
             missing_grants(resolved).chain(watch.warnings(resolved, job.channel.is_some())),
@@ -223,6 +225,11 @@ impl Session {
     /// Its policy has warnings of its own, which [`Session::warnings`] does not repeat.
     pub fn enforced(&self) -> &Arc<Enforced> {
         &self.enforced
+    }
+
+    /// The command's variables that lead to code which it cannot read, a sentence each.
+    pub fn closed_search_paths(&self) -> Vec<String> {
+        environment::closed_search_paths(self.enforced.policy(), &self.launch.env)
     }
 
     /// Makes the record of this session's run from an outcome, for a command that never started.
@@ -279,6 +286,17 @@ fn check_readable(enforced: &Enforced, cwd: &AbsPath) -> Result<(), SessionError
             problem: "the policy does not allow reading it; grant it, or choose another directory",
         }),
     }
+}
+
+/// The calling shell's `<(…)` is such an argument, and the command would only say that it is missing.
+fn closed_descriptors(command: &[OsString]) -> impl Iterator<Item = String> {
+    command.iter().filter_map(|argument| {
+        let path = argument.to_str()?.rsplit('=').next()?;
+        let number = (path.strip_prefix("/dev/fd/")).or(path.strip_prefix("/proc/self/fd/"))?;
+        (number.parse::<u32>().ok()? > 2).then(|| {
+            format!("{path} is closed in the sandbox, which inherits only the standard streams; pass a file, or use /dev/stdin")
+        })
+    })
 }
 
 /// A typing mistake would otherwise show only as a denial, and Landlock can grant only what exists.

@@ -1,0 +1,137 @@
+//! Variables and arguments that lead to what is outside the sandbox.
+
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use libtest_mimic::Trial;
+
+use crate::harness::{sbgen, trials};
+use crate::support::{Answer, Scratch};
+
+pub fn trials() -> Vec<Trial> {
+    trials! {
+        "environment":
+        the_runtime_directory_is_the_runs_own,
+        what_is_granted_in_the_runtime_directory_is_found_there,
+        a_service_in_the_runtime_directory_is_refused_until_it_is_granted ["python3"],
+        a_shells_template_gives_a_runtime_directory_where_there_is_none,
+        tmux_has_a_folder_of_its_own_unless_its_socket_is_granted,
+        a_closed_search_path_is_named_once_with_its_flag,
+        a_descriptor_of_the_calling_shell_is_named,
+        time_zones_are_found_where_the_variable_says,
+    }
+}
+
+fn run(scratch: &Scratch, variable: (&str, &Path), flags: &[&str], script: &str) -> Answer {
+    let args = [&["run"], flags, &["--", "sh", "-c", script]].concat();
+    Answer::of(sbgen(scratch, &args).env(variable.0, variable.1))
+}
+
+/// With `~/run` as the user's runtime directory.
+fn in_session(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
+    let directory = scratch.home.join("run");
+    run(scratch, ("XDG_RUNTIME_DIR", &directory), flags, script)
+}
+
+fn the_runtime_directory_is_the_runs_own() {
+    let scratch = Scratch::new();
+    let outside = scratch.write("../run/tool/state", "DECOY");
+    let script = r#"cd "$XDG_RUNTIME_DIR" && ls -ld . | cut -c 1-10 && ls -A &&
+        mkdir tool && echo own >tool/state && cat tool/state"#;
+    for _ in 0..2 {
+        let answer = in_session(&scratch, &[], script);
+        assert_eq!(answer.stdout, "drwx------\nown\n", "{answer:?}");
+    }
+    assert_eq!(std::fs::read_to_string(outside).unwrap(), "DECOY");
+}
+
+fn what_is_granted_in_the_runtime_directory_is_found_there() {
+    let scratch = Scratch::new();
+    scratch.write("../run/tool/state", "granted\n");
+    scratch.write("../run/tool/other", "beside\n");
+    let script = r#"cd "$XDG_RUNTIME_DIR"; cat tool/state tool/other"#;
+    let shown = |flag| in_session(&scratch, &[flag], script).stdout;
+    assert_eq!(shown("--read=~/run/tool/state"), "granted\n");
+    assert_eq!(shown("--read=~/run/tool"), "granted\nbeside\n");
+
+    let outside = format!("{}/run\n", scratch.home.display());
+    for flag in ["--write=~/run", "--socket=~/run", "--env=XDG_RUNTIME_DIR"] {
+        let answer = in_session(&scratch, &[flag], "echo $XDG_RUNTIME_DIR");
+        assert_eq!(answer.stdout, outside, "{flag}");
+    }
+}
+
+fn a_service_in_the_runtime_directory_is_refused_until_it_is_granted() {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.home.join("run")).unwrap();
+    let bind = |name| UnixListener::bind(scratch.home.join("run").join(name)).unwrap();
+    let _servers = ["wayland-1", "app"].map(bind);
+    let connect = |name: &str, flags: &[&str]| {
+        let code = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])";
+        let script = format!(r#"python3 -c '{code}' "$XDG_RUNTIME_DIR/{name}""#);
+        in_session(&scratch, &[&["--template=python"], flags].concat(), &script)
+    };
+    connect("wayland-1", &[]).assert_error(1, &["PermissionError"]);
+    connect("app", &[]).assert_error(1, &["FileNotFoundError"]);
+    for name in ["wayland-1", "app"] {
+        connect(name, &[&format!("--socket=~/run/{name}")]).assert_error(0, &[]);
+    }
+}
+
+fn a_shells_template_gives_a_runtime_directory_where_there_is_none() {
+    let script = r#"ln -s a "${XDG_RUNTIME_DIR:?}/link""#;
+    let args = ["run", "--template=zsh", "--", "sh", "-c", script];
+    Answer::of(&mut sbgen(&Scratch::new(), &args)).assert_error(0, &[]);
+}
+
+fn tmux_has_a_folder_of_its_own_unless_its_socket_is_granted() {
+    let scratch = Scratch::new();
+    let outside = scratch.home.join("sockets");
+    let is_own = |flag| {
+        let (flags, script) = (["-tutilities", flag], "test $TMUX_TMPDIR = $TMPDIR");
+        run(&scratch, ("TMUX_TMPDIR", &outside), &flags, script).status == 0
+    };
+    assert!(is_own("--socket=~/sockets/other"));
+    assert!(!is_own("--socket=~/sockets/tmux-501/default"));
+    assert!(!is_own("--socket=~/sockets"));
+}
+
+fn a_closed_search_path_is_named_once_with_its_flag() {
+    let scratch = Scratch::new();
+    scratch.write("../my code/module.py", "");
+    let home = scratch.home.display();
+    let list = format!("{home}/my code:{home}:{home}/absent:/usr/lib:src:");
+    let said = |flags: &[&str]| {
+        let answer = run(&scratch, ("PYTHONPATH", list.as_ref()), flags, "true");
+        let note = answer
+            .stderr
+            .lines()
+            .find(|line| line.contains("PYTHONPATH"));
+        note.and_then(|note| Some(note.split_once(", add ")?.1.to_owned()))
+    };
+    assert_eq!(said(&["--read=~/my code"]), None);
+    assert_eq!(said(&[]), Some(format!("--read '{home}/my code'")));
+    assert_eq!(said(&[]), None);
+}
+
+fn a_descriptor_of_the_calling_shell_is_named() {
+    let scratch = Scratch::new();
+    let is_named = |argument| {
+        let answer = Answer::of(&mut sbgen(&scratch, &["run", "--", "true", argument]));
+        answer.stderr.contains("only the standard streams")
+    };
+    for closed in ["/dev/fd/63", "--config=/proc/self/fd/11"] {
+        assert!(is_named(closed), "{closed}");
+    }
+    for open in ["/dev/fd/0", "exec 3<notes; cat /dev/fd/3"] {
+        assert!(!is_named(open), "{open}");
+    }
+}
+
+fn time_zones_are_found_where_the_variable_says() {
+    let scratch = Scratch::new();
+    scratch.write("../zones/Mine", "a zone");
+    let zones = scratch.home.join("zones");
+    let answer = run(&scratch, ("TZDIR", &zones), &[], r#"cat "$TZDIR/Mine""#);
+    assert_eq!(answer.stdout, "a zone", "{answer:?}");
+}
