@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         a_login_is_handed_over_only_when_its_file_is_named,
         the_jvm_gets_its_options_beside_the_users ["java"],
         deno_warns_of_the_settings_that_it_cannot_get,
+        composer_starts_with_logins_and_no_settings ["composer"],
     };
     // On a Mac no daemon starts inside.
     if Os::HOST == Os::Linux {
@@ -136,4 +137,21 @@ fn gradle_daemons_stay_on_their_side() {
         $build | head -n 1; touch done; wait",
     );
     assert_eq!(printed, "outside\ninside\noutside\n");
+}
+
+fn composer_starts_with_logins_and_no_settings() {
+    for folder in [".composer", ".config/composer"] {
+        let scratch = Scratch::new();
+        let logins = r#"{"bearer": {"example.invalid": "DECOY"}}"#;
+        scratch.write(format!("../{folder}/auth.json"), logins);
+        scratch.write("composer.json", "{}");
+        let answer = run(
+            &scratch,
+            &["run", "-tphp", "composer", "-n", "config", "--list"],
+        );
+        assert!(
+            answer.status == 0 && !answer.stdout.contains("DECOY"),
+            "{answer:?}"
+        );
+    }
 }
