@@ -152,6 +152,7 @@ impl Advisor {
             }
             Some(Resource::Remote(address)) => {
                 self.check_port(denial, address.port)?;
+                self.limits.check_server(address.port)?;
                 return Ok(Need::Connect(Port::Number(address.port)));
             }
             Some(Resource::Local(address)) => {

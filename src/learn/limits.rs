@@ -63,6 +63,13 @@ impl Limits {
         refuse_escape(CATALOGUE.escapes.socket.of_path(&self.spell(path)))
     }
 
+    /// For a connection to this machine.
+    pub fn check_server(&self, port: u16) -> Result<(), Refusal> {
+        let mut servers = CATALOGUE.escapes.server.iter();
+        let known = servers.find(|server| server.ports.contains(&port));
+        refuse_escape(known.map(|server| server.why.as_str()))
+    }
+
     pub fn check_name(&self, name: &str) -> Result<(), Refusal> {
         refuse_secret(CATALOGUE.secrets.service.of_name(name))?;
         refuse_escape(CATALOGUE.escapes.service.of_name(name))

@@ -163,6 +163,12 @@ mod tests {
     }
 
     #[test]
+    fn a_template_that_brings_compiler_caches_is_proposed() {
+        let denials = ["cmake file-read-data /opt/homebrew/include/zlib.h"];
+        assert_eq!(proposed(&denials), ["template cmake"]);
+    }
+
+    #[test]
     fn the_template_of_a_tool_that_did_not_run_is_not_proposed() {
         let denials = ["cat file-read-data /Users/me/.gitconfig"];
         assert_eq!(proposed(&denials), ["read /Users/me/.gitconfig"]);

@@ -11,9 +11,18 @@ use crate::policy::{Glob, Scope};
 #[serde(deny_unknown_fields)]
 pub struct Escapes {
     pub socket: Reasons,
+    pub server: Vec<Server>,
     pub service: Reasons,
     pub(super) write: Reasons,
     pub program: Reasons,
+}
+
+/// A program that listens on loopback, by its usual TCP ports.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Server {
+    pub ports: Vec<u16>,
+    pub why: String,
 }
 
 #[derive(Debug, Deserialize)]
