@@ -1,11 +1,11 @@
 //! Variables and arguments that lead to what is outside the sandbox.
 
 use std::os::unix::net::UnixListener;
-use std::path::Path;
 
 use libtest_mimic::Trial;
 
 use crate::harness::{sbgen, trials};
+use crate::settings::run;
 use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
@@ -22,15 +22,10 @@ pub fn trials() -> Vec<Trial> {
     }
 }
 
-fn run(scratch: &Scratch, variable: (&str, &Path), flags: &[&str], script: &str) -> Answer {
-    let args = [&["run"], flags, &["--", "sh", "-c", script]].concat();
-    Answer::of(sbgen(scratch, &args).env(variable.0, variable.1))
-}
-
 /// With `~/run` as the user's runtime directory.
 fn in_session(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
-    let directory = scratch.home.join("run");
-    run(scratch, ("XDG_RUNTIME_DIR", &directory), flags, script)
+    let directory = format!("{}/run", scratch.home.display());
+    run(scratch, &[("XDG_RUNTIME_DIR", &directory)], flags, script)
 }
 
 fn the_runtime_directory_is_the_runs_own() {
@@ -86,10 +81,10 @@ fn a_shells_template_gives_a_runtime_directory_where_there_is_none() {
 
 fn tmux_has_a_folder_of_its_own_unless_its_socket_is_granted() {
     let scratch = Scratch::new();
-    let outside = scratch.home.join("sockets");
+    let outside = format!("{}/sockets", scratch.home.display());
     let is_own = |flag| {
         let (flags, script) = (["-tutilities", flag], "test $TMUX_TMPDIR = $TMPDIR");
-        run(&scratch, ("TMUX_TMPDIR", &outside), &flags, script).status == 0
+        run(&scratch, &[("TMUX_TMPDIR", &outside)], &flags, script).status == 0
     };
     assert!(is_own("--socket=~/sockets/other"));
     assert!(!is_own("--socket=~/sockets/tmux-501/default"));
@@ -102,7 +97,7 @@ fn a_closed_search_path_is_named_once_with_its_flag() {
     let home = scratch.home.display();
     let list = format!("{home}/my code:{home}:{home}/absent:/usr/lib:src:");
     let said = |flags: &[&str]| {
-        let answer = run(&scratch, ("PYTHONPATH", list.as_ref()), flags, "true");
+        let answer = run(&scratch, &[("PYTHONPATH", &list)], flags, "true");
         let note = answer
             .stderr
             .lines()
@@ -131,7 +126,7 @@ fn a_descriptor_of_the_calling_shell_is_named() {
 fn time_zones_are_found_where_the_variable_says() {
     let scratch = Scratch::new();
     scratch.write("../zones/Mine", "a zone");
-    let zones = scratch.home.join("zones");
-    let answer = run(&scratch, ("TZDIR", &zones), &[], r#"cat "$TZDIR/Mine""#);
+    let zones = format!("{}/zones", scratch.home.display());
+    let answer = run(&scratch, &[("TZDIR", &zones)], &[], r#"cat "$TZDIR/Mine""#);
     assert_eq!(answer.stdout, "a zone", "{answer:?}");
 }

@@ -25,7 +25,8 @@ pub fn trials() -> Vec<Trial> {
     }
 }
 
-fn run(scratch: &Scratch, variables: &[(&str, &str)], flags: &[&str], script: &str) -> Answer {
+/// `sh -c SCRIPT` in the sandbox, with `variables` in sbgen's environment.
+pub fn run(scratch: &Scratch, variables: &[(&str, &str)], flags: &[&str], script: &str) -> Answer {
     let mut command = sbgen(
         scratch,
         &[&["run"], flags, &["--", "sh", "-c", script]].concat(),

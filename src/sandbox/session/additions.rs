@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::home::{self, Homes};
 use super::host::{self, PrivateDir};
-use super::runtime_dir::RuntimeDir;
 use super::secrets::Secrets;
 use super::{
     BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, note,
-    settings_copies,
+    runtime_dir, settings_copies,
 };
 use crate::enforced::Enforced;
 use crate::policy::{
@@ -56,7 +55,7 @@ pub fn preview(
             return Ok(Additions::default());
         }
         let program = command.map(|name| {
-            let (env, _) = environment::build(resolved, &host::temp_root())?;
+            let (env, _) = environment::build(resolved, &host::temp_root(), None)?;
             let cwd = working_directory(resolved, std::env::current_dir().ok().as_deref())?;
             Ok::<_, SessionError>(host::find_program(name.as_ref(), &env, cwd.as_path())?)
         });
@@ -108,10 +107,10 @@ impl LaunchSetup {
             cwd = real.ok_or(SessionError::WorkingDirectory { path, problem })?;
         }
         let temp_dir = PrivateDir::new("sbgen-")?;
-        let (mut env, mut dropped_env) = environment::build(resolved, &temp_dir.path)?;
-        if let Some(runtime_dir) = RuntimeDir::of(resolved, &temp_dir.path) {
-            (runtime_dir.make(resolved)).map_err(LaunchError::setup("make a runtime directory"))?;
-        }
+        let runtime_dir = runtime_dir::make(resolved, &temp_dir.path)
+            .map_err(LaunchError::setup("make a runtime directory"))?;
+        let (mut env, mut dropped_env) =
+            environment::build(resolved, &temp_dir.path, runtime_dir.as_ref())?;
         env.extend(job.env.clone());
         dropped_env.retain(|name| !job.env.contains_key(OsStr::new(name)));
         env.entry("PWD".into()).and_modify(|pwd| {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::runtime_dir::{self, RuntimeDir};
+use super::runtime_dir;
 use crate::policy::builtin::baseline_file;
 use crate::policy::{AbsPath, Access, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
 use crate::text::{shell_word, without_credentials};
@@ -25,6 +25,7 @@ pub(super) static NAMES: LazyLock<Names> = LazyLock::new(|| baseline_file!("envi
 pub fn build(
     resolved: &Resolved,
     temp_dir: &AbsPath,
+    runtime_dir: Option<&AbsPath>,
 ) -> Result<(Environment, Vec<String>), PolicyError> {
     let mut env = Environment::new();
     let mut dropped = Vec::new();
@@ -49,8 +50,8 @@ pub fn build(
         env.entry(alias.into())
             .and_modify(|value| *value = temp_dir.as_str().into());
     }
-    if let Some(own) = RuntimeDir::of(resolved, temp_dir) {
-        env.insert(runtime_dir::VARIABLE.into(), own.path.as_str().into());
+    if let Some(own) = runtime_dir {
+        env.insert(runtime_dir::VARIABLE.into(), own.as_str().into());
     }
 
     let mut inside = Target {
