@@ -110,6 +110,7 @@ fn secrets_and_ways_out_are_never_granted() {
         t file-write-create /usr/local/bin/tool => no: leads out
         t network-outbound /private/var/run/docker.sock => no: leads out
         t network-outbound remote:*:2375 => no: leads out
+        t network-outbound remote:127.0.0.1:9229 => no: debuggers
         t network-outbound remote:127.0.0.1:4226 => no: --template sccache
         t mach-lookup com.apple.coreservices.appleevents => no: leads out
         t file-read-data /Users/me/private/diary => no: the policy denies it
