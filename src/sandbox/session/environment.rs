@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::runtime_dir;
 use crate::policy::builtin::baseline_file;
+use crate::policy::catalogue::{Classifier, Sensitive};
 use crate::policy::{AbsPath, Access, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
 use crate::text::{shell_word, without_credentials};
 
@@ -127,10 +128,14 @@ pub fn add_options(env: &mut Environment, name: &str, options: OsString, is_chos
 pub fn closed_search_paths(resolved: &Resolved, env: &Environment) -> Vec<String> {
     let target = &resolved.target;
     let readable = LazyCell::new(|| resolved.granted(Access::Read));
+    let classifier = LazyCell::new(|| Classifier::new(target));
     let is_closed = |path: &&str| {
         let real = target.follow(path).path;
-        // A grant of the home directory is never suggested.
-        real.as_path().exists() && !readable.holds(&real) && !real.contains(&target.real_home())
+        // A grant of the home directory, or in a credential store, is never suggested.
+        real.as_path().exists()
+            && !readable.holds(&real)
+            && !real.contains(&target.real_home())
+            && !matches!(classifier.classify(&real), Some(Sensitive::Credential(_)))
     };
     let describe = |name: &String| {
         let paths = env.get(OsStr::new(name))?.to_str()?.split(':');
