@@ -87,8 +87,9 @@ pub fn by_grants(advisor: &Advisor, denials: &[Group], program: Option<&str>) ->
     let top = enclosing_checkout(advisor, denials);
     let is_left = |denial: &&Group| !top.as_ref().is_some_and(|top| lies_in(denial, top));
     let groups = Vec::from_iter(denials.iter().filter(is_left).map(intent));
-    let grants = advisor.merge_grants(&advisor.propose(&groups).wanted);
-    let grants = advisor.prefer_templates(grants, program);
+    let mut wanted = advisor.propose(&groups).wanted;
+    advisor.add_installs_of_scripts(&mut wanted);
+    let grants = advisor.prefer_templates(advisor.merge_grants(&wanted), program);
     let needs: Vec<_> = grants.into_iter().map(|grant| grant.need).collect();
     let program = program.unwrap_or("the command");
     (!needs.is_empty() || top.is_some()).then(|| granting(advisor, top, &needs, program))

@@ -12,6 +12,7 @@ mod merge_grants;
 mod minimize;
 mod need;
 pub mod probe_fix;
+mod programs;
 mod refusal;
 mod reset;
 mod runner;

@@ -21,25 +21,31 @@ pub(super) struct Offer {
 
 impl Advisor {
     /// `grants`, with those that a template covers replaced by it. A tool's template is proposed
-    /// only if that tool ran: it is the `command`, or one of the processes that were denied.
-    /// Without a `command`, any tool may have run.
+    /// only if that tool ran: it is the `command`, one of the processes that were denied, or a
+    /// program that could not start. Without a `command`, any tool may have run.
     pub fn prefer_templates(
         &self,
         mut grants: Vec<Candidate>,
         command: Option<&str>,
     ) -> Vec<Candidate> {
         let parts = grants.iter().flat_map(|grant| &grant.parts);
+        let unstarted = Vec::from_iter(parts.clone().filter_map(|part| self.denied_program(part)));
         let processes = parts.flat_map(|part| &part.cause.processes);
         let names = processes.map(String::as_str).chain(command);
         // npm renames its process to `npm pack`.
         let ran: BTreeSet<_> = names.filter_map(|name| name.split(' ').next()).collect();
+        let is_unstarted = |name: &str| {
+            let found = self.target().find_program(name);
+            found.is_some_and(|path| unstarted.contains(&&self.target().follow(&path).path))
+        };
+        let has_run = |name: &String| {
+            ran.contains(name.as_str()) || (!unstarted.is_empty() && is_unstarted(name))
+        };
+        // A template with only `other_programs`, such as `fonts`, serves more than it can list.
         let is_relevant = |template: &Template| {
-            let programs = self.programs_of(template);
             command.is_none()
-                || programs.is_empty()
-                || programs
-                    .iter()
-                    .any(|program| ran.contains(program.as_str()))
+                || self.gather(template, |part| &part.programs).is_empty()
+                || self.programs_of(template).iter().any(has_run)
         };
         let relevant =
             (TEMPLATES.iter().zip(&self.offers)).filter(|(template, _)| is_relevant(template));
@@ -94,7 +100,9 @@ impl Advisor {
     }
 
     fn programs_of(&self, template: &Template) -> Vec<String> {
-        self.gather(template, |part| &part.programs)
+        let mut programs = self.gather(template, |part| &part.programs);
+        programs.extend(self.gather(template, |part| &part.other_programs));
+        programs
     }
 
     /// One list of a template, from all of its sections that apply.
@@ -166,6 +174,12 @@ mod tests {
     fn a_template_that_brings_compiler_caches_is_proposed() {
         let denials = ["cmake file-read-data /opt/homebrew/include/zlib.h"];
         assert_eq!(proposed(&denials), ["template cmake"]);
+    }
+
+    #[test]
+    fn a_template_that_brings_fonts_is_proposed() {
+        let denials = ["playwright file-read-data /Users/me/Library/Caches/ms-playwright/a"];
+        assert_eq!(proposed(&denials), ["template chromium"]);
     }
 
     #[test]

@@ -77,6 +77,9 @@ pub struct Probe {
     /// The file that it is written in, if that is a policy too.
     #[serde(skip)]
     pub own_policy: Option<PathBuf>,
+    /// It is written in a built-in template, which must open its programs as it would for a user.
+    #[serde(skip)]
+    pub is_of_template: bool,
 }
 
 /// A home directory that a probe runs in.
@@ -188,7 +191,9 @@ impl Probe {
                 .extends
                 .push(Template::named(name)?.name.to_owned());
         }
-        policy.flags.programs.extend_from_slice(self.programs());
+        if !self.is_of_template {
+            policy.flags.programs.extend_from_slice(self.programs());
+        }
         let mut files = self.own_policy.iter().chain(&self.policy);
         files.try_for_each(|file| policy.add_file(file))
     }

@@ -71,6 +71,7 @@ impl Suite {
             let mut part = Suite::parse(Source { name, text })?;
             for probe in &mut part.probes {
                 probe.templates.insert(0, name.to_owned());
+                probe.is_of_template = true;
             }
             of_templates.add(part);
         }
@@ -226,6 +227,14 @@ mod tests {
             assert!(probe.homes.contains(&Home::LivedIn), "{}", probe.name);
             probe.add_to(&mut Policy::default()).unwrap();
         }
+    }
+
+    #[test]
+    fn the_probe_of_a_template_gets_no_install_that_the_template_lacks() {
+        let mut policy = Policy::default();
+        let suite = Suite::builtin().unwrap();
+        suite.named("ruff").unwrap().add_to(&mut policy).unwrap();
+        assert_eq!(policy.flags, Policy::from_templates(["python"]).flags);
     }
 
     #[test]

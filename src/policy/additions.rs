@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    Access, Deny, Grant, Origin, PathSet, Port, Region, Resolved, ResolvedPath, directory,
+    Access, Deny, Extent, Grant, Origin, PathSet, Port, Region, Resolved, ResolvedPath, directory,
 };
 
 /// Each lengthens the profile that `sandbox-exec` has to compile.
@@ -40,7 +40,12 @@ impl Default for Hosts {
 
 impl Resolved {
     pub(crate) fn add(&mut self, additions: Additions) {
-        self.grant_installs(additions.program.as_deref().filter(|_| self.grants_install));
+        let program = additions.program.filter(|_| self.grants_install);
+        let of_command = self.install_grants(&program, Extent::Whole);
+        self.grants.extend(of_command);
+        // Last, since a program that is readable already gets no more of its install.
+        let of_others = self.install_grants(&self.other_programs, Extent::UsualParts);
+        self.grants.extend(of_others);
         self.grants.extend(additions.grants);
         self.denies.extend(additions.denies);
         self.network.sockets.extend(additions.sockets);

@@ -26,6 +26,7 @@ pub const FORMAT: TomlFormat = TomlFormat {
                 "description",
                 "extends",
                 "programs",
+                "other_programs",
                 "read",
                 "write",
                 "metadata",
@@ -67,6 +68,9 @@ pub struct Document {
     pub extends: Vec<String>,
     /// Commands whose installs are readable, found through `PATH`.
     pub programs: Vec<String>,
+    /// Commands that may be kept in a folder with the user's other files, so that only `bin`, `lib`
+    /// and the like are readable.
+    pub other_programs: Vec<String>,
     pub read: Vec<Entry>,
     /// Readable too.
     pub write: Vec<Entry>,
@@ -248,7 +252,7 @@ impl Document {
             self.settings.is_empty() && self.conditional.is_empty() && self.worktrees.is_empty(),
             self.credentials.is_empty() && self.protected.is_empty() && self.watched.is_empty(),
             self.env.redact.is_empty() && self.env.options.is_empty(),
-            !self.own_loopback && !self.open_urls,
+            !self.own_loopback && !self.open_urls && self.other_programs.is_empty(),
             self.route.is_empty() && self.secret.is_empty() && self.route_secrets.is_none(),
         ];
         let needs_2 = has_only_keys_of_1.contains(&false)

@@ -16,13 +16,25 @@ const MAX_LIBRARIES: usize = 1000;
 /// How a path in a Mach-O or ELF file names that file's own directory.
 const OWN_DIRECTORY: [&str; 3] = ["@loader_path", "$ORIGIN", "${ORIGIN}"];
 
+/// How much of the folder above a program's `bin` is taken for its install.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// `bin`, `lib`, `share` and the like.
+    UsualParts,
+}
+
 impl Resolved {
-    /// Grants reading on the installs of `programs`: names on `PATH`, or absolute paths.
+    /// The further grants that open the installs of `programs`: names on `PATH`, or absolute paths.
     /// For another OS than the host's there is nothing to look at.
-    pub(super) fn grant_installs<'a>(&mut self, programs: impl IntoIterator<Item = &'a str>) {
+    pub(crate) fn install_grants<'a>(
+        &self,
+        programs: impl IntoIterator<Item = &'a String>,
+        extent: Extent,
+    ) -> Vec<Grant> {
         let mut programs = programs.into_iter().peekable();
         if !self.target.is_host() || programs.peek().is_none() {
-            return;
+            return Vec::new();
         }
         let baseline = self
             .grants
@@ -37,12 +49,14 @@ impl Resolved {
             writable: self.granted(Access::Write),
             target: &self.target,
             in_baseline: PathSet::new(self.target.os, baseline.map(|grant| &grant.region)),
+            extent,
             grants: Vec::new(),
         };
         for program in programs {
-            finder.grant_program(program, program.rsplit('/').next().unwrap_or(program), 0);
+            let name = program.rsplit('/').next().unwrap_or(program);
+            finder.grant_program(program, name, 0);
         }
-        self.grants.extend(finder.grants);
+        finder.grants
     }
 
     /// libc's search for a command ends at the first directory that answers EPERM.
@@ -78,6 +92,7 @@ struct Finder<'a> {
     readable: PathSet,
     writable: PathSet,
     in_baseline: PathSet,
+    extent: Extent,
     grants: Vec<Grant>,
 }
 
@@ -196,7 +211,7 @@ impl Finder<'_> {
     }
 
     /// A hidden directory such as `~/.tool` is the program's home too, with its logins and history.
-    /// There only the parts that installs have are granted.
+    /// There only the usual parts are granted, whatever the [`Extent`].
     fn install_of(&self, program: &AbsPath) -> Vec<AbsPath> {
         let root = self.root_of(program);
         let in_home = self
@@ -206,24 +221,24 @@ impl Finder<'_> {
             .find_map(|home| home.way_to(&root));
         let is_hidden =
             in_home.is_some_and(|way| way.starts_with('.') || way.starts_with("Library/"));
-        let is_home = is_hidden
-            && root.depth() + 2 == program.depth()
+        let places = &CATALOGUE.places;
+        let is_in = |names: &[String], part: &AbsPath| names.iter().any(|name| name == part.name());
+        let is_prefix = root.depth() + 2 == program.depth()
             && !is_bundle(&root)
-            && self.is_shared(&root.join(".."));
-        if !is_home {
+            && is_in(&places.in_install, &program.join(".."));
+        let is_home = || is_hidden && self.is_shared(&root.join(".."));
+        if !is_prefix || (self.extent == Extent::Whole && !is_home()) {
             return vec![root];
         }
-        let parts = children(&root)
-            .into_iter()
-            .filter(|(_, kind)| !kind.is_symlink());
-        let is_installed = |part: &AbsPath| {
-            CATALOGUE
-                .places
-                .in_install
-                .iter()
-                .any(|name| name == part.name())
-        };
-        parts.map(|(part, _)| part).filter(is_installed).collect()
+        let parts = children(&root).into_iter();
+        let parts =
+            parts.filter(|(part, kind)| !kind.is_symlink() && is_in(&places.in_install, part));
+        let parts = Vec::from_iter(parts.map(|(part, _)| part));
+        let is_install = parts.iter().any(|part| is_in(&places.marks_install, part));
+        match self.extent == Extent::Whole || is_install {
+            true => parts,
+            false => vec![program.clone()],
+        }
     }
 
     fn is_readable(&self, path: &AbsPath) -> bool {

@@ -40,6 +40,7 @@ fn append(whole: &mut Document, later: Document) {
     whole.description = whole.description.take().or(later.description);
     whole.extends.extend(later.extends);
     whole.programs.extend(later.programs);
+    whole.other_programs.extend(later.other_programs);
     whole.read.extend(later.read);
     whole.write.extend(later.write);
     whole.metadata.extend(later.metadata);

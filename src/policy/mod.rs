@@ -48,7 +48,7 @@ pub use entry::{Entry, Evidence};
 pub use error::PolicyError;
 pub use file::PolicyFile;
 pub use glob::{Glob, regex_escaped};
-
+pub use install::Extent;
 pub use network::{DNS_PORT, Network, OWN_LOOPBACK, Port};
 pub use overrides::Override;
 pub use path::AbsPath;

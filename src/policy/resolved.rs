@@ -45,6 +45,8 @@ pub struct Resolved {
     pub copies: Vec<FirstCopy>,
     /// Whether a launch grants the install of its command.
     pub grants_install: bool,
+    /// Their installs are granted with what a launch adds.
+    pub other_programs: BTreeSet<String>,
     pub secrets: Vec<super::secret::Secret>,
     pub homes: Vec<AgentHome>,
     /// For each command's name, arguments that go before the user's.
@@ -256,6 +258,7 @@ impl Resolved {
             watched: Vec::new(),
             copies: Vec::new(),
             grants_install: true,
+            other_programs: BTreeSet::new(),
             secrets: Vec::new(),
             homes: Vec::new(),
             arguments: BTreeMap::new(),

@@ -27,6 +27,7 @@ impl Document {
             ("description", value(&self.description)),
             ("extends", value(&self.extends)),
             ("programs", value(&self.programs)),
+            ("other_programs", value(&self.other_programs)),
             ("unprotect", value(&self.unprotect)),
             ("ancestors", value(self.ancestors)),
             ("repository", value(self.repository)),

@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         a_service_in_the_runtime_directory_is_refused_until_it_is_granted ["python3"],
         a_shells_template_gives_a_runtime_directory_where_there_is_none,
         tmux_has_a_folder_of_its_own_unless_its_socket_is_granted,
+        a_passed_variable_keeps_its_value_whatever_a_template_sets,
         a_closed_search_path_is_named_once_with_its_flag,
         a_descriptor_of_the_calling_shell_is_named,
         time_zones_are_found_where_the_variable_says,
@@ -91,11 +92,24 @@ fn tmux_has_a_folder_of_its_own_unless_its_socket_is_granted() {
     assert!(!is_own("--socket=~/sockets"));
 }
 
+fn a_passed_variable_keeps_its_value_whatever_a_template_sets() {
+    let scratch = Scratch::new();
+    // The template sets the second only under a condition.
+    for name in ["CCACHE_TEMPDIR", "TMUX_TMPDIR"] {
+        let (flags, script) = (["-tutilities", "--env", name], format!("printenv {name}"));
+        let passed = run(&scratch, &[(name, "mine")], &flags, &script);
+        assert_eq!(passed.stdout, "mine\n", "{passed:?}");
+        let unset = run(&scratch, &[], &flags, &script);
+        assert!(unset.stdout.starts_with('/'), "{unset:?}");
+    }
+}
+
 fn a_closed_search_path_is_named_once_with_its_flag() {
     let scratch = Scratch::new();
     scratch.write("../my code/module.py", "");
+    scratch.write("../.aws/plugins/module.py", "");
     let home = scratch.home.display();
-    let list = format!("{home}/my code:{home}:{home}/absent:/usr/lib:src:");
+    let list = format!("{home}/my code:{home}/.aws/plugins:{home}:{home}/absent:/usr/lib:src:");
     let said = |flags: &[&str]| {
         let answer = run(&scratch, &[("PYTHONPATH", &list)], flags, "true");
         let note = answer

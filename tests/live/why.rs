@@ -24,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         a_shared_directory_is_made_and_not_granted,
         git_gets_its_whole_repository ["git"],
         a_hidden_interpreter_is_the_sandbox,
+        a_script_that_cannot_start_gets_its_install_or_its_template,
         setuid_has_no_fix,
         a_denial_without_effect_is_harmless,
         ordinary_failures_are_not_the_sandbox,
@@ -321,6 +322,31 @@ fn a_hidden_interpreter_is_the_sandbox() {
             &["why", "--format", "json", "--", "./script"],
         ));
         assert_verdict(&answer.json(), "sandbox", "--read");
+    }
+}
+
+fn a_script_that_cannot_start_gets_its_install_or_its_template() {
+    for (name, flag) in [("tool", "--read"), ("black", "--template python")] {
+        let scratch = Scratch::new();
+        let root = scratch.home.join("tools/one");
+        scratch.write(root.join("lib/main.sh"), "echo it ran");
+        let notes = scratch.write(root.join("notes"), "DECOY");
+        let stub = format!("#!/bin/sh\n. '{}/lib/main.sh'\n", root.display());
+        let script = scratch.write(root.join("bin").join(name), stub);
+        fs::set_permissions(script, Permissions::from_mode(0o755)).unwrap();
+        let path = format!("{}/bin:/usr/bin:/bin", root.display());
+        let answer = |args: &[&str], script: &str| {
+            let mut command = sbgen(&scratch, args);
+            Answer::of(command.env("PATH", &path).args(["--", "sh", "-c", script]))
+        };
+
+        let diagnosis = answer(&["why", "--format", "json"], name).json();
+        assert_verdict(&diagnosis, "sandbox", flag);
+        let fix = diagnosis["remedies"][0]["policy"].as_str().unwrap();
+        scratch.write("fix.toml", fix);
+        let script = format!("{name}; cat '{}'", notes.display());
+        let fixed = answer(&["run", "--policy", "fix.toml"], &script);
+        assert_eq!(fixed.stdout, "it ran\n", "{fixed:?}");
     }
 }
 

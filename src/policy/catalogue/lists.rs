@@ -54,6 +54,7 @@ pub struct Places {
     pub stop_at_hidden: Vec<String>,
     setuid: Vec<String>,
     pub in_install: Vec<String>,
+    pub marks_install: Vec<String>,
     pub in_root: Vec<String>,
 }
 

@@ -14,9 +14,9 @@ use super::conditional::Conditional;
 use super::given::Given;
 use super::protect::Protection;
 use super::{
-    AbsPath, Access, Ancestors, Document, EnvValue, Network, NetworkSection, Origin, Override,
-    PathSet, Policy, PolicyError, Resolved, ResolvedPath, Target, agent_home, matches, protect,
-    secret, unprotect,
+    AbsPath, Access, Ancestors, Document, EnvValue, Extent, Network, NetworkSection, Origin,
+    Override, PathSet, Policy, PolicyError, Resolved, ResolvedPath, Target, agent_home, matches,
+    protect, secret, unprotect,
 };
 use crate::os::Os;
 use repository::provide_repository;
@@ -34,6 +34,10 @@ impl Policy {
         // All templates come first, so that what the user wrote overrides them.
         for document in self.documents() {
             resolver.extend(document)?;
+        }
+        let passed = (self.sections(target.os)).flat_map(|section| &section.env.pass);
+        for name in passed.filter(|name| target.variable(name).is_some()) {
+            resolver.keep_variable(name);
         }
         resolver.grant_workspace();
         for file in &self.files {
@@ -59,7 +63,8 @@ impl Policy {
         resolved.network.own_loopback =
             resolver.own_loopback && target.os == Os::Linux && !resolved.network.open;
         matches::grant_present_matches(&mut resolved);
-        resolved.grant_installs(resolver.programs.iter().map(String::as_str));
+        let installs = resolved.install_grants(&resolver.programs, Extent::Whole);
+        resolved.grants.extend(installs);
         resolved.grant_search_path();
         protect::apply(&mut resolved, &resolver.protection, &self.files);
         agent_home::protect(&mut resolved, |group| {

@@ -71,6 +71,7 @@ impl Resolver<'_> {
         resolved.opens_urls |= section.open_urls;
         self.own_loopback |= section.own_loopback;
         self.programs.extend(section.programs.iter().cloned());
+        (resolved.other_programs).extend(section.other_programs.iter().cloned());
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
         self.network.merge(section.network.clone());
         resolved.pass_env.extend(section.env.pass.iter().cloned());
@@ -81,6 +82,14 @@ impl Resolver<'_> {
             .map(|(name, value)| (name.clone(), EnvValue::Expandable(value.clone())));
         resolved.set_env.extend(values);
         Ok(())
+    }
+
+    /// Undoes what the templates set a variable to, since the user passes their own value.
+    pub(super) fn keep_variable(&mut self, name: &str) {
+        self.resolved.set_env.remove(name);
+        for conditional in &mut self.conditionals {
+            conditional.set.remove(name);
+        }
     }
 
     /// Gives a variable the value that a tool's settings have for it, unless the user has set it.

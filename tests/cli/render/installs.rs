@@ -28,7 +28,11 @@ fn in_home(scratch: &Scratch, paths: &[&str]) -> Vec<String> {
 
 /// The profile for `programs = ["tool"]`, with these directories of the home on `PATH`.
 fn with_tool(scratch: &Scratch, search_path: &[&str]) -> Rendered {
-    scratch.write("p.toml", "programs = ['tool']");
+    under_policy(scratch, "programs = ['tool']", search_path)
+}
+
+fn under_policy(scratch: &Scratch, policy: &str, search_path: &[&str]) -> Rendered {
+    scratch.write("p.toml", policy);
     let mut command = scratch.command(&[
         "render",
         "--os",
@@ -139,6 +143,46 @@ fn a_programs_own_home_is_not_its_install() {
         profile.allows("file-read-data", &parts);
         profile.denies("file-read-data", &state);
     }
+}
+
+#[test]
+fn a_linter_in_an_environment_of_its_own_comes_with_its_template() {
+    let scratch = Scratch::new();
+    install(&scratch, ".local/pipx/venvs/black/bin/black", "");
+    install(&scratch, ".local/pipx/venvs/black/lib/black.py", "");
+    link(
+        &scratch,
+        ".local/bin/black",
+        ".local/pipx/venvs/black/bin/black",
+    );
+    let module = in_home(&scratch, &[".local/pipx/venvs/black/lib/black.py"]);
+    let under = |policy| under_policy(&scratch, policy, &[".local/bin"]);
+    under("extends = ['python']").allows("file-read-data", &module);
+    under("extends = ['node']").denies("file-read-data", &module);
+}
+
+#[test]
+fn an_everyday_command_does_not_open_the_folder_that_it_is_kept_in() {
+    let scratch = Scratch::new();
+    let (open, closed) = (
+        ["Sync/bin/rg", "env/bin/fd", "env/lib/a"],
+        [
+            "Sync/bin/backup",
+            "Sync/pkg/mod/a",
+            "Sync/diary",
+            "env/notes",
+        ],
+    );
+    for path in open.iter().chain(&closed) {
+        install(&scratch, path, "");
+    }
+    let profile = under_policy(
+        &scratch,
+        "extends = ['utilities']",
+        &["Sync/bin", "env/bin"],
+    );
+    profile.allows("file-read-data", &in_home(&scratch, &open));
+    profile.denies("file-read-data", &in_home(&scratch, &closed));
 }
 
 /// A 64-bit Mach-O file with these run paths and libraries.
