@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
     trials! {
         "settings":
         a_copy_is_read_only_and_the_original_is_closed,
+        a_tox_file_above_is_withheld_if_it_sets_variables,
         the_users_grant_deny_or_variable_decides,
         a_file_as_people_save_it_gives_the_same_or_a_warning,
         a_link_that_a_run_could_have_left_is_not_copied,
@@ -32,6 +33,15 @@ pub fn run(scratch: &Scratch, variables: &[(&str, &str)], flags: &[&str], script
         &[&["run"], flags, &["--", "sh", "-c", script]].concat(),
     );
     Answer::of(command.envs(variables.iter().copied()))
+}
+
+fn a_tox_file_above_is_withheld_if_it_sets_variables() {
+    let scratch = Scratch::new();
+    for (key, is_shown) in [("deps", true), ("setenv", false), ("set_env", false)] {
+        scratch.write("../tox.ini", format!("[testenv]\n{key} =\n  A = DECOY\n"));
+        let answer = run(&scratch, &[], &["--template=python"], "cat ../tox.ini");
+        assert_eq!(answer.stdout.contains("DECOY"), is_shown, "{answer:?}");
+    }
 }
 
 fn a_copy_is_read_only_and_the_original_is_closed() {

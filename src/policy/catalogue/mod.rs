@@ -206,10 +206,32 @@ impl Catalogue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os::Os;
+    use crate::policy::Target;
 
     #[test]
     fn every_protected_path_is_in_a_group() {
         assert_eq!(Vec::from_iter(CATALOGUE.protected.keys()), [""; 0]);
+    }
+
+    /// Nothing else closes such a file under a broad grant.
+    #[test]
+    fn settings_that_are_always_copied_are_in_a_credential_store() {
+        let (home, workspace) = ("/Users/me".as_ref(), "/Users/me/app".as_ref());
+        let target = Target::with_env(Os::Macos, home, workspace, Default::default()).unwrap();
+        let classifier = Classifier::new(&target);
+        let copied = (CATALOGUE.settings.iter())
+            .filter(|one| one.copy.as_ref().is_some_and(|to| to.always) && !one.secrets.is_empty());
+        let files = copied
+            .flat_map(|one| &one.files)
+            .filter(|file| !file.parents);
+        let mut paths = Vec::from_iter(files.flat_map(|file| target.all_places(&file.path)));
+        assert!(paths.iter().any(|path| path == "/Users/me/.npmrc"));
+        paths.retain(|path| {
+            let found = classifier.classify(&target.follow(path).path);
+            !matches!(found, Some(Sensitive::Credential(_)))
+        });
+        assert_eq!(paths, [""; 0]);
     }
 
     #[test]
