@@ -132,20 +132,22 @@ impl Observer {
         };
         // A call that is watched only to be recorded must end as it does when it is not.
         let decides = filter::is_watched(call, self.plan.supervised, |index| request.int(index));
-        let fail = |errno| match decides {
-            true => Reply::Fail(errno),
-            false => Reply::Proceed,
-        };
         let answer = match self.check_call(request, call) {
             Ok(()) => Reply::Proceed,
             Err(Rejection::Answered(answer)) => answer,
             Err(Rejection::Performed(job)) => return Some(job),
             Err(Rejection::Failed(errno)) => {
                 self.note_unread(request.caller(), errno, decides);
-                fail(errno)
+                match decides {
+                    true => Reply::Fail(errno),
+                    false => Reply::Proceed,
+                }
             }
             Err(Rejection::Refused(refusal)) => {
-                let answer = fail(self.error_for(&refusal));
+                let answer = match decides {
+                    true => Reply::Fail(self.error_for(&refusal)),
+                    false => Reply::Proceed,
+                };
                 self.refuse(request, refusal, answer);
                 return None;
             }
