@@ -2,6 +2,7 @@
 
 use super::advisor::Advisor;
 use super::merge_grants::Wanted;
+use super::need::Need;
 use crate::executable::Shebang;
 use crate::policy::{AbsPath, Access, Extent, Scope};
 
@@ -20,18 +21,23 @@ impl Advisor {
     pub fn add_installs_of_scripts(&self, wanted: &mut Vec<Wanted>) {
         let mut installs = Vec::new();
         for one in wanted.iter() {
-            let script = self.denied_program(one);
-            let script = script.filter(|path| Shebang::of(path.as_path()).is_some());
-            let script = script.map(ToString::to_string);
-            let grants = (self.enforced.policy()).install_grants(&script, Extent::UsualParts);
-            let parts = (grants.into_iter()).filter(|grant| grant.access == Access::Read);
-            let need = |path| self.grant(path, Access::Read, Scope::Subpath).ok();
-            let needs = parts.filter_map(|part| need(part.region.path));
-            installs.extend(needs.map(|need| Wanted {
-                need,
-                cause: one.cause.clone(),
-            }));
+            if let Some(program) = self.denied_program(one)
+                && Shebang::of(program.as_path()).is_some()
+            {
+                installs.extend(self.needs_of_install(program).map(|need| Wanted {
+                    need,
+                    cause: one.cause.clone(),
+                }));
+            }
         }
         wanted.extend(installs);
+    }
+
+    /// Without the parts that may not be proposed.
+    fn needs_of_install(&self, program: &AbsPath) -> impl Iterator<Item = Need> {
+        let policy = self.enforced.policy();
+        let grants = policy.install_grants([&program.to_string()], Extent::UsualParts);
+        let parts = (grants.into_iter()).filter(|grant| grant.access == Access::Read);
+        parts.filter_map(|part| (self.grant(part.region.path, Access::Read, Scope::Subpath)).ok())
     }
 }

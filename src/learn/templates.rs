@@ -41,7 +41,7 @@ impl Advisor {
         let has_run = |name: &String| {
             ran.contains(name.as_str()) || (!unstarted.is_empty() && is_unstarted(name))
         };
-        // A template with only `other_programs`, such as `fonts`, serves more than it can list.
+        // A template without `programs`, such as `fonts`, may be what any program needs.
         let is_relevant = |template: &Template| {
             command.is_none()
                 || self.gather(template, |part| &part.programs).is_empty()

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{AbsPath, Document, Entry, PathSet, Policy, Region, Target, is_path};
+use crate::os::Os;
 
 pub struct Given {
     /// The workspace, and the user's write grants.
@@ -15,6 +16,13 @@ pub struct Given {
     pub unprotected_paths: PathSet,
     denied: PathSet,
     named: HashSet<AbsPath>,
+}
+
+impl Policy {
+    /// The variables that the user's own files and flags pass.
+    pub(super) fn passed(&self, os: Os) -> impl Iterator<Item = &String> {
+        self.sections(os).flat_map(|section| &section.env.pass)
+    }
 }
 
 impl Given {
@@ -41,9 +49,7 @@ impl Given {
         let paths = Vec::from_iter(paths.map(|path| Region::subpath(target.follow(&path).path)));
         Given {
             writable: PathSet::new(target.os, &write),
-            passed: sections()
-                .flat_map(|section| section.env.pass.clone())
-                .collect(),
+            passed: policy.passed(target.os).cloned().collect(),
             unprotected: groups,
             unprotected_paths: PathSet::new(target.os, &paths),
             denied: PathSet::new(target.os, &regions(|one| &one.deny)),

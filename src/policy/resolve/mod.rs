@@ -35,7 +35,7 @@ impl Policy {
         for document in self.documents() {
             resolver.extend(document)?;
         }
-        let passed = (self.sections(target.os)).flat_map(|section| &section.env.pass);
+        let passed = self.passed(target.os);
         for name in passed.filter(|name| target.variable(name).is_some()) {
             resolver.keep_variable(name);
         }
