@@ -4,7 +4,7 @@ use std::os::unix::net::UnixListener;
 
 use libtest_mimic::Trial;
 
-use crate::harness::{sbgen, trials};
+use crate::harness::{sbgen, sh, trials};
 use crate::settings::run;
 use crate::support::{Answer, Scratch};
 
@@ -17,6 +17,10 @@ pub fn trials() -> Vec<Trial> {
         a_shells_template_gives_a_runtime_directory_where_there_is_none,
         tmux_has_a_folder_of_its_own_unless_its_socket_is_granted,
         a_passed_variable_keeps_its_value_whatever_a_template_sets,
+        direnv_leaves_no_encoded_copy_of_a_secret ["direnv", "bash", "python3"],
+        mise_leaves_no_encoded_copy_of_a_secret ["mise", "bash", "python3"],
+        gits_settings_in_variables_lose_only_their_passwords ["git"],
+        bundlers_logins_are_dropped_and_its_settings_stay,
         a_closed_search_path_is_named_once_with_its_flag,
         a_descriptor_of_the_calling_shell_is_named,
         time_zones_are_found_where_the_variable_says,
@@ -102,6 +106,68 @@ fn a_passed_variable_keeps_its_value_whatever_a_template_sets() {
         let unset = run(&scratch, &[], &flags, &script);
         assert!(unset.stdout.starts_with('/'), "{unset:?}");
     }
+}
+
+/// Prints the name of each variable that holds the decoy, as it is or compressed.
+const FIND_DECOY: &str = "
+import base64, contextlib, os, zlib
+for name, value in os.environb.items():
+    with contextlib.suppress(ValueError, zlib.error):
+        value += zlib.decompress(base64.urlsafe_b64decode(value + b'=='))
+    if b'DECOY' in value:
+        print(name.decode())
+";
+
+/// `load` is a script that has a tool set `API_KEY` to the decoy, and `MODE` to `debug`.
+#[track_caller]
+fn assert_no_copy_gets_in(scratch: &Scratch, load: &str) {
+    scratch.write("load.bash", format!("{load} && env -0"));
+    let loaded = sh(scratch, &["-c", "bash load.bash"]).output().unwrap();
+    let loaded = String::from_utf8(loaded.stdout).unwrap();
+    let variables = Vec::from_iter(loaded.split('\0').filter_map(|one| one.split_once('=')));
+    scratch.write("find.py", FIND_DECOY);
+
+    let mut control = sh(scratch, &["-c", "python3 find.py"]);
+    let holders = control.envs(variables.clone()).output().unwrap().stdout;
+    assert!(String::from_utf8_lossy(&holders).contains("_DIFF"));
+    let script = "python3 find.py; echo $MODE";
+    let answer = run(scratch, &variables, &["--template=python"], script);
+    assert_eq!(answer.stdout, "debug\n", "{answer:?}");
+}
+
+fn direnv_leaves_no_encoded_copy_of_a_secret() {
+    let scratch = Scratch::new();
+    scratch.write("../.envrc", "export API_KEY=DECOY MODE=debug");
+    assert_no_copy_gets_in(&scratch, r#"direnv allow && eval "$(direnv export bash)""#);
+}
+
+fn mise_leaves_no_encoded_copy_of_a_secret() {
+    let scratch = Scratch::new();
+    let settings = "env = { API_KEY = 'DECOY', MODE = 'debug' }";
+    scratch.write("../.config/mise/config.toml", settings);
+    let load = r#"eval "$(MISE_OFFLINE=1 mise hook-env --shell bash)""#;
+    assert_no_copy_gets_in(&scratch, load);
+}
+
+fn gits_settings_in_variables_lose_only_their_passwords() {
+    let variables = [
+        ("GIT_CONFIG_COUNT", "1"),
+        ("GIT_CONFIG_KEY_0", "url.https://me:DECOY@a.test/.insteadOf"),
+        ("GIT_CONFIG_VALUE_0", "https://me:DECOY@b.test/"),
+    ];
+    let script = "git config --get-regexp ^url";
+    let answer = run(&Scratch::new(), &variables, &["--template=git"], script);
+    let expected = "url.https://a.test/.insteadof https://b.test/\n";
+    assert_eq!(answer.stdout, expected, "{answer:?}");
+}
+
+fn bundlers_logins_are_dropped_and_its_settings_stay() {
+    let variables = [
+        ("BUNDLE_GEMS__A__TEST", "me:DECOY"),
+        ("BUNDLE_MIRROR__ALL", "https://me:DECOY@a.test"),
+    ];
+    let answer = run(&Scratch::new(), &variables, &[], "env | grep ^BUNDLE");
+    assert_eq!(answer.stdout, "BUNDLE_MIRROR__ALL=https://a.test\n");
 }
 
 fn a_closed_search_path_is_named_once_with_its_flag() {

@@ -34,7 +34,7 @@ pub fn build(
         let text = name.to_string_lossy();
         if resolved.pass_env.contains(text.as_ref()) {
             env.insert(name.clone(), value.clone());
-        } else if resolved.redact_env.contains(text.as_ref()) {
+        } else if resolved.redact_env.contains(text.as_ref()) || is_listed(&NAMES.keep, &text) {
             let value = without_credentials(&value.to_string_lossy()).into_owned();
             env.insert(name.clone(), value.into());
         } else if is_secret(&text, value) {
@@ -152,10 +152,12 @@ pub fn closed_search_paths(resolved: &Resolved, env: &Environment) -> Vec<String
 }
 
 fn is_secret(name: &str, value: &OsStr) -> bool {
+    is_listed(&NAMES.drop, name) || holds_url_with_password(&value.to_string_lossy())
+}
+
+fn is_listed(patterns: &[Glob], name: &str) -> bool {
     let name = name.to_uppercase();
-    let listed = |patterns: &[Glob]| patterns.iter().any(|pattern| pattern.matches_name(&name));
-    !listed(&NAMES.keep)
-        && (listed(&NAMES.drop) || holds_url_with_password(&value.to_string_lossy()))
+    patterns.iter().any(|pattern| pattern.matches_name(&name))
 }
 
 fn holds_url_with_password(value: &str) -> bool {
@@ -182,6 +184,11 @@ mod tests {
             "PGPASSWORD",
             "npm_config__authToken",
             "SSH_AUTH_SOCK",
+            "BUNDLE_GEMS__EXAMPLE__TEST",
+            "AZURE_STORAGE_CONNECTION_STRING",
+            "ConnectionStrings__Default",
+            "OTEL_EXPORTER_OTLP_HEADERS",
+            "CHAT_WEBHOOK_URL",
         ];
         assert_eq!(secrets.iter().find(|name| !secret(name)), None);
         let settings = [
@@ -189,7 +196,6 @@ mod tests {
             "PWD",
             "OLDPWD",
             "GIT_AUTHOR_NAME",
-            "GIT_CONFIG_KEY_0",
             "MAX_THINKING_TOKENS",
             "KEYTIMEOUT",
         ];
