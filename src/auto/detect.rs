@@ -54,8 +54,7 @@ pub fn choose(target: &Target, command: &[OsString]) -> Vec<Choice> {
                 ))
             }
             Reason::Command(_) => None,
-            _ => (document.programs.first())
-                .filter(|program| target.find_program(program).is_none())
+            _ => missing_program(&document, &detect.needs, target)
                 .map(|program| format!("{program} is not installed")),
         };
         Some(Choice {
@@ -65,6 +64,20 @@ pub fn choose(target: &Target, command: &[OsString]) -> Vec<Choice> {
         })
     };
     TEMPLATES.iter().filter_map(choose).collect()
+}
+
+/// The first of the programs that `template` needs, if none of them is installed.
+fn missing_program<'a>(
+    template: &'a Document,
+    needs: &'a [String],
+    target: &Target,
+) -> Option<&'a String> {
+    let needs = match needs {
+        [] => template.programs.get(..1)?,
+        listed => listed,
+    };
+    let is_installed = |name: &String| target.find_program(name).is_some();
+    needs.first().filter(|_| !needs.iter().any(is_installed))
 }
 
 /// The command's name, if `template` is the one for it.

@@ -128,8 +128,10 @@ pub struct Document {
 pub struct Detect {
     /// Names of the command to run.
     pub commands: Vec<String>,
-    /// Names of files in the project. They count if the first of `programs` is installed.
+    /// Names of files in the project.
     pub files: Vec<Glob>,
+    /// Programs of which one must be installed for a file to count. By default, the first of `programs`.
+    pub needs: Vec<String>,
     /// Every project gets it.
     pub always: bool,
     /// One of these variables must have a value.
