@@ -70,8 +70,10 @@ impl Resolver<'_> {
         append_lists(&mut resolved.env_options, &section.env.options);
         resolved.opens_urls |= section.open_urls;
         self.own_loopback |= section.own_loopback;
-        self.programs.extend(section.programs.iter().cloned());
-        (resolved.other_programs).extend(section.other_programs.iter().cloned());
+        // A variable that is not set names no program, like a name that is not on PATH.
+        let expand = |name: &String| resolved.target.expand(name).ok();
+        (self.programs).extend(section.programs.iter().filter_map(expand));
+        (resolved.other_programs).extend(section.other_programs.iter().filter_map(expand));
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
         self.network.merge(section.network.clone());
         resolved.pass_env.extend(section.env.pass.iter().cloned());

@@ -88,6 +88,19 @@ fn a_tool_is_followed_through_its_symlink_and_its_interpreter() {
 }
 
 #[test]
+fn a_programs_name_may_start_with_the_home_or_a_variable() {
+    let scratch = Scratch::new();
+    install(&scratch, "tool/bin/tool", "");
+    let program = in_home(&scratch, &["tool/bin/tool"]);
+    for key in ["programs", "other_programs"] {
+        let naming = |name| under_policy(&scratch, &format!("format = 2\n{key} = ['{name}']"), &[]);
+        naming("~/tool/bin/tool").allows("file-read-data", &program);
+        naming("${HOME}/tool/bin/tool").allows("file-read-data", &program);
+        naming("${UNSET}/tool/bin/tool").denies("file-read-data", &program);
+    }
+}
+
+#[test]
 fn a_shared_directory_is_never_an_install_root() {
     for (directory, neighbour) in [
         ("bin", "diary"),
