@@ -122,7 +122,12 @@ impl Entry {
         };
         // A home that is not here is another machine's, whose files cannot be looked up.
         if self.optional && !self.create && target.is_host() && target.home.as_path().exists() {
-            paths.retain(|path| Path::new(path).exists());
+            // The kernel refuses `..` after a file, as in `${CONDA_EXE}/../../envs`.
+            let exists = |path: &String| match path.contains("/..") {
+                true => target.follow(path).path.as_path().exists(),
+                false => Path::new(path).exists(),
+            };
+            paths.retain(exists);
         }
         Ok(paths)
     }

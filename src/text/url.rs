@@ -1,4 +1,4 @@
-//! User names and passwords in URLs, wherever those stand in a text.
+//! User names, passwords and tokens in URLs, wherever those stand in a text.
 
 use std::borrow::Cow;
 
@@ -19,6 +19,21 @@ pub fn without_credentials(text: &str) -> Cow<'_, str> {
         kept += &rest[secret.map_or(0, |info| info.len() + 1)..];
     }
     kept.into()
+}
+
+/// `text` without each `mark` and the token that follows it, as in conda's `/t/TOKEN`. `${NAME}`
+/// stays, since it only names a secret.
+pub fn without_tokens_after(mark: &str, text: &str) -> String {
+    let mut pieces = text.split(mark);
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_alphanumeric() || "-_.%".contains(c));
+        if rest.len() == piece.len() {
+            kept += mark;
+        }
+        kept += rest;
+    }
+    kept
 }
 
 /// What stands before the host's `@`, in the part of a URL after `://`.
@@ -63,6 +78,21 @@ mod tests {
             "me@example.com",
         ] {
             assert_eq!(without_credentials(text), text);
+        }
+    }
+
+    #[test]
+    fn a_token_in_a_path_goes_with_its_mark() {
+        for (text, expected) in [
+            ("https://a.test/t/ab-12/team", "https://a.test/team"),
+            (
+                "[https://a/t/x, 'https://b/t/y']",
+                "[https://a, 'https://b']",
+            ),
+            ("https://a.test/t/${TOKEN}/b", "https://a.test/t/${TOKEN}/b"),
+            ("https://a.test/team/", "https://a.test/team/"),
+        ] {
+            assert_eq!(without_tokens_after("/t/", text), expected);
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct Settings {
     /// Patterns of exceptions to those.
     #[serde(default)]
     pub not_secrets: Vec<super::Glob>,
+    /// What stands before a token in a URL's path, such as conda's `/t/`.
+    pub token_after: Option<String>,
     /// Keys whose values are paths that the tool reads.
     #[serde(default)]
     pub paths: Vec<String>,
@@ -125,8 +127,13 @@ impl Settings {
             let mut parts = Path::new(name).components();
             !name.is_empty() && parts.all(|part| matches!(part, Component::Normal(_)))
         };
-        if self.includes_others() && (self.copy.is_some() || !self.secrets.is_empty()) {
-            Some("settings of git or ssh are read where they are; remove `copy` and `secrets`")
+        let has_secrets = !self.secrets.is_empty() || self.token_after.is_some();
+        if self.includes_others() && (self.copy.is_some() || has_secrets) {
+            Some(
+                "settings of git or ssh are read where they are; remove `copy`, `secrets` and `token_after`",
+            )
+        } else if (self.token_after.as_ref()).is_some_and(|mark| !mark.starts_with('/')) {
+            Some("`token_after` is the start of a part of a URL's path; begin it with `/`")
         } else if !names.all(is_plain) {
             Some("in a settings `copy`, `file` and the names of `links` are relative, with no `..`")
         } else if self
@@ -164,7 +171,9 @@ impl Settings {
 
     fn redact(&self, texts: &[&str], passed: &BTreeSet<String>) -> Result<Redacted, Malformed> {
         let is_passed = |name: &str| passed.contains(name);
-        let redactor = Redactor::new(&self.secrets, &is_passed).except(&self.not_secrets);
+        let redactor = Redactor::new(&self.secrets, &is_passed)
+            .except(&self.not_secrets)
+            .with_tokens_after(self.token_after.as_deref());
         match self.syntax {
             Syntax::Pairs => redactor.pairs(texts),
             Syntax::Properties => redactor.properties(texts),

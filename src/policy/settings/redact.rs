@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json};
 use toml::{Table, Value};
 
 use crate::policy::Glob;
-use crate::text::without_credentials;
+use crate::text::{without_credentials, without_tokens_after};
 
 /// One or more files of one syntax, as one file without secrets.
 #[derive(Debug, Default)]
@@ -31,6 +31,8 @@ pub struct Redactor<'a> {
     /// Patterns of keys, in lower case, in which `*` stands for any text.
     secrets: &'a [Glob],
     not_secrets: &'a [Glob],
+    /// What stands before a token in a URL's path.
+    token_after: Option<&'a str>,
     /// Whether the command gets this variable. A value that only names one is no secret.
     is_passed: &'a dyn Fn(&str) -> bool,
     result: Redacted,
@@ -41,6 +43,7 @@ impl<'a> Redactor<'a> {
         Redactor {
             secrets,
             not_secrets: &[],
+            token_after: None,
             is_passed,
             result: Redacted::default(),
         }
@@ -48,6 +51,11 @@ impl<'a> Redactor<'a> {
 
     pub fn except(mut self, not_secrets: &'a [Glob]) -> Redactor<'a> {
         self.not_secrets = not_secrets;
+        self
+    }
+
+    pub fn with_tokens_after(mut self, mark: Option<&'a str>) -> Redactor<'a> {
+        self.token_after = mark;
         self
     }
 
@@ -86,7 +94,8 @@ impl<'a> Redactor<'a> {
                     .keep(unquoted(key), rest.trim_start_matches(SEPARATORS))
                     .is_some()
                 {
-                    let _ = writeln!(self.result.text, "{}", without_credentials(&line));
+                    let line = self.without_secrets_in_urls(&line);
+                    let _ = writeln!(self.result.text, "{line}");
                 }
             }
         }
@@ -223,7 +232,8 @@ impl<'a> Redactor<'a> {
                 end = range.end;
             }
         }
-        self.result.text = without_credentials(&(kept + &text[end..])).into_owned();
+        kept += &text[end..];
+        self.result.text = self.without_secrets_in_urls(&kept).into_owned();
         Ok(self.result)
     }
 
@@ -263,7 +273,7 @@ impl<'a> Redactor<'a> {
             }
             return variable.is_some_and(self.is_passed).then_some(value.into());
         }
-        let kept = without_credentials(value);
+        let kept = self.without_secrets_in_urls(value);
         if kept != value {
             self.result.secret_keys.push(key.to_owned());
         }
@@ -271,6 +281,14 @@ impl<'a> Redactor<'a> {
             .values
             .push((key.to_lowercase(), unquoted(&kept).to_owned()));
         Some(kept)
+    }
+
+    fn without_secrets_in_urls<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let text = without_credentials(text);
+        match self.token_after {
+            Some(mark) => without_tokens_after(mark, &text).into(),
+            None => text,
+        }
     }
 
     fn is_secret(&self, key: &str) -> bool {

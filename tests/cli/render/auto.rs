@@ -76,6 +76,22 @@ fn templates_come_from_the_command_and_from_the_files_of_installed_tools() {
 }
 
 #[test]
+fn a_tool_that_the_project_brings_with_it_needs_only_its_runtime() {
+    for (file, program, template) in [
+        ("build.gradle", "java", "gradle"),
+        ("pom.xml", "java", "maven"),
+        ("playwright.config.ts", "node", "chromium"),
+        ("environment.yml", "micromamba", "conda"),
+    ] {
+        let scratch = repository();
+        scratch.write(file, "");
+        let is_chosen = |programs| chosen(&scratch, programs, &[]).contains(&template.into());
+        assert!(!is_chosen(&[]), "{template}");
+        assert!(is_chosen(&[program]), "{template}");
+    }
+}
+
+#[test]
 fn the_workspace_is_the_repository_and_never_the_home() {
     let scratch = repository();
     scratch.write("a/b/file", "");

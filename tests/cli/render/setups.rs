@@ -276,6 +276,32 @@ fn start_up_files_open_only_the_well_known_files_that_they_source() {
 }
 
 #[test]
+fn conda_in_a_hidden_folder_is_found_through_its_variable() {
+    let inside = [
+        ".conda3/envs/a/bin/python",
+        ".conda3/etc/profile.d/conda.sh",
+    ];
+    let home = Home::with(&[
+        (".conda3/bin/conda", ""),
+        (
+            ".conda3/.condarc",
+            "channels:\n  - https://a.test/t/DECOY/team\n",
+        ),
+        (inside[0], ""),
+        (inside[1], ""),
+    ]);
+    let variables = &[("CONDA_EXE", "~/.conda3/bin/conda")];
+    let profile = home.render(variables, &["--template=conda"]);
+    profile.allows("file-read-data", &home.paths(&inside));
+    profile.denies("file-write-data", &home.paths(&inside));
+    profile.denies("file-read-data", &home.paths(&[".conda3/.condarc"]));
+
+    let profile = home.render(variables, &["--template=bash"]);
+    profile.allows("file-read-data", &home.paths(&inside[1..]));
+    profile.denies("file-read-data", &home.paths(&inside[..1]));
+}
+
+#[test]
 fn settings_with_a_secret_stay_closed_under_a_broad_grant() {
     let files = [
         (".cargo/config.toml", "registry.token = 'decoy'"),
