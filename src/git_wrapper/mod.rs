@@ -114,6 +114,11 @@ pub fn run(program: &OsStr, words: &[OsString]) -> Result<(ExitStatus, Option<St
         .filter(|_| WRITES_CONFIG.contains(&verb))
     {
         Some(git_dir) if is_denied(&profile, &git_dir.join("config")) => {
+            if git.installs_husky() {
+                bail!(
+                    "git's configuration and hooks are protected, and were not changed. If the hooks are not installed yet, install them outside"
+                );
+            }
             Ok((mirror::run(&git, &git_dir, &channel, words)?, None))
         }
         _ => exec_git(),
@@ -196,6 +201,14 @@ impl Git<'_> {
     fn is_on(&self, key: &str) -> bool {
         self.query(&["config", "--type=bool-or-str", key])
             .is_some_and(|value| value != "false")
+    }
+
+    /// If this call fails, husky stops and reports success. If it succeeds, as it would where nothing
+    /// changes, husky goes on to rewrite the protected hooks, and `npm install` fails.
+    fn installs_husky(&self) -> bool {
+        matches!(self.arguments, [key, folder] if self.verb == "config"
+            && key == "core.hooksPath"
+            && folder.as_bytes().ends_with(b"/_"))
     }
 
     fn would_sign(&self) -> bool {

@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         tracking_and_remotes_are_recorded ["git"],
         nothing_that_runs_is_recorded ["git"],
         a_record_hides_no_other_change ["git"],
+        a_projects_hooks_can_be_installed_again_and_still_run ["git", "npm", "husky"],
         a_protected_file_leaves_the_tree_as_it_was ["git"],
         commits_are_signed_and_no_key_is_read ["git", "ssh-agent", "gpg"],
     }
@@ -102,6 +103,21 @@ fn nothing_that_runs_is_recorded() {
     );
     assert_ne!(answer.status, 0);
     assert_eq!(outside(&scratch, "cat .git/config"), before);
+}
+
+fn a_projects_hooks_can_be_installed_again_and_still_run() {
+    for (prepare, folder) in [
+        ("husky", ".husky"),
+        ("git config core.hooksPath hooks", "hooks"),
+    ] {
+        let scratch = repository();
+        let package = serde_json::json!({"scripts": {"prepare": prepare}});
+        scratch.write("package.json", package.to_string());
+        scratch.write(format!("{folder}/pre-commit"), "echo the hook ran\n");
+        outside(&scratch, &format!("chmod +x {folder}/*; {prepare}"));
+        let script = "npm install --offline --no-audit && git commit -q --allow-empty -m a";
+        inside(&scratch, script).assert_error(0, &["the hook ran"]);
+    }
 }
 
 fn a_protected_file_leaves_the_tree_as_it_was() {
