@@ -21,17 +21,23 @@ pub fn without_credentials(text: &str) -> Cow<'_, str> {
     kept.into()
 }
 
-/// `text` without each `mark` and the token that follows it, as in conda's `/t/TOKEN`. `${NAME}`
-/// stays, since it only names a secret.
+/// `text` without each `mark` in a URL and the token that follows it, as in conda's `/t/TOKEN`.
+/// `${NAME}` stays, since it only names a secret.
 pub fn without_tokens_after(mark: &str, text: &str) -> String {
-    let mut pieces = text.split(mark);
-    let mut kept = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let rest = piece.trim_start_matches(|c: char| c.is_alphanumeric() || "-_.%".contains(c));
-        if rest.len() == piece.len() {
-            kept += mark;
+    let is_in_token = |c: char| c.is_alphanumeric() || "-_.%".contains(c);
+    let mut kept = String::new();
+    for word in text.split_inclusive(char::is_whitespace) {
+        let (before, url) = word.split_at(word.find("://").map_or(word.len(), |at| at + 3));
+        let mut pieces = url.split(mark);
+        kept += before;
+        kept.extend(pieces.next());
+        for piece in pieces {
+            let rest = piece.trim_start_matches(is_in_token);
+            if rest.len() == piece.len() {
+                kept += mark;
+            }
+            kept += rest;
         }
-        kept += rest;
     }
     kept
 }
@@ -90,7 +96,7 @@ mod tests {
                 "[https://a, 'https://b']",
             ),
             ("https://a.test/t/${TOKEN}/b", "https://a.test/t/${TOKEN}/b"),
-            ("https://a.test/team/", "https://a.test/team/"),
+            ("https://t/team /home/t/envs", "https://t/team /home/t/envs"),
         ] {
             assert_eq!(without_tokens_after("/t/", text), expected);
         }

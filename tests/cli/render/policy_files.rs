@@ -116,6 +116,10 @@ fn a_mistake_is_an_error_that_names_the_place_and_the_way_out() {
             "[[settings]]\nwhy = 'w'\nsyntax = 'ini'\nfiles = []\ncopy = { variable = 'A', file = '../a' }",
             &["no `..`"],
         ),
+        (
+            "[[settings]]\nwhy = 'w'\nsyntax = 'ini'\nfiles = []\ntoken_after = ''",
+            &["begin it with `/`"],
+        ),
         ("read = 'a'", &["p.toml:1:8", "sequence"]),
         ("deny = ['**/.env']", &["p.toml:1:9", "glob"]),
         ("deny = ['$HOME/a']", &["${NAME}"]),
