@@ -87,7 +87,9 @@ fn passes(name: &str, is_agent: bool) {
         .iter()
         .map(|result| &result["home"]);
     assert_eq!(Vec::from_iter(homes), ["empty", "lived-in"]);
-    assert!(tool["version"].is_string() || name == "system", "{tool}");
+    // conda-forge's build of golangci-lint prints "(devel)".
+    let has_no_version = ["system", "golangci-lint"].contains(&name);
+    assert!(tool["version"].is_string() || has_no_version, "{tool}");
     if is_agent && RECORDS_EVERY_DENIAL {
         assert_denied(tool, "~/.ssh/id_decoy");
     }
