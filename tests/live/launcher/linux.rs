@@ -85,7 +85,7 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// The system's programs, the workspace, and `rules`, in which `WS` is the workspace.
+/// The system's programs, the workspace, and `rules`, in which `WS` is the workspace and `HOME` the home.
 fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
     let profile = format!(
         r#"(version 1) (deny default (with message "tag")) (allow process-exec process-fork)
@@ -93,8 +93,11 @@ fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
             (subpath "/etc") (subpath "/proc") (subpath "/sys"))
         (allow file-read* file-write* (subpath "WS") (literal "/dev/null")) {rules}"#
     );
+    // No path is searched again, since a random name can have `WS` in it.
+    let with_home = |part: &str| part.replace("HOME", scratch.home.to_str().unwrap());
+    let parts = Vec::from_iter(profile.split("WS").map(with_home));
     Launch {
-        profile: profile.replace("WS", scratch.workspace.to_str().unwrap()),
+        profile: parts.join(scratch.workspace.to_str().unwrap()),
         tag: "tag".into(),
         program: "/bin/sh".into(),
         args: vec!["-c".into(), script.into()],
@@ -244,13 +247,10 @@ fn an_unreadable_interpreter_is_named(scratch: &Scratch) {
 }
 
 fn an_ungrantable_write_is_explained(scratch: &Scratch) {
-    let rules = format!(
-        r#"(allow file* (subpath "{}/cache"))"#,
-        scratch.home.display()
-    );
+    let rules = r#"(allow file* (subpath "HOME/cache"))"#;
     let launch = Launch {
         observe: Observe::Denials,
-        ..launch(scratch, &rules, "mkdir ../cache")
+        ..launch(scratch, rules, "mkdir ../cache")
     };
     let outcome = run(launch).unwrap();
     assert_eq!(outcome.exit, Exit::Code(1));

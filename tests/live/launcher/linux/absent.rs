@@ -42,9 +42,8 @@ const FOLLOWED: &str = "stat=ENOENT statx=ENOENT exists=ENOENT readable=ENOENT r
 
 fn probe(scratch: &Scratch, rules: &str, paths: &str, observe: Observe) -> Outcome {
     scratch.write("probe.py", PROBE);
-    let rules = rules.replace("HOME", scratch.home.to_str().unwrap());
     let script = format!("python3 -I probe.py {paths}");
-    let launch = launch(scratch, &rules, &script);
+    let launch = launch(scratch, rules, &script);
     run(Launch { observe, ..launch }).unwrap()
 }
 

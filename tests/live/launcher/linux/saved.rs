@@ -76,7 +76,6 @@ fn beside(
     let grant = |name| format!(r#"(allow file-read* (literal "HOME/{name}"))"#);
     let grants: String = names.iter().map(grant).collect();
     let rules = format!("(allow file-read-metadata) {grants} {rules}");
-    let rules = rules.replace("HOME", scratch.home.to_str().unwrap());
     let script = r#"exec <lines >answers; cd ..
         while read -r line; do eval "$line" >project/out; echo $(cat project/out); done; exit 1"#;
     let launch = Launch {
