@@ -203,8 +203,8 @@ impl Git<'_> {
             .is_some_and(|value| value != "false")
     }
 
-    /// If this call fails, husky stops and reports success. If it succeeds, as it would where nothing
-    /// changes, husky goes on to rewrite the protected hooks, and `npm install` fails.
+    /// Whether this is husky's `git config core.hooksPath .husky/_`. It must fail even if the value is
+    /// unchanged: husky then exits with 0, where otherwise it would crash on the protected hooks.
     fn installs_husky(&self) -> bool {
         matches!(self.arguments, [key, folder] if self.verb == "config"
             && key == "core.hooksPath"

@@ -15,7 +15,7 @@ use crate::text::{shell_word, without_credentials};
 #[derive(Deserialize)]
 pub(super) struct Names {
     drop: Vec<Glob>,
-    keep: Vec<Glob>,
+    redact: Vec<Glob>,
     search_paths: Vec<String>,
     pub runtime_services: Vec<Glob>,
 }
@@ -34,7 +34,7 @@ pub fn build(
         let text = name.to_string_lossy();
         if resolved.pass_env.contains(text.as_ref()) {
             env.insert(name.clone(), value.clone());
-        } else if resolved.redact_env.contains(text.as_ref()) || is_listed(&NAMES.keep, &text) {
+        } else if resolved.redact_env.contains(text.as_ref()) || is_listed(&NAMES.redact, &text) {
             let value = without_credentials(&value.to_string_lossy()).into_owned();
             env.insert(name.clone(), value.into());
         } else if is_secret(&text, value) {
