@@ -25,6 +25,9 @@ const EVENTS: AddWatchFlags = AddWatchFlags::IN_CLOSE_WRITE
     .union(AddWatchFlags::IN_MOVE_SELF)
     .union(AddWatchFlags::IN_ONLYDIR);
 
+/// Without it, watching a directory again clears its mask for a moment, and events are lost.
+const KEEP_MASK: AddWatchFlags = AddWatchFlags::from_bits_retain(libc::IN_MASK_ADD);
+
 /// The nearest directory that exists above a path, and the name in it that leads to the path.
 type WatchedDirectory<'a> = (WatchDescriptor, &'a OsStr);
 
@@ -139,7 +142,7 @@ fn add_watch<'a>(inotify: &Inotify, path: &'a Path) -> nix::Result<WatchedDirect
         let (Some(directory), Some(name)) = (entry.parent(), entry.file_name()) else {
             break;
         };
-        match inotify.add_watch(directory, EVENTS) {
+        match inotify.add_watch(directory, EVENTS | KEEP_MASK) {
             Err(Errno::ENOENT | Errno::ENOTDIR) => {}
             // It was made after the attempt to watch it, and before its parent was watched.
             Ok(_) if entry != path && entry.is_dir() => return add_watch(inotify, path),
@@ -147,4 +150,31 @@ fn add_watch<'a>(inotify: &Inotify, path: &'a Path) -> nix::Result<WatchedDirect
         }
     }
     Err(Errno::ENOENT)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, thread};
+
+    use super::*;
+
+    #[test]
+    fn no_change_is_lost_while_a_path_beside_it_is_watched_anew() {
+        let directory = tempfile::tempdir().unwrap();
+        let [changed, beside] = ["changed", "beside"].map(|name| directory.path().join(name));
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK).unwrap();
+        add_watch(&inotify, &changed).unwrap();
+        let is_lost = |_: &u32| {
+            fs::create_dir(&changed).unwrap();
+            fs::remove_dir(&changed).unwrap();
+            inotify.read_events().unwrap_or_default().len() < 2
+        };
+        thread::scope(|scope| {
+            let changing = scope.spawn(|| (0..20_000).filter(is_lost).count());
+            while !changing.is_finished() {
+                add_watch(&inotify, &beside).unwrap();
+            }
+            assert_eq!(changing.join().unwrap(), 0);
+        });
+    }
 }
