@@ -13,7 +13,7 @@ pub use file::{FileError, read_file, read_regular_file, without_byte_order_mark,
 pub use source::{CURLY_QUOTES, Source};
 pub use table::{Block, Table, markdown};
 pub use toml::{TomlError, TomlFormat};
-pub use url::{without_credentials, without_tokens_after};
+pub use url::{holds_password, without_credentials, without_tokens_after};
 
 /// `text` on one line, with whatever could steer a terminal spelled out as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {

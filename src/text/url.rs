@@ -21,6 +21,16 @@ pub fn without_credentials(text: &str) -> Cow<'_, str> {
     kept.into()
 }
 
+/// Whether a URL in `text` has a password, or a token in place of a user name.
+pub fn holds_password(text: &str) -> bool {
+    /// Shorter than the code hosts' tokens, and longer than most user names.
+    const MIN_TOKEN_LENGTH: usize = 32;
+    let is_in_token = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    let is_token = |info: &str| info.len() >= MIN_TOKEN_LENGTH && info.chars().all(is_in_token);
+    let mut infos = text.split("://").skip(1).filter_map(user_info);
+    infos.any(|info| info.contains(':') || is_token(info))
+}
+
 /// `text` without each `mark` in a URL and the token that follows it, as in conda's `/t/TOKEN`.
 /// `${NAME}` stays, since it only names a secret.
 pub fn without_tokens_after(mark: &str, text: &str) -> String {
@@ -84,6 +94,17 @@ mod tests {
             "me@example.com",
         ] {
             assert_eq!(without_credentials(text), text);
+        }
+    }
+
+    #[test]
+    fn a_password_or_a_token_is_told_from_a_user_name() {
+        let token = format!("https://{}@a.test", "DECOY_".repeat(6));
+        for text in ["postgres://me:DECOY@db/app", "http://me:a/b@a.test", &token] {
+            assert!(holds_password(text), "{text}");
+        }
+        for text in ["https://me@a.test/x", "ssh://git@a.test:22/a:b@c"] {
+            assert!(!holds_password(text), "{text}");
         }
     }
 

@@ -20,6 +20,8 @@ pub fn trials() -> Vec<Trial> {
         direnv_leaves_no_encoded_copy_of_a_secret ["direnv", "bash", "python3"],
         mise_leaves_no_encoded_copy_of_a_secret ["mise", "bash", "python3"],
         gits_settings_in_variables_lose_only_their_passwords ["git"],
+        gits_headers_in_variables_are_emptied ["git"],
+        a_secret_in_gits_files_is_named_while_it_is_readable,
         bundlers_logins_are_dropped_and_its_settings_stay,
         a_closed_search_path_is_named_once_with_its_flag,
         a_descriptor_of_the_calling_shell_is_named,
@@ -159,6 +161,51 @@ fn gits_settings_in_variables_lose_only_their_passwords() {
     let answer = run(&Scratch::new(), &variables, &["--template=git"], script);
     let expected = "url.https://a.test/.insteadof https://b.test/\n";
     assert_eq!(answer.stdout, expected, "{answer:?}");
+}
+
+fn gits_headers_in_variables_are_emptied() {
+    let variables = [
+        ("GIT_CONFIG_COUNT", "2"),
+        ("GIT_CONFIG_KEY_0", "http.https://a.test/.extraHeader"),
+        ("GIT_CONFIG_VALUE_0", "Authorization: Bearer DECOY"),
+        ("GIT_CONFIG_KEY_1", "user.name"),
+        ("GIT_CONFIG_VALUE_1", "me"),
+        ("GIT_CONFIG_PARAMETERS", "'http.extraheader'='Key: DECOY'"),
+    ];
+    let script = "env | grep DECOY; git config user.name";
+    let answer = run(&Scratch::new(), &variables, &["--template=git"], script);
+    assert_eq!(answer.stdout, "me\n", "{answer:?}");
+}
+
+fn a_secret_in_gits_files_is_named_while_it_is_readable() {
+    let scratch = Scratch::new();
+    let in_url = "[url \"https://me:DECOY@a.test/\"]\ninsteadOf = https://a.test/";
+    scratch.write("../.gitconfig", "[include]\npath = local");
+    scratch.write("../local", in_url);
+    scratch.write(".git/config", "[http]\nextraHeader = Key: DECOY");
+    scratch.write(".git/HEAD", "ref: refs/heads/main");
+    let warnings = |flags: &[&str]| run(&scratch, &[], flags, "true").stderr;
+
+    let both = warnings(&["--template=git"]);
+    assert!(
+        both.contains("/local, under git's key url.insteadof"),
+        "{both}"
+    );
+    assert!(
+        both.contains("/.git/config, under git's key http.extraheader"),
+        "{both}"
+    );
+    assert!(!both.contains("DECOY"), "{both}");
+    assert_eq!(warnings(&["--deny=.git/config"]), "");
+    assert_eq!(
+        warnings(&["--template=git", "--read=.git/config", "--read=~/local"]),
+        ""
+    );
+
+    let no_secrets = "[remote \"a\"]\nurl = https://me@a.test/a\n[github]\ntoken = !pass show a\n\
+        [alias]\nup = !git push https://me:$TOKEN@a.test/a";
+    scratch.write(".git/config", no_secrets);
+    assert_eq!(warnings(&[]), "");
 }
 
 fn bundlers_logins_are_dropped_and_its_settings_stay() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
 
+use super::logins::is_login;
 use crate::policy::Target;
 
 /// Far above any real configuration, and a bound on what a sandboxed command can make sbgen read.
@@ -16,6 +17,8 @@ const MAX_BYTES: u64 = 16 << 20;
 pub struct Config {
     /// Each key is `section.name` in lower case, without the subsection.
     pub settings: Vec<(String, String)>,
+    /// The keys that hold secrets.
+    pub logins: Vec<String>,
     /// The file cannot be read or parsed, so what it sets is not known.
     pub is_malformed: bool,
 }
@@ -32,8 +35,8 @@ impl Config {
             Ok(0) | Err(ErrorKind::NotFound | ErrorKind::NotADirectory) => Config::default(),
             Ok(size) if (size as u64) < MAX_BYTES => Config::parse(&bytes),
             _ => Config {
-                settings: Vec::new(),
                 is_malformed: true,
+                ..Config::default()
             },
         }
     }
@@ -43,34 +46,39 @@ impl Config {
         let setting = |number: usize| {
             let key = target.variable(&format!("GIT_CONFIG_KEY_{number}"))?;
             let value = target.variable(&format!("GIT_CONFIG_VALUE_{number}"));
-            let key = format!("{}.{}", key.split('.').next()?, key.rsplit('.').next()?);
-            Some((key.to_lowercase(), value.unwrap_or_default().to_owned()))
+            Some((
+                without_subsection(key),
+                value.unwrap_or_default().to_owned(),
+            ))
         };
         Config {
             settings: (0..).map_while(setting).collect(),
-            is_malformed: false,
+            ..Config::default()
         }
     }
 
     fn parse(bytes: &[u8]) -> Config {
         let metadata = gix_config::file::Metadata::api();
         let parsed = gix_config::File::from_bytes_no_includes(bytes, metadata, Default::default());
-        let mut settings = Vec::new();
+        let (mut settings, mut logins) = (Vec::new(), Vec::new());
         for section in parsed.iter().flat_map(gix_config::File::sections) {
             let mut names = Vec::from_iter(section.value_names().map(|name| name.to_lowercase()));
             names.sort();
             names.dedup();
+            let subsection = section.header().subsection_name().unwrap_or_default();
+            let subsection = subsection.to_string();
             for name in names {
                 // The old form `[filter.name]` has its subsection after a dot.
-                let header = section.header().name().to_string();
-                let header = header.split('.').next().unwrap_or_default();
-                let key = format!("{header}.{name}").to_lowercase();
-                let values = section.values(&name).into_iter();
-                settings.extend(values.map(|value| (key.clone(), value.to_string())));
+                let key = without_subsection(&format!("{}.{name}", section.header().name()));
+                for value in section.values(&name).iter().map(ToString::to_string) {
+                    logins.extend(is_login(&key, &subsection, &value).then(|| key.clone()));
+                    settings.push((key.clone(), value));
+                }
             }
         }
         Config {
             settings,
+            logins,
             is_malformed: parsed.is_err(),
         }
     }
@@ -94,6 +102,13 @@ impl Config {
         let directory = file.parent().unwrap_or(file);
         paths.map(|path| directory.join(path)).collect()
     }
+}
+
+/// `section.name` in lower case.
+pub fn without_subsection(key: &str) -> String {
+    let (section, rest) = key.split_once('.').unwrap_or((key, ""));
+    let name = rest.rsplit('.').next().unwrap_or_default();
+    format!("{section}.{name}").to_lowercase()
 }
 
 /// A value as a path, with `~` and `~user` expanded as git does.

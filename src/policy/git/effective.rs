@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::config::expand_path;
+use super::logins::Login;
 use super::{AbsPath, Config, Repository};
 use crate::policy::Target;
 use crate::policy::catalogue::CATALOGUE;
@@ -20,6 +21,7 @@ pub struct Effective {
     /// The files of configuration outside the git directory, whether or not they exist.
     pub files: Vec<PathBuf>,
     pub commands: Vec<Command>,
+    pub logins: Vec<Login>,
     /// Where `core.hooksPath` points.
     pub hook_directories: Vec<PathBuf>,
     /// The files that commands name, and the symlinks among the hooks.
@@ -92,6 +94,10 @@ impl Effective {
         };
         if (config.includes().chain(config.values("core.hookspath"))).any(is_unknown) {
             self.unreadable.push(file.to_owned());
+        }
+        for key in config.logins {
+            let file = file.to_owned();
+            self.logins.push(Login { file, key });
         }
         for (key, value) in config.settings {
             if names_command(&key, &value) {

@@ -5,6 +5,7 @@ mod alternates;
 mod config;
 mod effective;
 mod index;
+mod logins;
 mod search;
 mod survey;
 
@@ -12,6 +13,7 @@ use std::fs;
 
 pub use config::Config;
 pub use effective::Effective;
+pub use logins::{is_login_variable, readable_logins};
 pub use search::MAX_DIRECTORIES;
 pub use survey::{Found, Hazard, Place, Survey};
 

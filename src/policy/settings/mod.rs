@@ -3,6 +3,7 @@
 
 mod includes;
 mod redact;
+mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
@@ -15,7 +16,8 @@ use super::resolve::Resolver;
 use super::{AbsPath, Access, Deny, Entry, Origin, PolicyError, Region, Scope};
 use crate::text::{FileError, read_file, shell_word};
 use includes::Including;
-use redact::{Malformed, Redacted, Redactor};
+use redact::{Redacted, Redactor};
+use syntax::Malformed;
 
 /// Far more files than anyone's settings include.
 const MAX_FILES: usize = 200;
@@ -24,7 +26,7 @@ const MAX_FILES: usize = 200;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// A later one overrides an earlier one: key by key, or whole in JSON and XML.
+    /// A later one overrides an earlier one: key by key, by top-level key in YAML, or whole in JSON and XML.
     pub files: Vec<Entry>,
     pub syntax: Syntax,
     pub why: String,
@@ -42,6 +44,9 @@ pub struct Settings {
     /// For git: patterns of the keys that name commands, or of `key=value` if only some values do.
     #[serde(default)]
     pub commands: Vec<super::Glob>,
+    /// For git: patterns of the keys that hold secrets. Its files are not copied, so a launch warns of these.
+    #[serde(default)]
+    pub logins: Vec<super::Glob>,
     /// For git: patterns of the programs in such a command that run their first argument.
     #[serde(default)]
     pub interpreters: Vec<super::Glob>,

@@ -1,11 +1,15 @@
 //! Settings files without their secrets. Comments go too, since people keep old tokens in them.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt::Write;
 
 use serde_json::{Map, Value as Json};
 use toml::{Table, Value};
 
+use super::syntax::{
+    Malformed, YamlLine, before_comment, ini_settings, lines, unquoted, yaml_lines,
+};
 use crate::policy::Glob;
 use crate::text::{without_credentials, without_tokens_after};
 
@@ -17,14 +21,6 @@ pub struct Redacted {
     pub secret_keys: Vec<String>,
     /// What is left, with each key in lower case and its sections before it, as in `global.cert`.
     pub values: Vec<(String, String)>,
-}
-
-/// What keeps a file from being read. It never quotes the file, whose lines may hold secrets.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line} is not {expected}")]
-pub struct Malformed {
-    line: usize,
-    expected: &'static str,
 }
 
 pub struct Redactor<'a> {
@@ -124,35 +120,31 @@ impl<'a> Redactor<'a> {
         Ok(self.result)
     }
 
-    /// Nested `key: value` lines, and lists. Any other YAML is refused, since a secret could hide in
-    /// it, and the lines are kept as they are, since writing YAML anew changes what gh takes for empty.
+    /// The lines are kept as they are, since writing YAML anew changes what gh takes for empty.
+    /// Some parsers refuse a repeated key, so a later file's top-level key replaces an earlier one's.
     pub fn yaml(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
-        let mut last_key = "";
-        for (number, line) in texts.iter().flat_map(|text| lines(text, &['#'])) {
-            let item = line.trim_start().strip_prefix("- ");
-            let (indent, content) =
-                line.split_at(line.len() - item.unwrap_or(line.trim_start()).len());
-            let pair = (content.split_once(": ")).or(content.strip_suffix(':').zip(Some("")));
-            let (key, value) = pair.unwrap_or(("", content));
-            let value = before_comment(value.trim());
-            let is_flat_list =
-                value.ends_with(']') && !value.contains('{') && !value.contains(": ");
-            let is_plain =
-                value == "{}" || is_flat_list || !value.starts_with(['{', '[', '|', '>']);
-            if line == "{}" || line == "---" {
+        let mut all: Vec<YamlLine> = Vec::new();
+        for text in texts {
+            let later = yaml_lines(text)?;
+            let replaced: HashSet<_> = later.iter().map(|line| line.keys.first()).collect();
+            all.retain(|line| !replaced.contains(&line.keys.first()));
+            all.extend(later);
+        }
+        // The secret key that the line is below, and how many keys deep that is.
+        let mut secret: Option<(String, usize)> = None;
+        for line in all {
+            secret.take_if(|(_, depth)| line.depth() < *depth);
+            if let Some((key, _)) = &secret {
+                self.keep(key, line.value);
                 continue;
-            } else if !is_plain || key.contains(['{', '[']) || pair.is_none() && item.is_none() {
-                return Err(Malformed {
-                    line: number,
-                    expected: "a plain `key: value` or `- item`",
-                });
             }
-            if pair.is_some() {
-                last_key = unquoted(key.trim());
-            }
-            if let Some(value) = self.keep(last_key, value) {
-                let colon = if pair.is_some() { ": " } else { "" };
-                let _ = writeln!(self.result.text, "{indent}{key}{colon}{value}");
+            let key = match line.keys.last() {
+                Some(&own) if self.is_secret(own) => own.to_owned(),
+                _ => line.keys.join("."),
+            };
+            match self.keep(&key, line.value) {
+                Some(value) => _ = writeln!(self.result.text, "{}{value}", line.start),
+                None => secret = Some((key, line.keys.len())),
             }
         }
         Ok(self.result)
@@ -187,13 +179,14 @@ impl<'a> Redactor<'a> {
     pub fn toml(mut self, texts: &[&str]) -> Result<Redacted, Malformed> {
         let mut whole = Table::new();
         for text in texts {
-            whole.extend(text.parse::<Table>().map_err(|error| {
+            let later = text.parse::<Table>().map_err(|error| {
                 let before = &text[..error.span().unwrap_or_default().start];
                 Malformed {
                     line: before.matches('\n').count() + 1,
                     expected: "valid TOML",
                 }
-            })?);
+            })?;
+            merge_toml(&mut whole, later);
         }
         whole.retain(|key, value| self.keep_toml(key, value));
         self.result.text = whole.to_string();
@@ -298,55 +291,19 @@ impl<'a> Redactor<'a> {
     }
 }
 
-/// Each section, key and value of one file. pip takes `_` in a key for `-`.
-fn ini_settings(text: &str) -> Result<Vec<(&str, String, String)>, Malformed> {
-    let mut settings: Vec<(&str, String, String)> = Vec::new();
-    let (mut section, mut key_indent) = (None, None);
-    for (number, line) in lines(text, &['#', ';']) {
-        let content = line.trim_start();
-        let indent = line.len() - content.len();
-        if key_indent.is_some_and(|key_indent| indent > key_indent)
-            && let Some((.., value)) = settings.last_mut()
-        {
-            *value += &format!("\n    {content}");
-        } else if let Some((name, _)) = content
-            .strip_prefix('[')
-            .and_then(|rest| rest.rsplit_once(']'))
-        {
-            (section, key_indent) = (Some(name), None);
-        } else if let Some((section, (key, value))) = section.zip(content.split_once(['=', ':'])) {
-            let key = key.trim().to_lowercase().replace('_', "-");
-            settings.push((section, key, value.trim().to_owned()));
-            key_indent = Some(indent);
-        } else {
-            return Err(Malformed {
-                line: number,
-                expected: "a [section], or a `key = value` in one",
-            });
+/// Key by key. Lists of tables are joined with the later ones first, as uv joins its indexes.
+fn merge_toml(earlier: &mut Table, later: Table) {
+    for (key, value) in later {
+        match (earlier.get_mut(&key), value) {
+            (Some(Value::Table(earlier)), Value::Table(later)) => merge_toml(earlier, later),
+            (Some(Value::Array(earlier)), Value::Array(later))
+                if earlier.iter().all(Value::is_table) =>
+            {
+                earlier.splice(..0, later);
+            }
+            (_, value) => _ = earlier.insert(key, value),
         }
     }
-    Ok(settings)
-}
-
-/// The lines that are neither empty nor comments, with their numbers.
-fn lines<'t>(text: &'t str, comment_marks: &'t [char]) -> impl Iterator<Item = (usize, &'t str)> {
-    let numbered = (1..).zip(text.lines());
-    let parts = numbered
-        .flat_map(|(number, line)| line.split('\r').map(move |part| (number, part.trim_end())));
-    parts.filter(move |(_, line)| !line.is_empty() && !line.trim_start().starts_with(comment_marks))
-}
-
-fn before_comment(value: &str) -> &str {
-    let quote = value.chars().next().filter(|c| matches!(c, '"' | '\''));
-    let closed = quote.and_then(|quote| value[1..].rfind(quote)).unwrap_or(0);
-    let starts = value.match_indices(['#', ';']).map(|(at, _)| at);
-    let mut starts = starts.filter(|&at| at > closed && value[..at].ends_with([' ', '\t']));
-    value[..starts.next().unwrap_or(value.len())].trim_end()
-}
-
-fn unquoted(text: &str) -> &str {
-    let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    within('"').or(within('\'')).unwrap_or(text)
 }
 
 #[cfg(test)]
@@ -423,6 +380,42 @@ mod tests {
         ] {
             assert!(redactor(&secrets).yaml(&[text]).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn yaml_loses_all_that_is_nested_in_a_secret_key() {
+        let text = "logins:\n  a.test:\n    pin: DECOY\n  others:\n  - DECOY\n  - b: DECOY\n\
+            registry:\n  token: DECOY\n  url: a\nparser:\n  token: word";
+        let secrets = [Glob::new("logins"), Glob::new("registry.token")];
+        let found = redactor(&secrets).yaml(&[text]).unwrap();
+        assert_eq!(
+            found.text,
+            "registry: \n  url: a\nparser: \n  token: word\n"
+        );
+        assert_eq!(found.secret_keys[2..], ["logins", "registry.token"]);
+        assert!(found.values.contains(&("registry.url".into(), "a".into())));
+    }
+
+    #[test]
+    fn yaml_files_merge_without_repeating_a_key() {
+        let texts = [
+            "---\nchannels:\n- a\nquiet: true",
+            "---\n'channels':\n  - b",
+        ];
+        assert_eq!(
+            redactor(&[]).yaml(&texts).unwrap().text,
+            "quiet: true\n'channels': \n  - b\n"
+        );
+    }
+
+    #[test]
+    fn toml_files_merge_key_by_key() {
+        let system = "pip = { strict = true, extra = ['a'] }\nindex = [{ url = 'https://a' }]";
+        let user = "pip.extra = ['b']\nindex = [{ url = 'https://DECOY@b' }]";
+        let expected = "pip = { strict = true, extra = ['b'] }\n\
+            index = [{ url = 'https://b' }, { url = 'https://a' }]";
+        let found = redactor(&[]).toml(&[system, user]).unwrap();
+        assert_eq!(found.text.parse::<Table>(), expected.parse());
     }
 
     #[test]

@@ -9,8 +9,10 @@ use serde::Deserialize;
 use super::runtime_dir;
 use crate::policy::builtin::baseline_file;
 use crate::policy::catalogue::{Classifier, Sensitive};
-use crate::policy::{AbsPath, Access, EnvValue, Environment, Glob, PolicyError, Resolved, Target};
-use crate::text::{shell_word, without_credentials};
+use crate::policy::{
+    AbsPath, Access, EnvValue, Environment, Glob, PolicyError, Resolved, Target, git,
+};
+use crate::text::{holds_password, shell_word, without_credentials};
 
 #[derive(Deserialize)]
 pub(super) struct Names {
@@ -34,6 +36,10 @@ pub fn build(
         let text = name.to_string_lossy();
         if resolved.pass_env.contains(text.as_ref()) {
             env.insert(name.clone(), value.clone());
+        } else if git::is_login_variable(&text, &resolved.target) {
+            // git fails if one of its numbered variables is missing.
+            env.insert(name.clone(), OsString::new());
+            dropped.push(text.into_owned());
         } else if resolved.redact_env.contains(text.as_ref()) || is_listed(&NAMES.redact, &text) {
             let value = without_credentials(&value.to_string_lossy()).into_owned();
             env.insert(name.clone(), value.into());
@@ -152,22 +158,12 @@ pub fn closed_search_paths(resolved: &Resolved, env: &Environment) -> Vec<String
 }
 
 fn is_secret(name: &str, value: &OsStr) -> bool {
-    is_listed(&NAMES.drop, name) || holds_url_with_password(&value.to_string_lossy())
+    is_listed(&NAMES.drop, name) || holds_password(&value.to_string_lossy())
 }
 
 fn is_listed(patterns: &[Glob], name: &str) -> bool {
     let name = name.to_uppercase();
     patterns.iter().any(|pattern| pattern.matches_name(&name))
-}
-
-fn holds_url_with_password(value: &str) -> bool {
-    let authorities = value
-        .split("://")
-        .skip(1)
-        .filter_map(|rest| rest.split(['/', ' ']).next());
-    authorities
-        .filter_map(|authority| authority.rsplit_once('@'))
-        .any(|(user, _)| user.contains(':'))
 }
 
 #[cfg(test)]
