@@ -275,6 +275,15 @@ impl Resolved {
         PathSet::new(self.target.os, grants.map(|grant| &grant.region))
     }
 
+    /// Whether the sandbox can read `file` although no grant of the user's names it.
+    pub fn exposes(&self, file: &AbsPath) -> bool {
+        let readable = (self.grants.iter()).filter(|grant| grant.access >= Access::Read);
+        let grants = Vec::from_iter(readable.filter(|grant| grant.region.holds(file)));
+        let is_named = |grant: &&Grant| grant.origin.is_user() && grant.region.path == *file;
+        let hides = |deny: &Deny| deny.hides && deny.applies_to(file);
+        !grants.is_empty() && !grants.iter().any(is_named) && !self.denies.iter().any(hides)
+    }
+
     pub fn granted_sockets(&self) -> PathSet {
         PathSet::new(self.target.os, &Vec::from_iter(self.socket_regions()))
     }

@@ -27,6 +27,13 @@ pub enum FileError {
 
 /// The text of a UTF-8 file, without its byte-order mark.
 pub fn read_file(path: &Path) -> Result<String, FileError> {
+    match str::from_utf8(&read_bytes(path)?) {
+        Ok(text) => Ok(without_byte_order_mark(text).to_owned()),
+        Err(_) => Err(FileError::NotUtf8 { path: path.into() }),
+    }
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
     let limit = MAX_MIB << 20;
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes));
@@ -34,10 +41,7 @@ pub fn read_file(path: &Path) -> Result<String, FileError> {
     match read {
         Err(cause) => Err(FileError::Read { path, cause }),
         Ok(size) if size as u64 > limit => Err(FileError::TooLarge { path }),
-        Ok(_) => match str::from_utf8(&bytes) {
-            Ok(text) => Ok(without_byte_order_mark(text).to_owned()),
-            Err(_) => Err(FileError::NotUtf8 { path }),
-        },
+        Ok(_) => Ok(bytes),
     }
 }
 

@@ -9,7 +9,9 @@ mod url;
 use std::borrow::Cow;
 use std::ffi::OsString;
 
-pub use file::{FileError, read_file, read_regular_file, without_byte_order_mark, write_file};
+pub use file::{
+    FileError, read_bytes, read_file, read_regular_file, without_byte_order_mark, write_file,
+};
 pub use source::{CURLY_QUOTES, Source};
 pub use table::{Block, Table, markdown};
 pub use toml::{TomlError, TomlFormat};

@@ -1,5 +1,6 @@
 //! Variables and arguments that lead to what is outside the sandbox.
 
+use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
 use libtest_mimic::Trial;
@@ -22,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         gits_settings_in_variables_lose_only_their_passwords ["git"],
         gits_headers_in_variables_are_emptied ["git"],
         a_secret_in_gits_files_is_named_while_it_is_readable,
+        a_secret_in_a_start_up_file_is_named_while_it_is_readable,
         bundlers_logins_are_dropped_and_its_settings_stay,
         a_closed_search_path_is_named_once_with_its_flag,
         a_descriptor_of_the_calling_shell_is_named,
@@ -205,6 +207,22 @@ fn a_secret_in_gits_files_is_named_while_it_is_readable() {
     let no_secrets = "[remote \"a\"]\nurl = https://me@a.test/a\n[github]\ntoken = !pass show a\n\
         [alias]\nup = !git push https://me:$TOKEN@a.test/a";
     scratch.write(".git/config", no_secrets);
+    assert_eq!(warnings(&[]), "");
+}
+
+fn a_secret_in_a_start_up_file_is_named_while_it_is_readable() {
+    let scratch = Scratch::new();
+    let file = scratch.write("../dotfiles/bashrc", "export A_TOKEN=DECOY-DECOY-DECOY");
+    symlink(&file, scratch.home.join(".bashrc")).unwrap();
+    let warnings = |flags: &[&str]| run(&scratch, &[], flags, "true").stderr;
+    for flag in ["--template=bash", "--read=~"] {
+        let (all, expected) = (warnings(&[flag]), "can read A_TOKEN in ");
+        assert!(all.contains(expected) && !all.contains("DECOY"), "{all}");
+    }
+    for flag in ["--read=~/.bashrc", "--deny=~/.bashrc", "--env=A_TOKEN"] {
+        let all = warnings(&["--template=bash", flag]);
+        assert!(!all.contains("can read A_TOKEN"), "{all}");
+    }
     assert_eq!(warnings(&[]), "");
 }
 

@@ -1,13 +1,11 @@
 //! Secrets in git's configuration. Its files are read where they are, so sbgen can only warn of those.
 
-use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::config::without_subsection;
 use crate::policy::catalogue::CATALOGUE;
-use crate::policy::given::Given;
-use crate::policy::{AbsPath, Access, Deny, Policy, Resolved, Target};
+use crate::policy::{Resolved, Target};
 use crate::text::{holds_password, shell_word};
 
 /// A folder of clones can have the same token in each.
@@ -50,17 +48,11 @@ pub fn is_login_variable(name: &str, target: &Target) -> bool {
             .any(|(key, value)| sets_login(key, value))
 }
 
-/// A sentence for each secret that the sandbox can read, unless the user grants its file by name.
-pub fn readable_logins(resolved: &Resolved, policy: &Policy) -> Vec<String> {
-    let given = LazyCell::new(|| Given::new(policy, &resolved.target));
-    let readable = LazyCell::new(|| resolved.granted(Access::Read));
-    let is_exposed = |file: &AbsPath| {
-        let hides = |deny: &Deny| deny.hides && deny.applies_to(file);
-        readable.holds(file) && !given.names(file) && !resolved.denies.iter().any(hides)
-    };
+/// A sentence for each secret that the sandbox can read.
+pub fn readable_logins(resolved: &Resolved) -> Vec<String> {
     let describe = |Login { file, key }: &Login| {
         let file = resolved.target.follow(&file.to_string_lossy()).path;
-        is_exposed(&file).then(|| format!(
+        resolved.exposes(&file).then(|| format!(
             "the sandbox can read a secret in {file}, under git's key {key}; move it to a credential helper, or accept that with --read {}",
             shell_word(file.as_str())
         ))

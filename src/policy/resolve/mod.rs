@@ -15,8 +15,8 @@ use super::given::Given;
 use super::protect::Protection;
 use super::{
     AbsPath, Access, Ancestors, Document, EnvValue, Extent, Network, NetworkSection, Origin,
-    Override, PathSet, Policy, PolicyError, Resolved, ResolvedPath, Target, agent_home, git,
-    matches, protect, secret, unprotect,
+    Override, PathSet, Policy, PolicyError, Resolved, ResolvedPath, Target, agent_home, matches,
+    protect, secret, unprotect,
 };
 use crate::os::Os;
 use repository::provide_repository;
@@ -87,8 +87,6 @@ impl Policy {
         matches::deny_present_matches(&mut resolved);
         matches::grant_by_entry(&mut resolved);
         warn_of_ineffective_settings(&mut resolved);
-        let logins = git::readable_logins(&resolved, self);
-        resolved.launch_warnings.extend(logins);
         // Without the variables that settings gave it, and without its cache of symlinks.
         resolved.target = target.clone();
         for one in &self.overrides {

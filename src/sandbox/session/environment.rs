@@ -157,7 +157,7 @@ pub fn closed_search_paths(resolved: &Resolved, env: &Environment) -> Vec<String
     NAMES.search_paths.iter().filter_map(describe).collect()
 }
 
-fn is_secret(name: &str, value: &OsStr) -> bool {
+pub(super) fn is_secret(name: &str, value: &OsStr) -> bool {
     is_listed(&NAMES.drop, name) || holds_password(&value.to_string_lossy())
 }
 

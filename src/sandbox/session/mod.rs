@@ -2,6 +2,7 @@
 
 mod additions;
 mod environment;
+mod exported;
 mod home;
 mod host;
 mod note;
@@ -25,7 +26,7 @@ use super::proxy::{self, Failure, LiveHosts, Proxy, ProxyError, Resolver};
 use super::{Backend, Control, Environment, Io, Launch, LaunchError, Observe, Outcome, Service};
 use crate::enforced::Enforced;
 use crate::os::Os;
-use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target};
+use crate::policy::{AbsPath, Access, Policy, PolicyError, Resolved, Target, git};
 use crate::sbpl::{self, Operation, Verdict, VnodeType};
 use additions::LaunchSetup;
 use home::Homes;
@@ -173,6 +174,8 @@ impl Session {
 
         let mut warnings = [&setup.notices[..], &setup.homes.notices].concat();
         warnings.extend_from_slice(&resolved.launch_warnings);
+        warnings.extend(git::readable_logins(resolved));
+        warnings.extend(exported::warnings(resolved));
         warnings.extend(closed_descriptors(&job.command));
         let watch = Watch::start(resolved);
         warnings.extend(
