@@ -44,6 +44,9 @@ pub struct Entry {
     /// Its variable holds several paths with colons between, as `PATH` does.
     #[serde(default)]
     pub list: bool,
+    /// Its variable holds a program's options, and the paths are the values of these.
+    #[serde(default)]
+    pub options: Vec<String>,
     /// `path` is looked for in each directory above the workspace.
     #[serde(default)]
     pub parents: bool,
@@ -116,6 +119,7 @@ impl Entry {
                 let values = value.split(':').filter(|value| !value.is_empty());
                 Vec::from_iter(values.map(|value| target.anchor(format!("{value}{rest}"))))
             }
+            Ok((value, _)) if !self.options.is_empty() => option_paths(&value, &self.options),
             Ok((value, rest)) => vec![target.anchor(value + rest)],
             Err(_) if self.optional => Vec::new(),
             Err(name) => return Err(PolicyError::unset(&self.path, name)),
@@ -172,6 +176,7 @@ impl Entry {
             || self.touch
             || self.optional
             || self.list
+            || !self.options.is_empty()
             || self.parents
             || self.follow_links
             || self.only_new
@@ -184,6 +189,7 @@ impl Entry {
     fn problem(&self) -> Option<&'static str> {
         let globs = || self.glob.iter().chain(&self.except);
         let bad_glob = |glob: &String| glob.split('/').any(|name| matches!(name, "" | "." | ".."));
+        let is_one_variable = starts_with_variable(&self.path) && self.path.ends_with('}');
         if self.path.is_empty() {
             Some("a path cannot be empty; write \".\" for the workspace")
         } else if self.path.contains('\0') {
@@ -194,6 +200,10 @@ impl Entry {
             Some("write a variable as ${NAME}, the home directory as ~, or start with ./")
         } else if self.only_new && self.glob.as_ref().is_none_or(|glob| glob.contains("**")) {
             Some("`only_new` needs a `glob` without `**`")
+        } else if !self.options.is_empty() && (self.list || !is_one_variable) {
+            Some(
+                "with `options`, the path is one variable, such as \"${NODE_OPTIONS}\", and no `list`",
+            )
         } else if self.parents && self.path.starts_with(['/', '~', '$']) {
             Some(
                 "with `parents`, the path is a name to look for in each directory, such as \"go.work\"",
@@ -212,6 +222,23 @@ impl Entry {
             None
         }
     }
+}
+
+/// The absolute paths that `line` gives to `options`: in the next word, or after `=` or `:`.
+fn option_paths(line: &str, options: &[String]) -> Vec<String> {
+    let words = shlex::split(line).unwrap_or_default();
+    let path_at = |(index, word): (usize, &String)| {
+        let value = options
+            .iter()
+            .find_map(|option| match word.strip_prefix(option)? {
+                "" => words.get(index + 1).map(String::as_str),
+                rest => rest.strip_prefix(['=', ':']),
+            })?;
+        // A Java agent's own options follow its path, after `=`.
+        let path = value.trim_start_matches("file://").split('=').next()?;
+        path.starts_with('/').then(|| path.to_owned())
+    };
+    words.iter().enumerate().filter_map(path_at).collect()
 }
 
 impl<'de> Deserialize<'de> for Entry {

@@ -106,6 +106,22 @@ impl Target {
         found.into_os_string().into_string().ok()
     }
 
+    /// The programs that a command line starts: the first word of each part of its pipeline, or all
+    /// of it if that is a file. Those in the workspace are left out.
+    pub fn programs_of(&self, command: &str) -> Vec<String> {
+        let command = self.expand(command).unwrap_or_default();
+        if command.starts_with('/') && Path::new(&command).is_file() {
+            return vec![command];
+        }
+        let words = shlex::split(&command).unwrap_or_default();
+        let parts = words.split(|word| word == "|");
+        let first = parts.filter_map(|part| part.iter().find(|word| !word.contains('=')));
+        let programs = first.filter_map(|word| self.expand(word).ok());
+        programs
+            .filter(|program| program.starts_with('/') || !program.contains('/'))
+            .collect()
+    }
+
     pub fn variable(&self, name: &str) -> Option<&str> {
         if name == "HOME" {
             return Some(self.home.as_str());

@@ -73,7 +73,13 @@ impl Resolver<'_> {
         // A variable that is not set names no program, like a name that is not on PATH.
         let expand = |name: &String| resolved.target.expand(name).ok();
         (self.programs).extend(section.programs.iter().filter_map(expand));
-        (resolved.other_programs).extend(section.other_programs.iter().filter_map(expand));
+        for name in &section.other_programs {
+            let programs = match name.starts_with("${") {
+                true => resolved.target.programs_of(name),
+                false => Vec::from_iter(expand(name)),
+            };
+            resolved.other_programs.extend(programs);
+        }
         resolved.ancestors = section.ancestors.unwrap_or(resolved.ancestors);
         self.network.merge(section.network.clone());
         resolved.pass_env.extend(section.env.pass.iter().cloned());

@@ -41,6 +41,9 @@ pub struct Settings {
     /// Keys whose values are paths that the tool reads.
     #[serde(default)]
     pub paths: Vec<String>,
+    /// Patterns of the keys whose values are commands that the tool runs, and whose installs it reads.
+    #[serde(default)]
+    pub programs: Vec<super::Glob>,
     /// For git: patterns of the keys that name commands, or of `key=value` if only some values do.
     #[serde(default)]
     pub commands: Vec<super::Glob>,
@@ -394,9 +397,15 @@ impl Provider<'_> {
         }
     }
 
-    /// Grants the paths that `file` names, and notes the variables that it stands in for.
+    /// Grants the paths and programs that `file` names, and notes the variables that it stands in for.
     fn use_values(&self, resolver: &mut Resolver, file: &str, values: &[(String, String)]) {
         for (key, value) in values {
+            let mut programs = self.settings.programs.iter();
+            if programs.any(|pattern| pattern.matches_name(key)) && resolver.can_choose_grants(file)
+            {
+                let programs = resolver.resolved.target.programs_of(value);
+                resolver.resolved.other_programs.extend(programs);
+            }
             let variables = self.settings.variables.iter();
             let variables = Vec::from_iter(variables.filter(|(_, own)| *own == key));
             let names_path = self.settings.paths.contains(key);

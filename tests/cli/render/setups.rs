@@ -153,6 +153,21 @@ fn certificates_and_terminal_descriptions_need_no_template() {
 }
 
 #[test]
+fn a_file_that_an_option_in_a_variable_names_is_granted_alone() {
+    let named = ["my code/a.js", "b.js", "c.mjs", "agent.jar", "store"];
+    let others = ["my code/beside.js", "report", "d.js"];
+    let files = Vec::from_iter(named.iter().chain(&others).map(|name| (*name, "")));
+    let home = Home::with(&files);
+    let node = r#" --require "~/my code/a.js" -r ~/b.js --import=file://~/c.mjs --report-dir ~/report -r ../d.js -r ~"#;
+    let java =
+        "-javaagent:~/agent.jar=mode=a -Djavax.net.ssl.trustStore=~/store -javaagents:~/d.js";
+    let variables = [("NODE_OPTIONS", node), ("JAVA_TOOL_OPTIONS", java)];
+    let profile = home.render(&variables, &["--template=java"]);
+    profile.allows(READ, &home.paths(&named));
+    profile.denies(READ, &home.paths(&others));
+}
+
+#[test]
 fn gits_includes_are_followed_to_any_depth_and_once() {
     let home = Home::with(&[
         (
