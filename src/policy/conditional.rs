@@ -1,6 +1,6 @@
 //! Variables and warnings that a template gives only in some cases.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,8 @@ pub struct Conditional {
     pub unless_variable: Vec<String>,
     /// No socket whose path starts with this is granted.
     pub unless_socket: Option<String>,
+    /// This variable has a value, or a tool's settings have the key that stands in for it.
+    pub if_variable: Option<String>,
     /// A launch starts the proxy.
     pub if_proxy: bool,
     /// This file exists, and no grant names it.
@@ -40,13 +42,20 @@ pub struct Installed {
 }
 
 impl Conditional {
-    /// Called once all templates are known.
-    pub(super) fn apply(self, resolved: &mut Resolved, is_proxied: bool) {
+    /// Called once all templates are known. `in_settings` are the variables that settings stand in for.
+    pub(super) fn apply(
+        self,
+        resolved: &mut Resolved,
+        is_proxied: bool,
+        in_settings: &HashSet<String>,
+    ) {
         let target = &resolved.target;
+        let is_set = |name: &str| target.variable(name).is_some() || in_settings.contains(name);
         let is_in_use = |name: &String| resolved.templates.contains(&name.as_str());
         if self.unless_template.iter().any(is_in_use)
             || (self.unless_variable.iter()).any(|name| target.variable(name).is_some())
             || (self.unless_socket).is_some_and(|prefix| grants_socket(&prefix, resolved))
+            || (self.if_variable).is_some_and(|name| !is_set(&name))
             || (self.if_proxy && !is_proxied)
             || (self.if_closed).is_some_and(|file| !is_closed(&file, resolved))
             || (self.if_installed).is_some_and(|installed| !installed.holds(target))

@@ -231,7 +231,8 @@ impl Document {
             let files = settings
                 .file_entries()
                 .filter(move |file| !is_copied || file.parents);
-            files.chain(settings.paths.iter().map(|key| settings.path_entry(key)))
+            let keys = settings.paths.iter().chain(&settings.includes);
+            files.chain(keys.map(|key| settings.path_entry(key)))
         });
         let read = settings
             .chain(self.read.clone())

@@ -57,7 +57,7 @@ impl Policy {
         resolved.set_env.extend(exact);
         let is_proxied = resolved.network.is_proxied() || (self.auto && !resolved.network.open);
         for conditional in resolver.conditionals {
-            conditional.apply(&mut resolved, is_proxied);
+            conditional.apply(&mut resolved, is_proxied, &resolver.variables_in_settings);
         }
         resolved.network.check()?;
         resolved.network.own_loopback =
@@ -101,6 +101,8 @@ pub(super) struct Resolver<'a> {
     pub resolved: Resolved,
     /// The settings files that have been dealt with.
     pub settings_files: HashSet<AbsPath>,
+    /// The variables for which those files have a key, whatever its value.
+    pub variables_in_settings: HashSet<String>,
     policy: &'a Policy,
     programs: BTreeSet<String>,
     pub protection: Protection,
@@ -132,6 +134,7 @@ impl<'a> Resolver<'a> {
             protection: Protection::new(outside, &target, policy),
             resolved: Resolved::empty(target),
             settings_files: HashSet::new(),
+            variables_in_settings: HashSet::new(),
             policy,
             programs: BTreeSet::new(),
             unprotected_paths: Vec::new(),

@@ -199,6 +199,28 @@ fn gits_includes_are_followed_to_any_depth_and_once() {
 }
 
 #[test]
+fn cargos_includes_are_granted_unless_they_hold_a_secret() {
+    let files = [
+        (
+            ".cargo/config.toml",
+            "include = ['a/a.toml', { path = 'token.toml' }]",
+        ),
+        (
+            ".cargo/a/a.toml",
+            "include = ['b.toml', 'a.toml', '../config.toml', '.']",
+        ),
+        (".cargo/a/b.toml", "alias.b = 'build'"),
+        (".cargo/a/beside.toml", ""),
+        (".cargo/token.toml", "registry.token = 'decoy'"),
+    ];
+    let (home, names) = (Home::with(&files), files.map(|(name, _)| name));
+    let profile = home.render(&[], &["--template=rust"]);
+    profile.allows(READ, &home.paths(&names[..3]));
+    profile.denies(READ, &home.paths(&names[3..]));
+    assert!(profile.warnings.contains("token.toml do not apply"));
+}
+
+#[test]
 fn sshs_includes_open_no_key_beside_them() {
     let home = Home::with(&[
         (
