@@ -1,6 +1,7 @@
 //! What the start of an executable file says the kernel has to load with it.
 
 mod libraries;
+mod wrapper;
 
 use std::ffi::OsStr;
 use std::fs::OpenOptions;
@@ -10,6 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 pub use libraries::Libraries;
+pub use wrapper::wrapped_by;
 
 /// Linkers put the program headers and the loader's name in the first page.
 const HEAD_BYTES: usize = 4096;

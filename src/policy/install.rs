@@ -7,9 +7,9 @@ use super::{
     AbsPath, Access, Grant, Origin, PathSet, Region, Resolved, ResolvedPath, Scope, Target,
     children,
 };
-use crate::executable::{Libraries, Shebang};
+use crate::executable::{Libraries, Shebang, wrapped_by};
 
-/// An interpreter can be a script too. The kernel follows four of those.
+/// An interpreter can be a script too. The kernel follows four of those, and wrappers count alike.
 const MAX_INTERPRETERS: usize = 4;
 /// Several times what a browser or a video encoder loads.
 const MAX_LIBRARIES: usize = 1000;
@@ -97,7 +97,7 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Grants the install of `program`, then that of its interpreter.
+    /// Grants the install of `program`, then those of its interpreter and of what it wraps.
     fn grant_program(&mut self, program: &str, wanted_by: &str, depth: usize) {
         let Some(ResolvedPath { path, links }) = self.find(program) else {
             return;
@@ -122,13 +122,16 @@ impl Finder<'_> {
         if trusted && !self.in_baseline.holds(&path) {
             self.grant_libraries(&path, &origin);
         }
-        for interpreter in interpreters(&path)
-            .iter()
-            .filter(|_| depth < MAX_INTERPRETERS)
-        {
-            if trusted || !interpreter.contains('/') {
-                self.grant_program(interpreter, wanted_by, depth + 1);
-            }
+        if depth == MAX_INTERPRETERS {
+            return;
+        }
+        let mut next = interpreters(&path);
+        match trusted {
+            true => next.extend(wrapped_by(path.as_path(), self.target.home.as_path())),
+            false => next.retain(|interpreter| !interpreter.contains('/')),
+        }
+        for program in next {
+            self.grant_program(&program, wanted_by, depth + 1);
         }
     }
 
@@ -283,7 +286,15 @@ impl Finder<'_> {
 
 fn is_bundle(path: &AbsPath) -> bool {
     let name = path.name();
-    name == "node_modules" || name.ends_with(".app") || name.ends_with(".framework")
+    // pnpm keeps a package's dependencies beside it, in `.pnpm` or in its store's `v11/links`.
+    let is_version = |name: &str| {
+        name.strip_prefix('v')
+            .is_some_and(|n| n.parse::<u8>().is_ok())
+    };
+    matches!(name, "node_modules" | ".pnpm")
+        || name == "links" && is_version(path.join("..").name())
+        || name.ends_with(".app")
+        || name.ends_with(".framework")
 }
 
 /// What a script's `#!` line starts: the interpreter, and for `env` the command that it looks up.

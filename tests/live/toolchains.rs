@@ -1,20 +1,30 @@
 //! What a toolchain's probe cannot show, since it takes a second run or another version.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use libtest_mimic::Trial;
 use sbgen::Os;
 
 use crate::auto::{repository, run};
 use crate::auto_git::outside;
-use crate::harness::{find, sbgen, search_path, trials};
+use crate::harness::{find, sbgen, search_path, sh, trials};
+use crate::settings;
 use crate::support::{Answer, Scratch};
+
+/// Nothing listens there. It keeps pnpm from asking its default registry.
+const NO_REGISTRY: [(&str, &str); 2] = [
+    ("npm_config_registry", "http://127.0.0.1:9"),
+    ("pnpm_config_registry", "http://127.0.0.1:9"),
+];
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
         "toolchains":
         yarn_4_passes_the_probe ["yarn-4", "node", "git"],
+        pnpm_10_passes_the_probe ["pnpm-10", "node", "git"],
+        pnpm_10_starts_the_version_that_the_project_names ["pnpm-10", "node"],
+        what_pnpm_installed_globally_runs_with_its_dependencies ["pnpm-10", "pnpm", "node"],
         a_login_is_handed_over_only_when_its_file_is_named,
         the_jvm_gets_its_options_beside_the_users ["java"],
         deno_warns_of_the_settings_that_it_cannot_get,
@@ -27,19 +37,71 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-fn yarn_4_passes_the_probe() {
-    let scratch = Scratch::new();
-    let bin = scratch.workspace.join("bin");
+/// A `PATH` on which `name` is the program that is installed as `name-major`.
+fn path_with(scratch: &Scratch, name: &str, major: u8) -> String {
+    let bin = scratch.home.join("bin");
     fs::create_dir(&bin).unwrap();
-    symlink(find("yarn-4").unwrap(), bin.join("yarn")).unwrap();
-    let path = format!("{}:{}", bin.display(), search_path().display());
-    let mut command = sbgen(&scratch, &["measure", "--format=json", "--tool=yarn"]);
-    let tool = Answer::of(command.env("PATH", path)).json()["tools"][0].take();
+    symlink(find(&format!("{name}-{major}")).unwrap(), bin.join(name)).unwrap();
+    format!("{}:{}", bin.display(), search_path().display())
+}
+
+fn assert_probe_passes(name: &str, major: u8) {
+    let scratch = Scratch::new();
+    let mut command = sbgen(&scratch, &["measure", "--format=json", "--tool", name]);
+    command.env("PATH", path_with(&scratch, name, major));
+    let tool = Answer::of(&mut command).json()["tools"][0].take();
     let version = tool["version"].as_str().unwrap();
     assert!(
-        tool["status"] == "pass" && version.starts_with("4."),
+        tool["status"] == "pass" && version.starts_with(&format!("{major}.")),
         "{tool:#}"
     );
+}
+
+fn yarn_4_passes_the_probe() {
+    assert_probe_passes("yarn", 4);
+}
+
+fn pnpm_10_passes_the_probe() {
+    assert_probe_passes("pnpm", 10);
+}
+
+fn pnpm_10_starts_the_version_that_the_project_names() {
+    let scratch = Scratch::new();
+    scratch.write("package.json", r#"{"packageManager": "pnpm@9.0.0"}"#);
+    let installed = "../pnpm/.tools/pnpm/9.0.0/bin/pnpm";
+    let installed = scratch.write(installed, "#!/bin/sh\necho the named version ran");
+    fs::set_permissions(installed, Permissions::from_mode(0o755)).unwrap();
+    let (path, home) = (path_with(&scratch, "pnpm", 10), scratch.home.join("pnpm"));
+    let variables = [
+        ("PATH", &*path),
+        ("PNPM_HOME", home.to_str().unwrap()),
+        NO_REGISTRY[0],
+    ];
+    let answer = settings::run(&scratch, &variables, &["--template=pnpm"], "pnpm list");
+    assert_eq!(answer.stdout, "the named version ran\n", "{answer:?}");
+}
+
+fn what_pnpm_installed_globally_runs_with_its_dependencies() {
+    let install = r#"mkdir -p ~/source/package && cd ~/source
+        echo '{"name": "answer", "version": "1.0.0"}' >package/package.json
+        echo 'module.exports = 6 * 7' >package/index.js
+        tar -czf answer.tgz package
+        echo '{"name": "tool", "version": "1.0.0", "bin": "index.js",
+            "dependencies": {"answer": "file:'"$PWD"'/answer.tgz"}}' >package/package.json
+        printf '#!/usr/bin/env node\nconsole.log(require("answer"))' >package/index.js
+        tar -czf tool.tgz package
+        "$0" add --global --offline --config.block-exotic-subdeps=false "$PWD/tool.tgz""#;
+    for pnpm in ["pnpm-10", "pnpm"] {
+        let scratch = Scratch::new();
+        let home = format!("{}/.local/share/pnpm", scratch.home.display());
+        let path = format!("{home}:{home}/bin:{}", search_path().display());
+        let variables = [("PNPM_HOME", &*home), ("PATH", &path)];
+        let mut outside = sh(&scratch, &["-ec", install, pnpm]);
+        let installed = outside.envs(variables).envs(NO_REGISTRY).output().unwrap();
+        assert!(installed.status.success(), "{installed:?}");
+        let answer = Answer::of(sbgen(&scratch, &["run", "tool"]).envs(variables));
+        assert_eq!(answer.stdout, "42\n", "{answer:?}");
+    }
 }
 
 fn a_login_is_handed_over_only_when_its_file_is_named() {

@@ -115,6 +115,9 @@ impl Provider<'_> {
             for deny in denies.filter(|deny| deny.hides && deny.region.path == file) {
                 deny.seems_absent |= self.settings.stops_if_unreadable && file.as_path().exists();
             }
+            if !entry.parents {
+                self.share(resolver, path, file);
+            }
             return;
         }
         resolver.settings_files.insert(file.clone());
@@ -160,6 +163,21 @@ impl Provider<'_> {
                 resolver.hide(self.settings, path);
                 self.needs_copy = true;
             }
+        }
+    }
+
+    /// Adds a file that other settings have dealt with to the copy, if one is made.
+    fn share(&mut self, resolver: &mut Resolver, path: &str, file: AbsPath) {
+        let is_wanted = self.settings.copy.is_some()
+            && resolver.resolved.target.is_host()
+            && file.as_path().is_file()
+            && self.texts.iter().all(|(copied, _)| *copied != file);
+        if is_wanted
+            && !resolver.given().denies(&file)
+            && resolver.can_choose_grants(path)
+            && let Ok((text, _)) = self.settings.inspect(&file)
+        {
+            self.texts.push((file, text));
         }
     }
 

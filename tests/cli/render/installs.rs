@@ -47,6 +47,39 @@ fn under_policy(scratch: &Scratch, policy: &str, search_path: &[&str]) -> Render
 }
 
 #[test]
+fn a_wrapper_is_followed_unless_the_sandbox_can_write_it() {
+    let scratch = Scratch::new();
+    let wrapper = "#!/bin/sh\nexec \"$HOME/sdk/bin/real\" ~/token \"$@\"";
+    install(&scratch, "bin/tool", wrapper);
+    install(&scratch, "sdk/bin/real", "");
+    install(&scratch, "token", "");
+    let [real, token] = ["sdk/lib/a", "token"].map(|path| in_home(&scratch, &[path]));
+    let profile = with_tool(&scratch, &["bin"]);
+    profile.allows("file-read-data", &real);
+    profile.denies("file-read-data", &token);
+    under_policy(&scratch, "programs = ['tool']\nwrite = ['~/bin']", &["bin"])
+        .denies("file-read-data", &real);
+}
+
+#[test]
+fn pixis_trampoline_is_followed_to_its_one_environment() {
+    let scratch = Scratch::new();
+    let files = [".pixi/envs/tool/bin/tool", ".pixi/envs/other/bin/other"];
+    for file in files.iter().chain(&[".pixi/bin/tool"]) {
+        install(&scratch, file, "");
+    }
+    let files = in_home(&scratch, &files);
+    let configuration = serde_json::json!({"exe": files[0]}).to_string();
+    scratch.write(
+        "../.pixi/bin/trampoline_configuration/tool.json",
+        configuration,
+    );
+    let profile = with_tool(&scratch, &[".pixi/bin"]);
+    profile.allows("file-read-data", &files[..1]);
+    profile.denies("file-read-data", &files[1..]);
+}
+
+#[test]
 fn a_tool_is_followed_through_its_symlink_and_its_interpreter() {
     let scratch = Scratch::new();
     install(
