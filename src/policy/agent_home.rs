@@ -2,8 +2,10 @@
 //! outside, so a sandboxed agent is given a private home in its place.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::catalogue::CATALOGUE;
 use super::resolve::Resolver;
@@ -11,6 +13,10 @@ use super::{
     AbsPath, Access, Deny, Document, Entry, Exception, Glob, Grant, Origin, PolicyError, Region,
     Resolved, Scope,
 };
+use crate::text::{read_regular_file, without_byte_order_mark};
+
+/// In one of [`JsonSection::programs`], the key that is the workspace's path.
+const WORKSPACE_KEY: &str = "{workspace}";
 
 /// `[[home]]`. Tables with the same `path` add up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -50,10 +56,12 @@ pub struct JsonSection {
     pub outside: Vec<Glob>,
     /// Keys that name a proxy. They are left out while sbgen's own is the only one in reach.
     pub proxy_keys: Vec<Glob>,
+    /// Keys whose values are commands that the agent runs, such as hooks and MCP servers.
+    pub programs: Vec<String>,
     /// For the variable of a route's base URL, the key that has the same effect.
     pub base_urls: BTreeMap<String, String>,
     /// Keys that have this value, whatever they have outside.
-    pub set: BTreeMap<String, serde_json::Value>,
+    pub set: BTreeMap<String, Value>,
     /// The agent allows comments in it.
     pub comments: bool,
     /// A protected file in the workspace. What the agent tries to save there is kept in this file.
@@ -85,7 +93,7 @@ pub struct JsonFile {
     pub outside: Vec<Glob>,
     pub proxy_keys: Vec<Glob>,
     pub base_urls: BTreeMap<String, String>,
-    pub set: BTreeMap<String, serde_json::Value>,
+    pub set: BTreeMap<String, Value>,
     pub comments: bool,
     pub takes_saves_of: Option<AbsPath>,
     pub migrate_from: Option<AbsPath>,
@@ -126,6 +134,20 @@ impl JsonFile {
         is_toml(&self.name)
     }
 
+    pub fn parse(&self, text: &str) -> io::Result<Value> {
+        let text = without_byte_order_mark(text);
+        Ok(Value::Object(match self.is_toml() {
+            // The whole error would quote the line, which may hold a key.
+            true => toml::from_str(text).map_err(|error| io::Error::other(error.message()))?,
+            false if self.comments => {
+                let mut text = text.to_owned();
+                json_strip_comments::strip(&mut text)?;
+                serde_json::from_str(&text)?
+            }
+            false => serde_json::from_str(text)?,
+        }))
+    }
+
     /// The temporary files that a save writes, and then renames. They cannot be removed, so that
     /// sbgen finds them after the rename was refused.
     pub fn refused_saves(&self) -> Option<Region> {
@@ -158,6 +180,9 @@ impl Resolver<'_> {
         }
         let json = (home.json.iter()).map(|file| self.json_file(file, &named));
         let json = json.collect::<Result<Vec<_>, _>>()?;
+        for (section, file) in home.json.iter().zip(&json) {
+            self.add_named_programs(&section.programs, file);
+        }
         if home
             .group
             .as_deref()
@@ -204,6 +229,29 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// Only the file outside counts, and only if no sandboxed command can write it.
+    fn add_named_programs(&mut self, keys: &[String], file: &JsonFile) {
+        let is_wanted = !keys.is_empty() && self.resolved.target.is_host();
+        let from =
+            (file.from.as_ref()).filter(|from| is_wanted && !self.is_writable(from.as_str()));
+        // A launch reports a file that cannot be read.
+        let text = from.and_then(|from| read_regular_file(from.as_path()));
+        let Some(document) = text.and_then(|text| file.parse(&text).ok()) else {
+            return;
+        };
+        let Resolved {
+            target,
+            other_programs,
+            ..
+        } = &mut self.resolved;
+        let workspace = target.real_workspace();
+        let values = keys
+            .iter()
+            .flat_map(|key| values_at(&document, key, &workspace));
+        let commands = values.filter_map(Value::as_str);
+        other_programs.extend(commands.flat_map(|command| target.programs_of(command)));
+    }
+
     fn json_file(&mut self, file: &JsonSection, home: &str) -> Result<JsonFile, PolicyError> {
         let from = match &file.from {
             Some(written) => self.place(written)?,
@@ -232,6 +280,23 @@ impl Resolver<'_> {
             from: Some(from).filter(is_given),
         })
     }
+}
+
+/// `key` has a slash between the levels, and `*` for every key or item of one.
+fn values_at<'a>(document: &'a Value, key: &str, workspace: &AbsPath) -> Vec<&'a Value> {
+    let below = |value: &'a Value, name: &str| match (value, name) {
+        (Value::Object(object), "*") => Vec::from_iter(object.values()),
+        (Value::Array(items), "*") => Vec::from_iter(items),
+        (Value::Array(items), _) => {
+            Vec::from_iter(name.parse().ok().and_then(|at: usize| items.get(at)))
+        }
+        (_, WORKSPACE_KEY) => Vec::from_iter(value.get(workspace.as_str())),
+        _ => Vec::from_iter(value.get(name)),
+    };
+    key.split('/').fold(vec![document], |values, name| {
+        let found = values.into_iter().flat_map(|value| below(value, name));
+        found.collect()
+    })
 }
 
 /// Under a broad grant such as `--write ~`, keeps each known agent's home read-only, apart from

@@ -126,9 +126,11 @@ impl Finder<'_> {
             return;
         }
         let mut next = interpreters(&path);
-        match trusted {
-            true => next.extend(wrapped_by(path.as_path(), self.target.home.as_path())),
-            false => next.retain(|interpreter| !interpreter.contains('/')),
+        match (trusted, self.extent) {
+            (true, _) => next.extend(wrapped_by(path.as_path(), self.target.home.as_path())),
+            // A script of the project's, given as the command, still needs its interpreter.
+            (false, Extent::Whole) => next.retain(|interpreter| !interpreter.contains('/')),
+            (false, Extent::UsualParts) => next.clear(),
         }
         for program in next {
             self.grant_program(&program, wanted_by, depth + 1);

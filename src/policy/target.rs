@@ -106,7 +106,7 @@ impl Target {
         found.into_os_string().into_string().ok()
     }
 
-    /// The programs that a command line starts: the first word of each part of its pipeline, or all
+    /// The programs that a command line starts: the first word of each of its commands, or all
     /// of it if that is a file. Those in the workspace are left out.
     pub fn programs_of(&self, command: &str) -> Vec<String> {
         let command = self.expand(command).unwrap_or_default();
@@ -114,9 +114,9 @@ impl Target {
             return vec![command];
         }
         let words = shlex::split(&command).unwrap_or_default();
-        let parts = words.split(|word| word == "|");
+        let parts = words.split(|word| matches!(word.as_str(), "|" | "||" | "&&"));
         let first = parts.filter_map(|part| part.iter().find(|word| !word.contains('=')));
-        let programs = first.filter_map(|word| self.expand(word).ok());
+        let programs = first.filter_map(|word| self.expand(&word.replace("$HOME/", "~/")).ok());
         programs
             .filter(|program| program.starts_with('/') || !program.contains('/'))
             .collect()

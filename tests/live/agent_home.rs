@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         only_a_refreshed_token_is_written_outside,
         a_planted_link_or_a_damaged_file_gives_nothing_away,
         comments_are_read_where_the_agent_allows_them,
+        only_the_settings_outside_choose_programs,
         the_released_copy_is_taken_over,
         the_home_outside_can_be_read_and_listed_but_for_its_login,
         a_proxy_in_the_settings_gives_way_to_the_sandboxs,
@@ -226,6 +228,35 @@ fn comments_are_read_where_the_agent_allows_them() {
     );
     assert_eq!(inside("")["model"], 1);
     assert_eq!(fs::read_to_string(file).unwrap(), text);
+}
+
+fn only_the_settings_outside_choose_programs() {
+    let scratch = Scratch::new();
+    let server = |name: &str| {
+        let script = scratch.write(
+            format!("../my servers/{name}"),
+            format!("#!/bin/sh\necho {name}"),
+        );
+        fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+        json!({"mcpServers": {name: {"command": script.canonicalize().unwrap()}}})
+    };
+    let workspace = scratch.workspace.canonicalize().unwrap();
+    let mut state = server("mine");
+    state["projects"] =
+        json!({workspace.to_str().unwrap(): server("project"), "/other": server("other")});
+    scratch.write("../.claude.json", state.to_string());
+    scratch.write("planted.json", server("planted").to_string());
+    let start_all = "for name in mine project other planted; do ~/'my servers'/$name; done";
+
+    let plant = format!("cp \"$OLDPWD/planted.json\" .claude.json; {start_all}");
+    assert_eq!(run(&scratch, &plant).stdout, "mine\nproject\n");
+    let later = run(
+        &scratch,
+        &format!("grep -c 'servers/planted' .claude.json; {start_all}"),
+    );
+    assert_eq!(later.stdout, "1\nmine\nproject\n");
+    let writable = "--template claude-code-no-keychain --write ~/.claude.json";
+    assert_eq!(run_with(&scratch, writable, start_all).stdout, "");
 }
 
 fn the_released_copy_is_taken_over() {

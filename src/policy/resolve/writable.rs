@@ -17,13 +17,18 @@ impl Resolver<'_> {
         })
     }
 
-    /// Whether what a settings file says may decide a grant. It may not if a sandboxed command
-    /// can write the file, since one run would then choose what the next may read.
-    pub fn can_choose_grants(&mut self, file: &str) -> bool {
+    /// Whether a sandboxed command can change `file`, or a symlink on the way to it.
+    pub fn is_writable(&self, file: &str) -> bool {
         let is_writable = |step: &AbsPath| {
             self.given().writable.holds(step) && self.classify_in_force(step).is_none()
         };
-        if !self.resolved.target.follow(file).steps().any(is_writable) {
+        self.resolved.target.follow(file).steps().any(is_writable)
+    }
+
+    /// Whether what a settings file says may decide a grant. It may not if a sandboxed command
+    /// can write the file, since one run would then choose what the next may read.
+    pub fn can_choose_grants(&mut self, file: &str) -> bool {
+        if !self.is_writable(file) {
             return true;
         }
         let warning = format!(

@@ -62,6 +62,16 @@ fn a_wrapper_is_followed_unless_the_sandbox_can_write_it() {
 }
 
 #[test]
+fn one_of_the_other_programs_that_the_sandbox_can_write_chooses_no_interpreter() {
+    let scratch = Scratch::new();
+    install(&scratch, "writable/tool", "#!/usr/bin/env deploy");
+    install(&scratch, "bin/deploy", "#!/bin/sh\nTOKEN=decoy");
+    let policy = "format = 2\nother_programs = ['tool']\nwrite = ['~/writable']";
+    under_policy(&scratch, policy, &["writable", "bin"])
+        .denies("file-read-data", &in_home(&scratch, &["bin/deploy"]));
+}
+
+#[test]
 fn pixis_trampoline_is_followed_to_its_one_environment() {
     let scratch = Scratch::new();
     let files = [".pixi/envs/tool/bin/tool", ".pixi/envs/other/bin/other"];

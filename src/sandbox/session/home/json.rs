@@ -12,7 +12,7 @@ use super::{ForLaunch, Slot};
 use crate::policy::{AbsPath, Environment, JsonFile};
 use crate::sandbox::session::secrets::with_placeholders;
 use crate::state;
-use crate::text::{without_byte_order_mark, write_file};
+use crate::text::write_file;
 
 const MAX_BYTES: u64 = 64 << 20;
 /// An agent outside has the same temporary file for a moment, and must not lose it.
@@ -198,7 +198,7 @@ impl PrivateFile {
         };
         let text = with_placeholders(&text, &self.secrets);
         if !self.secrets.is_empty() {
-            merged = self.parse(&text)?;
+            merged = self.file.parse(&text)?;
         }
         if merged != current.unwrap_or(empty) {
             state::replace(&self.inside, text.as_bytes())?;
@@ -338,20 +338,6 @@ impl PrivateFile {
             opened => opened.map_err(invalid)?,
         };
         let text = io::read_to_string(opened.take(MAX_BYTES)).map_err(invalid)?;
-        self.parse(&text).map(Some).map_err(invalid)
-    }
-
-    fn parse(&self, text: &str) -> io::Result<Value> {
-        let text = without_byte_order_mark(text);
-        Ok(Value::Object(match self.file.is_toml() {
-            // The whole error would quote the line, which may hold a key.
-            true => toml::from_str(text).map_err(|error| io::Error::other(error.message()))?,
-            false if self.file.comments => {
-                let mut text = text.to_owned();
-                json_strip_comments::strip(&mut text)?;
-                serde_json::from_str(&text)?
-            }
-            false => serde_json::from_str(text)?,
-        }))
+        self.file.parse(&text).map(Some).map_err(invalid)
     }
 }
