@@ -53,11 +53,15 @@ fn secret_names(script: &str) -> BTreeSet<String> {
     words.filter_map(name_of_secret).collect()
 }
 
-/// Names such as `SSH_AUTH_SOCK` and `ZSH_THEME_KEY` are also given paths, switches and what commands print.
+/// Names such as `DOCKER_HOST` and `GCM_CREDENTIAL_STORE` are given addresses, words and what commands print.
 fn could_be_secret(value: &str) -> bool {
     const MIN_LENGTH: usize = 12;
-    let is_path = value.starts_with(['/', '~']) || value.starts_with("unix:");
-    value.len() >= MIN_LENGTH && !is_path && !value.contains(['$', '`', ' '])
+    const ADDRESSES: [&str; 5] = ["/", "~", "ssh:", "tcp:", "unix:"];
+    let is_word = value.chars().all(|c| c.is_ascii_lowercase());
+    value.len() >= MIN_LENGTH
+        && !is_word
+        && !ADDRESSES.iter().any(|start| value.starts_with(start))
+        && !value.contains(['$', '`', ' '])
 }
 
 #[cfg(test)]
@@ -70,8 +74,8 @@ mod tests {
             B_TOKEN='DECOY-DECOY-DECOY' # work\n\
             typeset -gx DATABASE_URL=\"postgres://me:DECOY@db/app\"\n\
             export C_TOKEN=$(pass show tokens/work) D_TOKEN=\"$OTHER_LONG_NAME\"\n\
-            export SSH_AUTH_SOCK=~/.agent/agent.sock DOCKER_HOST=unix:///run/docker.sock\n\
-            ZVM_ESCAPE_KEY=jk";
+            export SSH_AUTH_SOCK=~/.agent/agent.sock DOCKER_HOST=tcp://localhost:2375\n\
+            ZVM_ESCAPE_KEY=jk GCM_CREDENTIAL_STORE=secretservice";
         assert_eq!(
             Vec::from_iter(secret_names(script)),
             ["A_API_KEY", "B_TOKEN", "DATABASE_URL"]
