@@ -11,11 +11,12 @@ use crate::text::read_regular_file;
 const OWN_DIRECTORY: [&str; 2] = ["$basedir", "$basedir_abs"];
 
 /// The programs that `program` starts in its place: absolute paths, or names on `PATH`.
-pub fn wrapped_by(program: &Path, home: &Path) -> Vec<String> {
-    let Some(line) = Shebang::of(program) else {
+/// `line` is its `#!` line.
+pub fn wrapped_by(program: &Path, line: Option<&Shebang>, home: &Path) -> Vec<String> {
+    let Some(line) = line else {
         return Vec::from_iter(trampoline_target(program));
     };
-    let interpreter = line.env_command.unwrap_or(line.interpreter);
+    let interpreter = line.env_command.as_ref().unwrap_or(&line.interpreter);
     let is_shell = interpreter.to_string_lossy().ends_with("sh");
     let script = is_shell.then(|| read_regular_file(program)).flatten();
     let directory = program.parent().unwrap_or(program);

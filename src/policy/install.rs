@@ -125,9 +125,10 @@ impl Finder<'_> {
         if depth == MAX_INTERPRETERS {
             return;
         }
-        let mut next = interpreters(&path);
+        let (line, home) = (Shebang::of(path.as_path()), self.target.home.as_path());
+        let mut next = line.as_ref().map_or(Vec::new(), interpreters);
         match (trusted, self.extent) {
-            (true, _) => next.extend(wrapped_by(path.as_path(), self.target.home.as_path())),
+            (true, _) => next.extend(wrapped_by(path.as_path(), line.as_ref(), home)),
             // A script of the project's, given as the command, still needs its interpreter.
             (false, Extent::Whole) => next.retain(|interpreter| !interpreter.contains('/')),
             (false, Extent::UsualParts) => next.clear(),
@@ -300,9 +301,7 @@ fn is_bundle(path: &AbsPath) -> bool {
 }
 
 /// What a script's `#!` line starts: the interpreter, and for `env` the command that it looks up.
-fn interpreters(script: &AbsPath) -> Vec<String> {
-    let lines = Shebang::of(script.as_path()).into_iter();
-    let programs = lines.flat_map(|line| [Some(line.interpreter), line.env_command]);
-    let names = programs.flatten().map(|name| name.display().to_string());
-    names.collect()
+fn interpreters(line: &Shebang) -> Vec<String> {
+    let programs = [&line.interpreter].into_iter().chain(&line.env_command);
+    programs.map(|name| name.display().to_string()).collect()
 }

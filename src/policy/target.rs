@@ -107,7 +107,7 @@ impl Target {
     }
 
     /// The programs that a command line starts: the first word of each of its commands, or all
-    /// of it if that is a file. Those in the workspace are left out.
+    /// of it if that is a file. Relative paths are left out, since they lead into the workspace.
     pub fn programs_of(&self, command: &str) -> Vec<String> {
         let command = self.expand(command).unwrap_or_default();
         if command.starts_with('/') && Path::new(&command).is_file() {

@@ -33,6 +33,7 @@ pub fn read_file(path: &Path) -> Result<String, FileError> {
     }
 }
 
+/// A file larger than the limit is refused.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, FileError> {
     let limit = MAX_MIB << 20;
     let mut bytes = Vec::new();

@@ -19,10 +19,10 @@ impl Resolver<'_> {
 
     /// Whether a sandboxed command can change `file`, or a symlink on the way to it.
     pub fn is_writable(&self, file: &str) -> bool {
-        let is_writable = |step: &AbsPath| {
+        let can_change = |step: &AbsPath| {
             self.given().writable.holds(step) && self.classify_in_force(step).is_none()
         };
-        self.resolved.target.follow(file).steps().any(is_writable)
+        self.resolved.target.follow(file).steps().any(can_change)
     }
 
     /// Whether what a settings file says may decide a grant. It may not if a sandboxed command

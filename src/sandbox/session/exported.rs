@@ -53,7 +53,8 @@ fn secret_names(script: &str) -> BTreeSet<String> {
     words.filter_map(name_of_secret).collect()
 }
 
-/// Names such as `DOCKER_HOST` and `GCM_CREDENTIAL_STORE` are given addresses, words and what commands print.
+/// Not every dropped variable holds a secret: `DOCKER_HOST` has an address, and `GCM_CREDENTIAL_STORE`
+/// a plain word. A value with `$` or a backtick comes from elsewhere.
 fn could_be_secret(value: &str) -> bool {
     const MIN_LENGTH: usize = 12;
     const ADDRESSES: [&str; 5] = ["/", "~", "ssh:", "tcp:", "unix:"];
