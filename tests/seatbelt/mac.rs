@@ -26,7 +26,7 @@ pub struct Quirks {
     pub busy: bool,
     /// The caller is in a sandbox already.
     pub nested: bool,
-    /// Logged after the command's own denials, with `PID` standing for its pid.
+    /// Logged after the command's own denials, with its pid in place of `PID` in `(PID)`.
     pub also_logged: Vec<String>,
     /// The command runs under the Linux back end, in place of a `cat` that asks the evaluator.
     pub enforced: bool,

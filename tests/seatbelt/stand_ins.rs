@@ -237,7 +237,7 @@ pub fn sandbox_exec(root: &Path) -> ExitCode {
         .filter(|file| !kernel.allows("cat", "file-read-data", Path::new(file)));
     let status = u8::from(refused.count() > 0);
     for line in quirks.also_logged.iter().filter(|_| !is_canary) {
-        kernel.log(&line.replace("PID", &process::id().to_string()));
+        kernel.log(&line.replace("(PID)", &format!("({})", process::id())));
     }
     status.into()
 }

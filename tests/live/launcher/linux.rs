@@ -85,19 +85,19 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// The system's programs, the workspace, and `rules`, in which `WS` is the workspace and `HOME` the home.
+/// The system's programs, the workspace, and `rules`, in which `<workspace>` and `<home>` stand for
+/// those paths. The brackets keep them from matching a temporary directory's random name.
 fn launch(scratch: &Scratch, rules: &str, script: &str) -> Launch {
     let profile = format!(
         r#"(version 1) (deny default (with message "tag")) (allow process-exec process-fork)
         (allow file-read* (subpath "/usr") (subpath "/bin") (subpath "/lib") (subpath "/lib64")
             (subpath "/etc") (subpath "/proc") (subpath "/sys"))
-        (allow file-read* file-write* (subpath "WS") (literal "/dev/null")) {rules}"#
+        (allow file-read* file-write* (subpath "<workspace>") (literal "/dev/null")) {rules}"#
     );
-    // No path is searched again, since a random name can have `WS` in it.
-    let with_home = |part: &str| part.replace("HOME", scratch.home.to_str().unwrap());
-    let parts = Vec::from_iter(profile.split("WS").map(with_home));
     Launch {
-        profile: parts.join(scratch.workspace.to_str().unwrap()),
+        profile: profile
+            .replace("<workspace>", scratch.workspace.to_str().unwrap())
+            .replace("<home>", scratch.home.to_str().unwrap()),
         tag: "tag".into(),
         program: "/bin/sh".into(),
         args: vec!["-c".into(), script.into()],
@@ -247,7 +247,7 @@ fn an_unreadable_interpreter_is_named(scratch: &Scratch) {
 }
 
 fn an_ungrantable_write_is_explained(scratch: &Scratch) {
-    let rules = r#"(allow file* (subpath "HOME/cache"))"#;
+    let rules = r#"(allow file* (subpath "<home>/cache"))"#;
     let launch = Launch {
         observe: Observe::Denials,
         ..launch(scratch, rules, "mkdir ../cache")
@@ -262,9 +262,9 @@ fn a_deny_can_be_reopened(scratch: &Scratch) {
     for name in ["vault/key", "vault/deep/hosts", "vault/out/old"] {
         scratch.write(name, format!("{name}\n"));
     }
-    let rules = r#"(deny file-read* file-write* (subpath "WS/vault"))
-        (allow file-read* (literal "WS/vault/deep/hosts"))
-        (allow file-read* file-write* (subpath "WS/vault/out"))"#;
+    let rules = r#"(deny file-read* file-write* (subpath "<workspace>/vault"))
+        (allow file-read* (literal "<workspace>/vault/deep/hosts"))
+        (allow file-read* file-write* (subpath "<workspace>/vault/out"))"#;
     let script = "ls vault; echo x >vault/deep/hosts; echo new >vault/out/new
         cat vault/key vault/deep/hosts vault/out/new";
     assert_eq!(

@@ -53,7 +53,8 @@ fn every_call_finds_nothing(scratch: &Scratch) {
     scratch.write("../outside", "decoy");
     symlink("../outside", scratch.workspace.join("link")).unwrap();
     symlink("..", scratch.workspace.join("up")).unwrap();
-    let rules = r#"(deny file-test-existence (literal "WS/inside") (literal "HOME/outside"))"#;
+    let rules =
+        r#"(deny file-test-existence (literal "<workspace>/inside") (literal "<home>/outside"))"#;
     let absent = format!("{FOLLOWED} lstat=ENOENT readlink=ENOENT\n").repeat(3);
     for observe in EVERY_OBSERVE {
         let outcome = probe(scratch, rules, "inside ../outside up/outside link", observe);
@@ -71,7 +72,7 @@ fn every_call_finds_nothing(scratch: &Scratch) {
 fn a_symlink_can_be_absent(scratch: &Scratch) {
     scratch.write("target", "text");
     symlink("target", scratch.workspace.join("link")).unwrap();
-    let rules = r#"(deny file-test-existence (literal "WS/link"))"#;
+    let rules = r#"(deny file-test-existence (literal "<workspace>/link"))"#;
     let found = printed(Ok(probe(scratch, rules, "link target", Observe::Nothing)));
     let (link, target) = found.split_once('\n').unwrap();
     assert_eq!(link, format!("{FOLLOWED} lstat=ENOENT readlink=ENOENT"));
@@ -85,7 +86,7 @@ fn other_paths_answer_as_in_a_plain_run(scratch: &Scratch) {
     }
     let paths = "../secret open vault/key a.env missing open/below /proc/self/cwd/../secret";
     let denies = [
-        r#"(deny file-read* (subpath "WS/vault"))"#,
+        r#"(deny file-read* (subpath "<workspace>/vault"))"#,
         r#"(deny file-write* (regex "[.]env$"))"#,
         r#"(deny file-read* (regex "[.]env$"))"#,
     ];
@@ -96,7 +97,7 @@ fn other_paths_answer_as_in_a_plain_run(scratch: &Scratch) {
             secret.starts_with("stat=ok") && secret.contains(" read=E"),
             "{secret}"
         );
-        let rules = format!(r#"{deny} (deny file-test-existence (literal "HOME/outside"))"#);
+        let rules = format!(r#"{deny} (deny file-test-existence (literal "<home>/outside"))"#);
         assert_eq!(
             printed(Ok(probe(scratch, &rules, paths, Observe::Nothing))),
             plain

@@ -28,7 +28,7 @@ pub fn trials() -> Vec<Trial> {
 
 fn roots_directory_gives_its_own_error(scratch: &Scratch) {
     // A deny of an absent path has the observer check every write.
-    let rules = r#"(deny file-write* (literal "WS/absent"))"#;
+    let rules = r#"(deny file-write* (literal "<workspace>/absent"))"#;
     for (observe, errors) in [
         (Observe::Nothing, ["Permission denied", "not permitted"]),
         (Observe::Denials, ["Permission denied", "not permitted"]),

@@ -73,7 +73,7 @@ fn beside(
     for pipe in &pipes {
         mkfifo(pipe, Mode::S_IRWXU).unwrap();
     }
-    let grant = |name| format!(r#"(allow file-read* (literal "HOME/{name}"))"#);
+    let grant = |name| format!(r#"(allow file-read* (literal "<home>/{name}"))"#);
     let grants: String = names.iter().map(grant).collect();
     let rules = format!("(allow file-read-metadata) {grants} {rules}");
     let script = r#"exec <lines >answers; cd ..
