@@ -53,6 +53,7 @@ pub fn trials() -> Vec<Trial> {
         killing_it_leaves_nothing ["git"],
         killing_it_while_it_reads_the_policy_leaves_no_process,
         a_mount_made_while_it_reads_the_policy_is_seen ["unshare"],
+        the_command_has_the_launchers_cpus ["taskset"],
         a_time_limit_ends_everything,
         runs_overlap,
         denials_are_recorded,
@@ -165,6 +166,17 @@ fn a_mount_made_while_it_reads_the_policy_is_seen(scratch: &Scratch) {
         let answer = answer(command);
         assert_eq!(answer.stdout, "seen\n", "{propagation}: {answer:?}");
     }
+}
+
+fn the_command_has_the_launchers_cpus(scratch: &Scratch) {
+    let script = r#"
+        show='grep Cpus_allowed_list /proc/self/status'
+        for cpus in $($show | cut -f2) $($show | grep -o '[0-9]*$'); do
+            outside=$(taskset -c $cpus $show) inside=$(taskset -c $cpus $SBGEN run -- $show)
+            if [ "$inside" = "$outside" ]; then echo same; else echo "$inside, not $outside"; fi
+        done"#;
+    let answer = answer(shell(scratch, script));
+    assert_eq!(answer.stdout, "same\nsame\n", "{answer:?}");
 }
 
 fn a_time_limit_ends_everything(scratch: &Scratch) {

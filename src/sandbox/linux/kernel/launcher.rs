@@ -12,8 +12,8 @@ use nix::unistd::{Pid, getegid, geteuid};
 use serde::Serialize;
 
 use super::channel::{Channel, Failure, Report, Request};
-use super::fork;
 use super::init::{self, Init, Setup};
+use super::{fork, placement};
 use crate::sandbox::linux::denial_log::DenialLog;
 use crate::sandbox::process::{ChildStreams, Event, Running, exec_error};
 use crate::sandbox::{EnforcementStatus, Launch, LaunchError, Service};
@@ -44,6 +44,13 @@ impl InitProcess {
             channel,
             is_awaited: false,
         })
+    }
+
+    /// One that makes its namespaces while the launcher resolves the policy.
+    pub fn fork_early() -> io::Result<InitProcess> {
+        let init = InitProcess::fork(ChildStreams::Inherit, true)?;
+        placement::move_off_this_cpu(init.pid)?;
+        Ok(init)
     }
 
     pub fn with_profile(self, profile: &str) -> Result<InitProcess, LaunchError> {

@@ -13,6 +13,7 @@ mod mounts;
 mod network;
 mod observer;
 mod owner_checked;
+mod placement;
 mod probe;
 mod relay;
 mod remount;
@@ -32,7 +33,7 @@ use self::launcher::{InitProcess, Sandbox};
 use super::host::{HostFeatures, NO_LANDLOCK};
 use super::plan::Plan;
 use super::profile_query::ProfileQuery;
-use crate::sandbox::process::{ChildStreams, Waiter};
+use crate::sandbox::process::Waiter;
 use crate::sandbox::{
     Backend, Capability, Coverage, EnforcementStatus, Io, Launch, LaunchError, Mechanism, Observe,
     Outcome, Support,
@@ -57,7 +58,7 @@ impl Backend for Landlock {
 
     fn expect_run(&mut self) {
         // If this fails, the run tries again and has the error.
-        self.early = Mutex::new(InitProcess::fork(ChildStreams::Inherit, true).ok());
+        self.early = Mutex::new(InitProcess::fork_early().ok());
     }
 
     fn check_not_nested(&self) -> Result<(), LaunchError> {
