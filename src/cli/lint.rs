@@ -124,8 +124,8 @@ fn sensitive_places(homes: Vec<String>) -> SensitivePaths {
         path if path.starts_with("/etc/") => format!("/private{path}"),
         path => path,
     };
-    let (stores, groups) = (&CATALOGUE.credentials, &CATALOGUE.groups);
-    let mut credentials = Vec::from_iter(stores.iter().flat_map(|one| &one.paths).map(on_macos));
+    let (stores, groups) = (CATALOGUE.common_stores(), &CATALOGUE.groups);
+    let mut credentials = Vec::from_iter(stores.flat_map(|one| &one.paths).map(on_macos));
     // A finding names the first few, and the short ones, such as ~/.ssh, are the best known.
     credentials.sort_by_key(String::len);
     let in_git = groups.iter().flat_map(|group| &group.paths.git);

@@ -125,7 +125,7 @@ impl Entry {
             Err(name) => return Err(PolicyError::unset(&self.path, name)),
         };
         // A home that is not here is another machine's, whose files cannot be looked up.
-        if self.optional && !self.create && target.is_host() && target.home.as_path().exists() {
+        if self.optional && !self.create && target.is_on_this_machine() {
             // The kernel refuses `..` after a file, as in `${CONDA_EXE}/../../envs`.
             let exists = |path: &String| match path.contains("/..") {
                 true => target.follow(path).path.as_path().exists(),

@@ -92,6 +92,11 @@ impl Target {
         self.os == Os::HOST
     }
 
+    /// Whether its files can be looked at, so that an absent one can be left out.
+    pub fn is_on_this_machine(&self) -> bool {
+        self.is_host() && self.home.as_path().exists()
+    }
+
     /// The absolute directories of `PATH`, in order.
     pub fn search_path(&self) -> impl Iterator<Item = &str> {
         let path = self.variable("PATH").unwrap_or_default();

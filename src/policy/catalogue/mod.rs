@@ -61,6 +61,9 @@ pub struct CredentialStore {
     pub why: String,
     /// Written as in a policy file.
     pub paths: Vec<String>,
+    /// Whether to leave out each path that does not exist.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
     /// Files and directories in it that `why` and `learn` may propose to read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_secret: Vec<String>,
@@ -188,9 +191,14 @@ impl Catalogue {
         })
     }
 
-    /// Each credential store at its default place, spelled with `~`, and what it holds.
+    /// The stores that `lint` reports. It cannot tell whether the others exist where a profile is used.
+    pub fn common_stores(&self) -> impl Iterator<Item = &CredentialStore> {
+        self.credentials.iter().filter(|store| !store.optional)
+    }
+
+    /// Each common store at its default place, spelled with `~`, and what it holds.
     pub fn stores(&self) -> impl Iterator<Item = (String, &str)> {
-        self.credentials.iter().flat_map(|store| {
+        self.common_stores().flat_map(|store| {
             let paths = store.paths.iter().filter_map(|path| default_path(path));
             paths.map(|path| (path, store.why.as_str()))
         })

@@ -1,6 +1,8 @@
 //! Credential stores, which stay closed inside any grant that does not name them.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
 
 use super::{Protection, is_device};
 use crate::policy::catalogue::CATALOGUE;
@@ -26,12 +28,14 @@ pub fn hide(resolved: &mut Resolved, protection: &Protection) {
     });
     let mut chosen: Vec<_> = chosen.map(|grant| (by_text(&grant.named), grant)).collect();
     let changed = protection.if_changed(target);
+    let can_look = target.is_on_this_machine();
     for store in CATALOGUE.credentials.iter().chain(&protection.credentials) {
         let places = store.paths.iter().flat_map(|path| {
             let mut places = protection.secret_places(path);
             places.extend(changed.iter().flat_map(|target| target.all_places(path)));
             places
         });
+        let places = places.filter(|path| !(store.optional && can_look && is_absent(path)));
         for name in BTreeSet::from_iter(places.map(|path| by_text(&AbsPath::from_text(&path)))) {
             let ResolvedPath { path, links } = target.follow(name.as_str());
             if is_device(&path) {
@@ -57,4 +61,9 @@ pub fn hide(resolved: &mut Resolved, protection: &Protection) {
             }
         }
     }
+}
+
+/// A path that cannot be looked at may exist.
+fn is_absent(path: &str) -> bool {
+    fs::symlink_metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }

@@ -364,6 +364,37 @@ fn settings_with_a_secret_stay_closed_under_a_broad_grant() {
 }
 
 #[test]
+fn a_less_common_store_is_closed_where_it_exists() {
+    let stores = [
+        ".config/BraveSoftware/Brave-Browser/Default/Cookies",
+        "Library/Application Support/Arc/User Data/Default/Cookies",
+        "snap/firefox/common/.mozilla/firefox/a/logins.json",
+        ".zsh_sessions/a.history",
+        ".cache/huggingface/token",
+        "xdg/sops/age/keys.txt",
+        "keys/moved",
+        "dotfiles/my.cnf",
+    ];
+    let home = Home::with(&stores.map(|store| (store, "decoy")));
+    home.link(".my.cnf", "dotfiles/my.cnf");
+    let variables = [
+        ("XDG_CONFIG_HOME", "~/xdg"),
+        ("SOPS_AGE_KEY_FILE", "~/keys/moved"),
+    ];
+    let profile = home.render(&variables, &["--write=~"]);
+    profile.denies(READ, &home.paths(&stores));
+    profile.denies(WRITE, &home.paths(&stores));
+    profile.allows(READ, &[home.path(".cache/huggingface/hub/model")]);
+    profile.allows("file-write-create", &[home.path(".pulumi/")]);
+
+    let named = home.render(&variables, &["--read=~/xdg/sops/age"]);
+    named.allows(READ, &[home.path("xdg/sops/age/keys.txt")]);
+    // Another machine's home cannot be looked at.
+    let elsewhere = Rendered::for_mac(&["--read=~"]);
+    elsewhere.denies(READ, &["/Users/me/.pulumi/credentials.json"]);
+}
+
+#[test]
 fn a_policy_file_adds_its_own_secrets_and_protected_paths() {
     let policy = "[[credentials]]\nwhy = 'mine'\npaths = ['~/.tool/login']\n[protected.shell]\nproject = ['run-later']";
     let home = Home::with(&[("p.toml", policy)]);
