@@ -1,7 +1,8 @@
 //! `excludedCommands`: whether a command leaves Claude Code's sandbox, and why.
 
-use super::shell::Call;
+use super::shell::why_never_excluded;
 use crate::policy::Glob;
+use crate::text::CommandLine;
 
 /// Commands that permission rules skip, to match what follows them. Whether exclusions do is not documented.
 const WRAPPERS: [&str; 8] = [
@@ -78,7 +79,7 @@ pub struct Explanation {
 }
 
 pub fn explain(command: &str, exclusions: &[Exclusion]) -> Explanation {
-    let call = Call::parse(command);
+    let call = CommandLine::parse(command);
     let matching = |part: &str| exclusions.iter().find(|entry| entry.matches(part));
     let matches: Vec<_> = call
         .parts
@@ -98,7 +99,7 @@ pub fn explain(command: &str, exclusions: &[Exclusion]) -> Explanation {
             advice,
         }
     };
-    match (call.why_never_excluded(), missed) {
+    match (why_never_excluded(&call), missed) {
         (Some(why), _) if !matches.is_empty() => sandboxed(
             format!(
                 "{}, but a call that {why} is never excluded",

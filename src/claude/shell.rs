@@ -1,62 +1,11 @@
 //! As much of the shell's grammar as decides whether Claude Code lets a call leave its sandbox.
 
-/// A command line cut at `&&`, `||`, `;`, `|`, `&` and line ends.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Call<'a> {
-    pub parts: Vec<&'a str>,
-    /// The first piece of syntax that keeps the whole call sandboxed.
-    pub syntax: Option<&'static str>,
-}
+use crate::text::CommandLine;
 
-impl<'a> Call<'a> {
-    pub fn parse(text: &'a str) -> Call<'a> {
-        let mut call = Call::default();
-        let (mut start, mut quote) = (0, None);
-        let mut chars = text.char_indices();
-        while let Some((at, c)) = chars.next() {
-            let rest = &text[at + c.len_utf8()..];
-            match (quote, c) {
-                (Some(open), _) if c == open => quote = None,
-                (Some('\''), _) => {}
-                (_, '\\') => drop(chars.next()),
-                (_, '`') => call.record("a command substitution"),
-                (_, '$') if rest.starts_with('(') => call.record("a command substitution"),
-                (Some(_), _) => {}
-                (None, '\'' | '"') => quote = Some(c),
-                (None, '(') => call.record("a subshell"),
-                (None, '<' | '>') if duplicates_descriptor(rest) => drop(chars.next()),
-                (None, '<' | '>') => call.record("a redirection or here-document"),
-                (None, '&' | '|' | ';' | '\n') => {
-                    call.parts.push(text[start..at].trim());
-                    start = at + 1;
-                }
-                (None, _) => {}
-            }
-        }
-        call.parts.push(text[start..].trim());
-        call.parts.retain(|part| !part.is_empty());
-        call
-    }
-
-    fn record(&mut self, syntax: &'static str) {
-        self.syntax.get_or_insert(syntax);
-    }
-
-    /// Why the call stays sandboxed even if an exclusion matches each part.
-    pub fn why_never_excluded(&self) -> Option<String> {
-        let syntax = self.syntax.map(|syntax| format!("has {syntax}"));
-        syntax.or_else(|| {
-            self.parts
-                .iter()
-                .find_map(|part| why_part_is_never_excluded(part))
-        })
-    }
-}
-
-/// Whether `rest`, which follows a `<` or `>`, is like the end of `2>&1`.
-fn duplicates_descriptor(rest: &str) -> bool {
-    let descriptor = rest.strip_prefix('&');
-    descriptor.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-'))
+/// Why the call stays sandboxed even if an exclusion matches each part.
+pub fn why_never_excluded(call: &CommandLine) -> Option<String> {
+    let syntax = call.syntax.map(|syntax| format!("has {syntax}"));
+    syntax.or_else(|| (call.parts.iter()).find_map(|part| why_part_is_never_excluded(part)))
 }
 
 fn why_part_is_never_excluded(part: &str) -> Option<String> {
@@ -87,16 +36,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_call_is_cut_only_outside_quotes() {
-        let call = Call::parse("gh pr view 2>&1 | grep 'a|b' && echo \"é;\\\"\" \\; x\n");
-        assert_eq!(
-            call.parts,
-            ["gh pr view 2>&1", "grep 'a|b'", "echo \"é;\\\"\" \\; x"]
-        );
-        assert_eq!(call.why_never_excluded(), None);
-    }
-
-    #[test]
     fn some_calls_stay_sandboxed_whatever_matches() {
         for (text, reason) in [
             ("gh api \"$(cat q)\"", "substitution"),
@@ -111,11 +50,11 @@ mod tests {
             ("$GH pr list", "variable"),
             ("git worktree add ../next", "`..`"),
         ] {
-            let held = Call::parse(text).why_never_excluded().unwrap_or_default();
+            let held = why_never_excluded(&CommandLine::parse(text)).unwrap_or_default();
             assert!(held.contains(reason), "{text}: {held}");
         }
         assert_eq!(
-            Call::parse("git init sub && echo '$(x) > y'").why_never_excluded(),
+            why_never_excluded(&CommandLine::parse("git init sub && echo '$(x) > y'")),
             None
         );
     }

@@ -1,6 +1,7 @@
 //! Finding where a program is installed, so that it can be read and nothing around it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 use super::catalogue::CATALOGUE;
 use super::{
@@ -99,7 +100,14 @@ struct Finder<'a> {
 impl Finder<'_> {
     /// Grants the install of `program`, then those of its interpreter and of what it wraps.
     fn grant_program(&mut self, program: &str, wanted_by: &str, depth: usize) {
-        let Some(ResolvedPath { path, links }) = self.find(program) else {
+        // A script that settings give to an interpreter need not be executable.
+        let may_be_script = depth == 0 && self.extent == Extent::UsualParts;
+        let script = || {
+            let is_script =
+                may_be_script && program.starts_with('/') && Path::new(program).is_file();
+            is_script.then(|| self.target.follow(program))
+        };
+        let Some(ResolvedPath { path, links }) = self.find(program).or_else(script) else {
             return;
         };
         // A link or script that the sandbox can write must not choose what the next run may read.
@@ -188,7 +196,7 @@ impl Finder<'_> {
                 };
                 // Each library looks for the C library in the same directories.
                 let is_there = |path: &&String| {
-                    let look = || path.starts_with('/') && std::path::Path::new(path).is_file();
+                    let look = || path.starts_with('/') && Path::new(path).is_file();
                     *is_file.entry(path.to_string()).or_insert_with(look)
                 };
                 let Some(found) = candidates.iter().find(is_there) else {

@@ -16,6 +16,7 @@ mod given;
 mod glob;
 pub mod host;
 mod install;
+mod invoked;
 mod links;
 mod matches;
 mod merge;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use super::invoked::{Invoked, invoked_by};
 use super::links::Links;
 use super::{AbsPath, PolicyError};
 use crate::os::{Os, PRIVATE_LINKS};
@@ -111,20 +112,22 @@ impl Target {
         found.into_os_string().into_string().ok()
     }
 
-    /// The programs that a command line starts: the first word of each of its commands, or all
-    /// of it if that is a file. Relative paths are left out, since they lead into the workspace.
+    /// The programs and scripts that a command line runs, or all of it if that is a program.
+    /// Relative paths are left out, since they lead into the workspace.
     pub fn programs_of(&self, command: &str) -> Vec<String> {
-        let command = self.expand(command).unwrap_or_default();
-        if command.starts_with('/') && Path::new(&command).is_file() {
-            return vec![command];
+        let expand = |word: &str| self.expand(&word.replace("$HOME/", "~/")).ok();
+        let is_program = |path: &String| path.starts_with('/') && self.find_program(path).is_some();
+        if let Some(whole) = expand(command).filter(is_program) {
+            return vec![whole];
         }
-        let words = shlex::split(&command).unwrap_or_default();
-        let parts = words.split(|word| matches!(word.as_str(), "|" | "||" | "&&"));
-        let first = parts.filter_map(|part| part.iter().find(|word| !word.contains('=')));
-        let programs = first.filter_map(|word| self.expand(&word.replace("$HOME/", "~/")).ok());
-        programs
-            .filter(|program| program.starts_with('/') || !program.contains('/'))
-            .collect()
+        let wanted = |one| match one {
+            Invoked::Program(word) => {
+                expand(&word).filter(|program| !program.contains('/') || is_program(program))
+            }
+            Invoked::Script(word) => expand(&word).filter(|script| script.starts_with('/')),
+            Invoked::Loaded(_) => None,
+        };
+        invoked_by(command).into_iter().filter_map(wanted).collect()
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {

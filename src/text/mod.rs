@@ -1,5 +1,6 @@
 //! Text on its way in and out: files, source excerpts, tables and the terminal.
 
+mod command_line;
 mod file;
 mod source;
 mod table;
@@ -9,6 +10,7 @@ mod url;
 use std::borrow::Cow;
 use std::ffi::OsString;
 
+pub use command_line::CommandLine;
 pub use file::{
     FileError, read_bytes, read_file, read_regular_file, without_byte_order_mark, write_file,
 };

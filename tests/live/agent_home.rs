@@ -25,6 +25,7 @@ pub fn trials() -> Vec<Trial> {
         a_planted_link_or_a_damaged_file_gives_nothing_away,
         comments_are_read_where_the_agent_allows_them,
         only_the_settings_outside_choose_programs,
+        a_hooks_script_is_readable_and_what_it_sources_is_not,
         the_released_copy_is_taken_over,
         the_home_outside_can_be_read_and_listed_but_for_its_login,
         a_proxy_in_the_settings_gives_way_to_the_sandboxs,
@@ -257,6 +258,19 @@ fn only_the_settings_outside_choose_programs() {
     assert_eq!(later.stdout, "1\nmine\nproject\n");
     let writable = "--template claude-code-no-keychain --write ~/.claude.json";
     assert_eq!(run_with(&scratch, writable, start_all).stdout, "");
+}
+
+fn a_hooks_script_is_readable_and_what_it_sources_is_not() {
+    let scratch = Scratch::new();
+    for name in ["first", "second", "sourced", "argument", "beside"] {
+        scratch.write(format!("../my hooks/{name}"), format!("echo {name}"));
+    }
+    let command = r#". "$HOME/my hooks/sourced"; sh ~/my\ hooks/first ~/my\ hooks/argument|cat
+        bash -c 'sh "${HOME}/my hooks/second"'"#;
+    let settings = json!({"statusLine": {"type": "command", "command": command}});
+    scratch.write("../.claude/settings.json", settings.to_string());
+    let script = "for name in first second sourced argument beside; do sh ~/'my hooks'/$name; done";
+    assert_eq!(run(&scratch, script).stdout, "first\nsecond\n");
 }
 
 fn the_released_copy_is_taken_over() {

@@ -6,10 +6,11 @@ use serde_json::Value;
 use crate::claude::exclusion::{Exclusion, explain};
 use crate::claude::permission::PermissionRule;
 use crate::claude::settings::{Item, Settings, SettingsError};
-use crate::claude::shell::Call;
+use crate::claude::shell::why_never_excluded;
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
 use crate::policy::catalogue::CATALOGUE;
+use crate::text::CommandLine;
 
 const KEY: &str = "excludedCommands";
 /// Each entry is matched against every other.
@@ -75,7 +76,7 @@ fn exclusions<'a>(project: &[&'a Settings]) -> Vec<Exclusion<'a>> {
 fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding> {
     let text = item.text;
     let exclusion = Exclusion::new(text);
-    let call = Call::parse(text);
+    let call = CommandLine::parse(text);
     let with_arguments = format!("{text} *");
     let (code, message, fix) = if let PermissionRule {
         tool: "Bash",
@@ -93,7 +94,7 @@ fn entry(settings: &Settings, item: &Item, all: &[Exclusion]) -> Option<Finding>
             "is not one command; each part of a call is matched on its own".to_owned(),
             "write an entry for each command".to_owned(),
         )
-    } else if let Some(why) = call.why_never_excluded() {
+    } else if let Some(why) = why_never_excluded(&call) {
         (
             "exclusion-never-matches",
             format!("has no effect from Claude Code 2.1.285: a call that {why} stays sandboxed"),

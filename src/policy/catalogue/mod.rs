@@ -14,6 +14,7 @@ pub use classifier::{Classifier, Sensitive};
 use lists::{ClaudeSandbox, Escapes, Places, Redirect, SecretPlaces};
 
 use super::agent_home::HomeSection;
+use super::invoked::Runners;
 use super::settings::{Settings, Syntax};
 use super::{Glob, PolicyError, Scope, default_path};
 
@@ -47,6 +48,7 @@ pub struct Catalogue {
     pub homes: Vec<HomeSection>,
     #[serde(rename = "route")]
     pub routes: Vec<super::secret::Route>,
+    pub runners: Runners,
     pub escapes: Escapes,
     pub secrets: SecretPlaces,
     redirects: Vec<Redirect>,

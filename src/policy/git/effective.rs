@@ -1,5 +1,6 @@
 //! What git would read and run in a repository, under its configuration of every scope.
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 use std::fs;
 use std::io::ErrorKind;
@@ -11,6 +12,7 @@ use super::{AbsPath, Config, Repository};
 use crate::policy::Target;
 use crate::policy::catalogue::CATALOGUE;
 use crate::policy::directory::symlinks_in;
+use crate::policy::invoked::{Invoked, invoked_by};
 
 /// Far more files than anyone's configuration includes.
 const MAX_FILES: usize = 200;
@@ -175,38 +177,35 @@ fn names_command(key: &str, value: &str) -> bool {
 }
 
 /// The files that a shell command runs: its programs, and the scripts that it gives to interpreters.
-fn named_files(command: &str, place: &dyn Fn(&str) -> Option<PathBuf>) -> Vec<PathBuf> {
+fn named_files(command: &str, place: &dyn Fn(&str) -> Option<PathBuf>) -> BTreeSet<PathBuf> {
     let command = command.trim_start_matches('!');
     // Some keys hold one path, which no shell splits.
     let whole = Some(command).filter(|text| text.contains('/') && text.contains(' '));
-    let mut files = Vec::from_iter(whole.and_then(place).filter(|path| path.is_file()));
-    let (mut is_program, mut is_script) = (true, false);
-    for word in shlex::split(command).unwrap_or_default() {
-        let ends_command = word.ends_with([';', '&', '|', '{']);
-        let word = word.trim_end_matches(';');
-        if word.starts_with('-') && !word.contains(")/") || is_program && word.contains('=') {
-            continue;
-        }
+    let mut files = BTreeSet::from_iter(whole.and_then(place).filter(|path| path.is_file()));
+    let invoked = invoked_by(command).into_iter().filter_map(|one| match one {
+        Invoked::Program(word) => Some(word).filter(|word| word.contains('/')),
+        Invoked::Script(word) | Invoked::Loaded(word) => Some(word),
+    });
+    for word in invoked.chain(paths_after_substitutions(command)) {
         // What a substitution prints is taken for the top, as in `$(git rev-parse --show-toplevel)/a`.
         let path = match (word.rsplit_once(")/"), word.split_once('/')) {
             (Some((_, below)), _) | (_, Some(("$PWD" | "${PWD}", below))) => format!("./{below}"),
             (_, Some(("$HOME" | "${HOME}", below))) => format!("~/{below}"),
-            _ => word.to_owned(),
+            _ => word,
         };
-        let is_run = (is_program && path.contains('/')) || is_script || word.contains(")/");
-        if is_run && let Some(file) = place(&path).filter(|file| !file.is_dir()) {
-            if file.is_file() || path.contains(['/', '.']) && !path.contains([' ', '$']) {
-                files.push(file);
-            } else if is_script && word.len() < command.len() {
-                files.extend(named_files(word, place));
-            }
-        }
-        let name = word.rsplit('/').next().unwrap_or_default();
-        let mut interpreters = CATALOGUE.git_settings().flat_map(|one| &one.interpreters);
-        is_script = (is_program || is_script) && interpreters.any(|one| one.matches_name(name));
-        is_program = ends_command;
+        let looks_like_file = path.contains(['/', '.']) && !path.contains([' ', '$']);
+        let file = place(&path).filter(|file| file.is_file() || looks_like_file && !file.is_dir());
+        files.extend(file);
     }
     files
+}
+
+/// Each `a` in `$(…)/a`, as `./a`. Unquoted, the substitution is several words, so its role is not known.
+fn paths_after_substitutions(command: &str) -> Vec<String> {
+    let words = shlex::split(command).unwrap_or_default();
+    let rests = words.iter().flat_map(|word| word.split(")/").skip(1));
+    let paths = rests.filter_map(|rest| rest.split([' ', '\n', '"', ';', '&', '|']).next());
+    paths.map(|path| format!("./{path}")).collect()
 }
 
 #[cfg(test)]
@@ -232,9 +231,13 @@ mod tests {
                 "$(git rev-parse --show-toplevel)/bin/merge %A",
                 &["bin/merge"],
             ),
+            ("!true&&./a;./b|./c\n./d", &["a", "b", "c", "d"]),
+            ("!if ./a; then nohup ./b; fi", &["a", "b"]),
+            ("!(./a) && . ./b", &["a", "b"]),
+            ("sh -c '$(pwd)/a %A; python3 \"$(pwd)/b\"'", &["a", "b"]),
             ("log origin/main", &[]),
         ] {
-            let expected = Vec::from_iter(expected.iter().flat_map(|path| place(path)));
+            let expected = BTreeSet::from_iter(expected.iter().flat_map(|path| place(path)));
             assert_eq!(named_files(command, &place), expected, "{command}");
         }
     }

@@ -75,7 +75,9 @@ impl Resolver<'_> {
         (self.programs).extend(section.programs.iter().filter_map(expand));
         for name in &section.other_programs {
             let programs = match name.starts_with("${") {
-                true => resolved.target.programs_of(name),
+                true => resolved
+                    .target
+                    .programs_of(&expand(name).unwrap_or_default()),
                 false => Vec::from_iter(expand(name)),
             };
             resolved.other_programs.extend(programs);

@@ -47,9 +47,6 @@ pub struct Settings {
     /// For git: patterns of the keys that hold secrets. Its files are not copied, so a launch warns of these.
     #[serde(default)]
     pub logins: Vec<super::Glob>,
-    /// For git: patterns of the programs in such a command that run their first argument.
-    #[serde(default)]
-    pub interpreters: Vec<super::Glob>,
     /// Why those files and paths stay that no probe needs.
     pub kept: Option<String>,
     /// For each variable, the key that has the same effect while the variable is not set.
