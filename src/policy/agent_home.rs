@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::iter;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -248,8 +249,8 @@ impl Resolver<'_> {
         let values = keys
             .iter()
             .flat_map(|key| values_at(&document, key, &workspace));
-        let commands = values.filter_map(Value::as_str);
-        other_programs.extend(commands.flat_map(|command| target.programs_of(command)));
+        let commands = values.filter_map(command_line);
+        other_programs.extend(commands.flat_map(|command| target.programs_of(&command)));
     }
 
     fn json_file(&mut self, file: &JsonSection, home: &str) -> Result<JsonFile, PolicyError> {
@@ -297,6 +298,20 @@ fn values_at<'a>(document: &'a Value, key: &str, workspace: &AbsPath) -> Vec<&'a
         let found = values.into_iter().flat_map(|value| below(value, name));
         found.collect()
     })
+}
+
+/// A command as a line of text, a list of words, or an MCP server's `command` and `args`.
+fn command_line(value: &Value) -> Option<String> {
+    let words = match value {
+        Value::String(line) => return Some(line.clone()),
+        Value::Array(words) => Vec::from_iter(words),
+        server => {
+            let arguments = server.get("args").and_then(Value::as_array);
+            let command = iter::once(server.get("command")?);
+            command.chain(arguments.into_iter().flatten()).collect()
+        }
+    };
+    shlex::try_join(words.into_iter().map_while(Value::as_str)).ok()
 }
 
 /// Under a broad grant such as `--write ~`, keeps each known agent's home read-only, apart from
