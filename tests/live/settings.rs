@@ -23,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         a_file_that_cannot_be_copied_is_withheld_with_a_warning,
         node_says_nothing_of_the_proxy ["node"],
         an_active_environment_is_read_only ["python3"],
+        a_closed_hugging_face_token_seems_absent,
     }
 }
 
@@ -152,15 +153,24 @@ fn node_says_nothing_of_the_proxy() {
 fn an_active_environment_is_read_only() {
     let scratch = Scratch::new();
     let module = scratch.write("../envs/a/lib/module.py", "print('imported')");
-    let variables = [(
-        "VIRTUAL_ENV",
-        module.ancestors().nth(2).unwrap().to_str().unwrap(),
-    )];
-    let script = r#"python3 "$VIRTUAL_ENV/lib/module.py" && ! touch "$VIRTUAL_ENV/lib/new.py""#;
-    let answer = run(&scratch, &variables, &["--template=python"], script);
-    assert_eq!(
-        (&*answer.stdout, answer.status),
-        ("imported\n", 0),
-        "{answer:?}"
-    );
+    let environment = module.ancestors().nth(2).unwrap().to_str().unwrap();
+    for (name, template) in [("VIRTUAL_ENV", "python"), ("UV_PROJECT_ENVIRONMENT", "uv")] {
+        let script = format!("python3 ${name}/lib/module.py && ! touch ${name}/lib/new.py");
+        let flags = ["--template", template];
+        let answer = run(&scratch, &[(name, environment)], &flags, &script);
+        assert_eq!(
+            (&*answer.stdout, answer.status),
+            ("imported\n", 0),
+            "{answer:?}"
+        );
+    }
+}
+
+fn a_closed_hugging_face_token_seems_absent() {
+    let scratch = Scratch::new();
+    scratch.write("../.cache/huggingface/token", "DECOY");
+    let script = r#"cat "${HF_TOKEN_PATH:-$HOME/.cache/huggingface/token}""#;
+    let with = |flag| run(&scratch, &[], &["--template=python", flag], script);
+    with("--write=~/.cache/huggingface").assert_error(1, &["No such file"]);
+    assert_eq!(with("--read=~/.cache/huggingface/token").stdout, "DECOY");
 }
