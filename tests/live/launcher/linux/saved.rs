@@ -224,8 +224,11 @@ fn nothing_else_is_opened(_: &Scratch) {
             rewrite(&at("large"), &"decoy".repeat(1 << 20));
             inside.await_answer("head -c 5 large || echo closed", "closed");
             // Saves are handled in order, so the others have been by the time this one arrives.
+            // It is not read until then, since a supervised read gets its copy out of turn.
             replace(&at("last"), "open");
-            inside.await_answer("cat last", "open");
+            let is_mounted = "[ $(stat -c %d last) = $(stat -c %d .) ] || echo mounted";
+            inside.await_answer(is_mounted, "mounted");
+            assert_eq!(inside.ask("cat last"), "open");
             let read = "cat link linked/key directory/key pipe denied neighbour; ls directory";
             assert_eq!(inside.ask(read), "");
             let write = "(echo x >>last) || chmod 600 last || rm -f last || echo unchanged";
