@@ -120,8 +120,12 @@ fn run(launch: Launch) -> Result<Outcome, LaunchError> {
     host_backend().run(launch)
 }
 
+/// The rest of the outcome goes to stderr, which is shown when the test fails.
 fn printed(outcome: Result<Outcome, LaunchError>) -> String {
-    String::from_utf8(outcome.unwrap().stdout).unwrap()
+    let outcome = outcome.unwrap();
+    let stderr = String::from_utf8_lossy(&outcome.stderr);
+    eprintln!("{}, {:?}, {stderr:?}", outcome.exit, outcome.warnings);
+    String::from_utf8(outcome.stdout).unwrap()
 }
 
 fn killing_it_leaves_nothing(scratch: &Scratch) {
