@@ -123,6 +123,21 @@ def cargo() -> None:
     compare("`cargo build` of 20 crates from nothing", times, at_most=1.2)
 
 
+def repeat() -> None:
+    """Short commands whose caches are warm. Each time includes a launch."""
+    write("package.json", "{}")
+    write("empty.js", "")
+    write("go.mod", "module bench\n\ngo 1.19\n")
+    write("main.go", 'package main\n\nimport "net/http"\n\nfunc main() { _ = http.ListenAndServe("", nil) }\n')
+    auto = f"{SBGEN} run --auto"
+    for command in ("golangci-lint run", "npm ls --no-update-notifier"):
+        compare(f"`{command.split(' --')[0]}`", milliseconds(f"{auto} {command}", command))
+    node = "node empty.js"
+    proxied, direct, alone = milliseconds(f"{auto} {node}", f"{auto} --env NODE_USE_ENV_PROXY=0 {node}", node, runs=40)
+    compare("starting Node", [proxied, alone])
+    compare("the same with `--env NODE_USE_ENV_PROXY=0`", [direct, alone])
+
+
 def time_to_start(workspace: str) -> float:
     """Milliseconds until the command's first output."""
     started = time.perf_counter()
@@ -145,4 +160,4 @@ def workspace() -> None:
     under("its peak memory", megabytes(f"{AGENT} /bin/true"), 30, "MB")
 
 
-PARTS = [search, copy, checkout, npm, cargo, workspace]
+PARTS = [search, copy, checkout, npm, cargo, workspace, repeat]

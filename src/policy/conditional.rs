@@ -1,10 +1,12 @@
 //! Variables and warnings that a template gives only in some cases.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::ffi::OsStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::{AbsPath, EnvValue, Grant, Region, Resolved, Scope, Target, directory};
+use crate::state;
 use crate::text::read_regular_file;
 
 /// It applies when all of its conditions hold.
@@ -26,17 +28,19 @@ pub struct Conditional {
     pub if_installed: Option<Installed>,
     /// Variables to set, unless the policy sets them.
     pub set: BTreeMap<String, String>,
+    /// Variables under `caches` that the command does not get after all.
+    pub unset_caches: Vec<String>,
     /// What to tell the user at launch.
     pub warning: Option<String>,
 }
 
-/// A test of a tool's version that runs nothing: some file matches, and each that does has `text`.
+/// A test of a tool's version or a project's state that runs nothing: some file matches, and each that does has `text`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Installed {
     /// Files are looked for in the workspace, and in the parent of this program's directory,
     /// before and after its symlinks are followed.
-    pub program: String,
+    pub program: Option<String>,
     pub globs: Vec<String>,
     pub text: String,
 }
@@ -66,7 +70,22 @@ impl Conditional {
             let value = EnvValue::Expandable(value);
             resolved.set_env.entry(name).or_insert(value);
         }
+        for name in &self.unset_caches {
+            unset_cache(name, resolved);
+        }
         resolved.launch_warnings.extend(self.warning);
+    }
+}
+
+/// A value that the user gave stays.
+fn unset_cache(variable: &str, resolved: &mut Resolved) {
+    let caches = state::caches(&resolved.target);
+    if let Some(EnvValue::Exact(value)) = resolved.set_env.get(variable)
+        && AbsPath::from_text(value).join("..") == caches
+    {
+        resolved.set_env.remove(variable);
+        resolved.settings_env.remove(variable);
+        resolved.target.env.remove(OsStr::new(variable));
     }
 }
 
@@ -88,12 +107,14 @@ fn grants_socket(prefix: &str, resolved: &Resolved) -> bool {
 
 impl Installed {
     fn holds(&self, target: &Target) -> bool {
-        let Some(program) = target.find_program(&self.program) else {
-            return false;
-        };
-        let programs = [AbsPath::from_text(&program), target.follow(&program).path];
-        let [as_found, real] = programs.map(|program| program.join("../.."));
-        let roots = BTreeSet::from([as_found, real, target.workspace.clone()]);
+        let mut roots = BTreeSet::from([target.workspace.clone()]);
+        if let Some(name) = &self.program {
+            let Some(program) = target.find_program(name) else {
+                return false;
+            };
+            let programs = [AbsPath::from_text(&program), target.follow(&program).path];
+            roots.extend(programs.map(|program| program.join("../..")));
+        }
         let patterns = roots.iter().flat_map(|root| {
             let below = |glob: &String| Region::glob(root.clone(), glob, Scope::Literal);
             self.globs.iter().map(below)

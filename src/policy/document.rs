@@ -1,6 +1,6 @@
 //! The TOML model that templates and users' policy files share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ pub const FORMAT: TomlFormat = TomlFormat {
                 "own_loopback",
                 "open_urls",
                 "worktrees",
+                "temp_caches",
                 "borrow",
                 "inherit",
             ],
@@ -110,6 +111,8 @@ pub struct Document {
     pub auto: Option<Box<Document>>,
     /// Variables that each name a cache, and the name of the private one that takes its place.
     pub caches: BTreeMap<String, String>,
+    /// Folders in `TMPDIR` that are symlinks to private caches of the same names, and so outlast the run.
+    pub temp_caches: BTreeSet<String>,
     /// For each command's name, arguments that go before the user's.
     pub arguments: BTreeMap<String, Vec<String>>,
     pub macos: Option<Box<Document>>,
@@ -254,7 +257,9 @@ impl Document {
             self.caches.is_empty() && self.arguments.is_empty() && self.home.is_empty(),
             self.settings.is_empty() && self.conditional.is_empty() && self.worktrees.is_empty(),
             self.credentials.is_empty() && self.protected.is_empty() && self.watched.is_empty(),
-            self.env.redact.is_empty() && self.env.options.is_empty(),
+            self.env.redact.is_empty()
+                && self.env.options.is_empty()
+                && self.temp_caches.is_empty(),
             !self.own_loopback && !self.open_urls && self.other_programs.is_empty(),
             self.route.is_empty() && self.secret.is_empty() && self.route_secrets.is_none(),
         ];

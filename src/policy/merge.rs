@@ -69,6 +69,7 @@ fn append(whole: &mut Document, later: Document) {
         .flatten()
         .min();
     whole.caches.extend(later.caches);
+    whole.temp_caches.extend(later.temp_caches);
     append_lists(&mut whole.arguments, &later.arguments);
     whole.home.extend(later.home);
     whole.conditional.extend(later.conditional);

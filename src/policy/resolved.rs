@@ -35,6 +35,8 @@ pub struct Resolved {
     pub opens_urls: bool,
     /// Values that tools' settings give to variables that are not set, for `set_env` to expand.
     pub settings_env: BTreeMap<String, String>,
+    /// Private caches, for a launch to link into `TMPDIR` under their own names.
+    pub temp_caches: BTreeSet<AbsPath>,
     /// Settings without their secrets, for a launch to hand over.
     pub settings_copies: Vec<SettingsCopy>,
     /// Granted files that a tool refuses unless root or the user owns them.
@@ -253,6 +255,7 @@ impl Resolved {
             env_options: BTreeMap::new(),
             opens_urls: false,
             settings_env: BTreeMap::new(),
+            temp_caches: BTreeSet::new(),
             settings_copies: Vec::new(),
             owner_checked: Vec::new(),
             watched: Vec::new(),

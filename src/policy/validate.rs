@@ -77,12 +77,10 @@ impl Document {
             "`mode` overrides `domains` and `forward`; under [network], keep one or the other"
         } else if under_auto.any(|auto| auto.names_secrets().is_some()) {
             "`route`, `secret` and `route_secrets` do not work under [auto]; move them to the top level"
-        } else if self
-            .caches
-            .values()
+        } else if (self.caches.values().chain(&self.temp_caches))
             .any(|name| name.is_empty() || is_path(name))
         {
-            "in `caches`, each value is a plain name, with no dot or slash"
+            "in `caches` and `temp_caches`, each value is a plain name, with no dot or slash"
         } else {
             (self.settings.iter().find_map(Settings::problem))
                 .or(self.route.iter().find_map(Route::problem))

@@ -54,6 +54,7 @@ impl Document {
             ("secret", value(&self.secret)),
             ("detect", value(&self.detect)),
             ("caches", value(&self.caches)),
+            ("temp_caches", value(&self.temp_caches)),
             ("arguments", value(&self.arguments)),
             ("auto", section(&self.auto)),
             ("macos", section(&self.macos)),

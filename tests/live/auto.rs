@@ -13,7 +13,6 @@ use crate::support::{Answer, Scratch};
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
         "auto":
-        builds_use_private_caches_that_last ["git", "go", "npm", "cargo", "cc", "uv", "pnpm", "bun"],
         init_proposes_the_users_registries_and_not_the_clones ["git", "npm", "python3", "cargo"],
         a_warning_is_given_once_and_verbose_fits_a_screen ["git"],
         a_failure_names_the_template_that_would_mend_it ["git"],
@@ -43,44 +42,6 @@ pub fn repository() -> Scratch {
             .success()
     );
     scratch
-}
-
-fn builds_use_private_caches_that_last() {
-    let scratch = repository();
-    scratch.write("go/go.mod", "module m\ngo 1.19\n");
-    scratch.write("go/m.go", "package main\nfunc main() {}\n");
-    scratch.write(
-        "Cargo.toml",
-        "[package]\nname = 'a'\nversion = '0.1.0'\nedition = '2021'\n",
-    );
-    scratch.write("src/lib.rs", "");
-    scratch.write("../.cargo/config.toml", "[alias]\nmine = ['check', '-q']\n");
-    scratch.write("web/package.json", r#"{"name": "a", "version": "1.0.0"}"#);
-    for file in ["uv.lock", "bun.lock", "pnpm-lock.yaml"] {
-        scratch.write(file, "");
-    }
-    scratch.write("../.npmrc", "cache=~/shared\nstore-dir=~/shared\n");
-    let script = "set -e; cargo mine; (cd go; go build .); cd web; npm pack --offline > /dev/null 2>&1
-        for cache in $CARGO_HOME/registry $(go env GOCACHE GOMODCACHE) $(npm config get cache) $(uv cache dir) $(bun pm cache) $(pnpm store path)
-        do mkdir -p $cache; echo x >> $cache/runs; echo $cache $(wc -l < $cache/runs); done";
-    for runs in ["1", "2"] {
-        let answer = run(&scratch, &["run", "--auto", "sh", "-c", script]);
-        assert_eq!(
-            (answer.status, answer.stdout.lines().count()),
-            (0, 7),
-            "{answer:?}"
-        );
-        for line in answer.stdout.lines() {
-            assert!(
-                line.contains("/.cache/sbgen/") && line.ends_with(runs),
-                "{line}"
-            );
-        }
-    }
-    for shared in ["shared", "go", ".npm", ".cache/go-build", ".cargo/registry"] {
-        assert!(!scratch.home.join(shared).exists(), "{shared}");
-    }
-    assert!(run(&scratch, &["doctor"]).stdout.contains("MiB in "));
 }
 
 fn init_proposes_the_users_registries_and_not_the_clones() {

@@ -28,7 +28,7 @@ pub fn outside(scratch: &Scratch, script: &str) -> String {
     answer.stdout
 }
 
-fn inside(scratch: &Scratch, script: &str) -> Answer {
+pub fn inside(scratch: &Scratch, script: &str) -> Answer {
     run(scratch, &["run", "--auto", "sh", "-ec", script])
 }
 

@@ -19,6 +19,7 @@ mod macos_builds;
 mod network;
 mod opt_ins;
 mod own_setup;
+mod private_caches;
 mod secrets;
 mod settings;
 #[path = "../support/mod.rs"]
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         launcher::trials(),
         agreement::trials(),
         auto::trials(),
+        private_caches::trials(),
         secrets::trials(),
         auto_git::trials(),
         channel::trials(),

@@ -7,6 +7,7 @@ use crate::policy::{
     PolicyError, Region, Resolved, ResolvedPath, Scope, Target, default_path, deny_spelling,
     is_path, matches,
 };
+use crate::state;
 
 impl Resolver<'_> {
     pub(super) fn apply_paths(
@@ -22,6 +23,9 @@ impl Resolver<'_> {
             for entry in entries {
                 self.grant(entry, access, origin)?;
             }
+        }
+        for name in &section.temp_caches {
+            self.grant_temp_cache(name, origin);
         }
         for (entries, hides) in [(&section.deny, true), (&section.deny_write, false)] {
             for entry in entries {
@@ -58,6 +62,18 @@ impl Resolver<'_> {
             self.stored_paths.extend(paths);
         }
         Ok(())
+    }
+
+    fn grant_temp_cache(&mut self, name: &str, origin: &Origin) {
+        let path = state::caches(&self.resolved.target).join(name);
+        let entry = Entry {
+            path: path.to_string(),
+            create: true,
+            why: Some("a cache that is linked into TMPDIR".to_owned()),
+            ..Entry::default()
+        };
+        self.grant_path(&entry, path.as_str(), Access::Write, origin);
+        self.resolved.temp_caches.insert(path);
     }
 
     fn deny(&mut self, entry: &Entry, hides: bool, origin: &Origin) -> Result<(), PolicyError> {

@@ -135,6 +135,8 @@ impl LaunchSetup {
         let mut secrets = Secrets::fetch(resolved)?;
         // A private home has links to what this makes.
         let mut notices = host::create_granted_paths(resolved);
+        host::link_temp_caches(resolved, &temp_dir.path)
+            .map_err(LaunchError::setup("link the caches into TMPDIR"))?;
         let settings_dir =
             settings_copies::write_all(resolved, &secrets.searched(), &note, &mut env)?;
         let proxy = (has_proxy || !resolved.secrets.is_empty())

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::policy::{AbsPath, Access, Environment, FileKind, FirstCopy, Resolved};
@@ -65,6 +65,13 @@ pub fn create_granted_paths(resolved: &Resolved) -> Vec<String> {
         }
     }
     notices
+}
+
+/// The links grant nothing, and removing `temp_dir` does not follow them.
+pub fn link_temp_caches(resolved: &Resolved, temp_dir: &AbsPath) -> io::Result<()> {
+    // Where a cache could not be made, the tool makes its folder in `temp_dir`.
+    let mut made = (resolved.temp_caches.iter()).filter(|cache| cache.as_path().is_dir());
+    made.try_for_each(|cache| symlink(cache, temp_dir.join(cache.name())))
 }
 
 fn make(path: &AbsPath, kind: FileKind) -> io::Result<()> {

@@ -1,0 +1,256 @@
+//! Private caches last between runs, and a project still works where it was installed outside.
+
+use std::fs;
+
+use libtest_mimic::Trial;
+use sbgen::Os;
+
+use crate::auto::{repository, run};
+use crate::auto_git::{inside, outside};
+use crate::harness::trials;
+use crate::support::Scratch;
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = trials! {
+        "private_caches":
+        builds_use_private_caches_that_last ["git", "go", "npm", "cargo", "cc", "uv", "pnpm", "bun"],
+        a_temporary_cache_lasts_and_is_the_workspaces_own,
+        tools_keep_their_temporary_caches_under_auto ["git", "npm", "go", "golangci-lint", "black", "ruff"],
+        yarn_4_runs_what_it_installed_outside ["git", "yarn", "yarn-4", "node"],
+        yarn_4_keeps_a_projects_own_cache ["git", "yarn", "yarn-4", "node"],
+        only_yarn_1_gets_a_private_cache_folder ["git", "yarn", "node"],
+        pnpm_adds_a_package_after_the_fix_from_why ["git", "pnpm", "pnpm-10", "node"],
+        cargo_keeps_both_builds_with_the_flag_from_the_warning ["git", "cargo", "cc"],
+    };
+    // On a Mac these tools are reported to clone files, and not to link them.
+    if Os::HOST == Os::Linux {
+        trials.extend(trials! {
+            "private_caches":
+            the_command_from_the_warning_ends_hard_links_to_the_users_cache ["git", "pnpm", "node", "bun", "uv", "python3"],
+        });
+    }
+    trials
+}
+
+/// A project that depends on `answer`. It and `more` are tarballs in the project, so no registry is asked.
+fn node_project() -> Scratch {
+    let scratch = repository();
+    scratch.write(
+        "package.json",
+        r#"{"name": "demo", "dependencies": {"answer": "file:./answer.tgz"},
+            "scripts": {"test": "node -p \"require('answer')\""}}"#,
+    );
+    // Nothing listens there.
+    scratch.write(
+        "../.npmrc",
+        "registry=http://127.0.0.1:9\nupdate-notifier=false\n",
+    );
+    scratch.write("../.config/pnpm/config.yaml", "updateNotifier: false\n");
+    scratch.write("../.yarnrc.yml", "enableTelemetry: false\n");
+    let pack = r#"mkdir package
+        for name in answer more; do
+            echo '{"name": "'$name'", "version": "1.0.0"}' >package/package.json
+            echo 'module.exports = 6 * 7' >package/index.js
+            COPYFILE_DISABLE=1 tar -czf $name.tgz package
+        done
+        rm -r package"#;
+    outside(&scratch, pack);
+    scratch
+}
+
+/// What `script` prints under `--auto`. It must succeed.
+fn printed(scratch: &Scratch, script: &str) -> String {
+    let answer = inside(scratch, script);
+    assert_eq!(answer.status, 0, "{answer:?}");
+    answer.stdout
+}
+
+/// The command in the last pair of backquotes.
+fn last_quoted(line: &str) -> &str {
+    let command = line.rsplit('`').nth(1).filter(|text| !text.is_empty());
+    command.unwrap_or_else(|| panic!("no command in {line:?}"))
+}
+
+fn builds_use_private_caches_that_last() {
+    let scratch = repository();
+    scratch.write("go/go.mod", "module m\ngo 1.19\n");
+    scratch.write("go/m.go", "package main\nfunc main() {}\n");
+    scratch.write(
+        "Cargo.toml",
+        "[package]\nname = 'a'\nversion = '0.1.0'\nedition = '2021'\n",
+    );
+    scratch.write("src/lib.rs", "");
+    scratch.write("../.cargo/config.toml", "[alias]\nmine = ['check', '-q']\n");
+    scratch.write("web/package.json", r#"{"name": "a", "version": "1.0.0"}"#);
+    for file in ["uv.lock", "bun.lock", "pnpm-lock.yaml"] {
+        scratch.write(file, "");
+    }
+    scratch.write("../.npmrc", "cache=~/shared\nstore-dir=~/shared\n");
+    let script = "set -e; cargo mine; (cd go; go build .); cd web; npm pack --offline > /dev/null 2>&1
+        for cache in $CARGO_HOME/registry $(go env GOCACHE GOMODCACHE) $(npm config get cache) $(uv cache dir) $(bun pm cache) $(pnpm store path)
+        do mkdir -p $cache; echo x >> $cache/runs; echo $cache $(wc -l < $cache/runs); done";
+    for runs in ["1", "2"] {
+        let answer = run(&scratch, &["run", "--auto", "sh", "-c", script]);
+        assert_eq!(
+            (answer.status, answer.stdout.lines().count()),
+            (0, 7),
+            "{answer:?}"
+        );
+        for line in answer.stdout.lines() {
+            assert!(
+                line.contains("/.cache/sbgen/") && line.ends_with(runs),
+                "{line}"
+            );
+        }
+    }
+    for shared in ["shared", "go", ".npm", ".cache/go-build", ".cargo/registry"] {
+        assert!(!scratch.home.join(shared).exists(), "{shared}");
+    }
+    assert!(run(&scratch, &["doctor"]).stdout.contains("MiB in "));
+}
+
+fn a_temporary_cache_lasts_and_is_the_workspaces_own() {
+    let scratch = Scratch::new();
+    scratch.write("../policy.toml", "format = 2\ntemp_caches = ['tool']");
+    scratch.write("../other/kept", "");
+    let count = |workspace: &str| {
+        // The link that a command leaves is not followed, at exit or in the next run.
+        let script =
+            r#"cd "$TMPDIR"; echo x >>tool/runs; grep -c x tool/runs; rm tool; ln -s ~/other tool"#;
+        let policy = "--policy=../policy.toml";
+        run(
+            &scratch,
+            &["run", policy, "--workspace", workspace, "sh", "-ec", script],
+        )
+        .stdout
+    };
+    assert_eq!([".", ".", "../other"].map(count), ["1\n", "2\n", "1\n"]);
+    assert_eq!(outside(&scratch, "ls ~/other"), "kept\n");
+}
+
+fn tools_keep_their_temporary_caches_under_auto() {
+    let scratch = node_project();
+    scratch.write("go.mod", "module m\ngo 1.19\n");
+    scratch.write("m.go", "package main\n\nfunc main() {}\n");
+    scratch.write("requirements.txt", "");
+    scratch.write("a.py", "answer = 42\n");
+    printed(
+        &scratch,
+        "npm --version; golangci-lint run; black -q a.py; ruff check a.py",
+    );
+
+    let filled = r#"cd "$TMPDIR"
+        for cache in node-compile-cache golangci-lint black ruff; do
+            test -z "$(find $cache/ -type f 2>/dev/null)" || echo $cache
+        done"#;
+    assert_eq!(
+        printed(&scratch, filled),
+        "node-compile-cache\ngolangci-lint\nblack\nruff\n"
+    );
+    let by_hand = run(
+        &scratch,
+        &["run", "-tnode", "-tgo", "-tpython", "sh", "-ec", filled],
+    );
+    assert_eq!((by_hand.status, &*by_hand.stdout), (0, ""), "{by_hand:?}");
+}
+
+fn yarn_4_runs_what_it_installed_outside() {
+    let scratch = node_project();
+    outside(
+        &scratch,
+        "touch yarn.lock; yarn-4 install; ls ~/.yarn/berry/cache/answer-*",
+    );
+    let script = "yarn-4 test; touch ~/.yarn/berry/cache/planted.zip || echo read-only";
+    assert_eq!(printed(&scratch, script), "42\nread-only\n");
+}
+
+fn yarn_4_keeps_a_projects_own_cache() {
+    let scratch = node_project();
+    scratch.write(".yarnrc.yml", "enableGlobalCache: false\n");
+    outside(&scratch, "touch yarn.lock; yarn-4 install");
+    let loader = || fs::read_to_string(scratch.workspace.join(".pnp.cjs")).unwrap();
+    let before = loader();
+    printed(&scratch, "yarn-4 install");
+    assert!(loader() == before, ".pnp.cjs has changed");
+    printed(
+        &scratch,
+        "yarn-4 add more@file:./more.tgz; ls .yarn/cache/more-*",
+    );
+}
+
+fn only_yarn_1_gets_a_private_cache_folder() {
+    let scratch = node_project();
+    let folder = |flags: &[&str]| {
+        let command = ["printenv", "YARN_CACHE_FOLDER"];
+        run(&scratch, &[&["run", "--auto"], flags, &command].concat()).stdout
+    };
+    scratch.write("yarn.lock", "# yarn lockfile v1\n");
+    assert!(folder(&[]).contains("/.cache/sbgen/"));
+    scratch.write("yarn.lock", "__metadata:\n  version: 8\n");
+    assert_eq!(folder(&[]), "");
+    assert_eq!(folder(&["--env", "YARN_CACHE_FOLDER=mine"]), "mine\n");
+}
+
+fn pnpm_adds_a_package_after_the_fix_from_why() {
+    for pnpm in ["pnpm-10", "pnpm"] {
+        let scratch = node_project();
+        outside(&scratch, &format!("{pnpm} install --offline"));
+        let sbgen = |verb, arguments: &str| {
+            let mut words = vec![verb, "--auto", "--", pnpm, "--offline"];
+            words.extend(arguments.split(' '));
+            run(&scratch, &words)
+        };
+        let report = sbgen("why", "add ./more.tgz").stdout;
+        let fix = report.lines().find(|line| line.starts_with("Fix:"));
+        let fix = last_quoted(fix.unwrap_or_else(|| panic!("{report}")));
+        for arguments in [fix.strip_prefix("pnpm ").unwrap(), "add ./more.tgz"] {
+            let answer = sbgen("run", arguments);
+            assert_eq!(answer.status, 0, "{answer:?}");
+        }
+    }
+}
+
+fn cargo_keeps_both_builds_with_the_flag_from_the_warning() {
+    let scratch = repository();
+    let project = r#"cargo new -q --lib dependency; cd dependency; git init -q; git add .; git commit -qm first; cd ..
+        cargo init -q --name demo; echo "dependency.git = 'file://$PWD/dependency'" >>Cargo.toml
+        cargo build -q"#;
+    outside(&scratch, project);
+    let warning = inside(&scratch, "true").stderr;
+    let variable = warning.rsplit('\'').nth(1).expect("a warning");
+    let rebuilds_outside = |flags: &[&str]| {
+        let built = run(
+            &scratch,
+            &[&["run", "--auto"], flags, &["cargo", "build"]].concat(),
+        );
+        assert_eq!(built.status, 0, "{built:?}");
+        outside(&scratch, "cargo build 2>&1").contains("Compiling dependency")
+    };
+    assert!(!rebuilds_outside(&["--env", variable]));
+    assert!(rebuilds_outside(&[]), "the warning is out of date");
+}
+
+fn the_command_from_the_warning_ends_hard_links_to_the_users_cache() {
+    let wheel = r#"rm package.json; mkdir answer-1.dist-info; touch answer.py answer-1.dist-info/RECORD
+        printf 'Metadata-Version: 2.1\nName: answer\nVersion: 1\n' >answer-1.dist-info/METADATA
+        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\n' >answer-1.dist-info/WHEEL
+        python3 -m zipfile -c answer-1-py3-none-any.whl answer.py answer-1.dist-info
+        uv init -q --bare; uv add -q --offline ./answer-1-py3-none-any.whl"#;
+    for (install, file) in [
+        ("pnpm install --offline", "node_modules/answer/index.js"),
+        ("bun install", "node_modules/answer/index.js"),
+        (wheel, ".venv/lib/*/site-packages/answer.py"),
+    ] {
+        let scratch = node_project();
+        outside(&scratch, install);
+        let links =
+            format!("find ~ -name project -prune -o -name sbgen -prune -o -samefile {file} -print");
+        if outside(&scratch, &links).is_empty() {
+            // This file system clones files, so there is no link to end.
+            continue;
+        }
+        let warning = inside(&scratch, "true").stderr;
+        printed(&scratch, last_quoted(&warning));
+        assert_eq!(outside(&scratch, &links), "", "{warning}");
+    }
+}
