@@ -14,6 +14,8 @@ pub fn trials() -> Vec<Trial> {
         a_record_hides_no_other_change ["git"],
         a_projects_hooks_can_be_installed_again_and_still_run ["git", "npm", "husky"],
         a_protected_file_leaves_the_tree_as_it_was ["git"],
+        a_build_that_saved_gits_path_works_in_later_runs_and_outside ["git", "cmake", "make"],
+        the_git_that_also_runs_outside_cannot_be_changed ["git"],
         commits_are_signed_and_no_key_is_read ["git", "ssh-agent", "gpg"],
     }
 }
@@ -173,4 +175,37 @@ fn commits_are_signed_and_no_key_is_read() {
         ));
         assert_eq!(Vec::from_iter(printed.split_whitespace()), ["1", "1", "0"]);
     }
+}
+
+fn a_build_that_saved_gits_path_works_in_later_runs_and_outside() {
+    let scratch = repository();
+    scratch.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.20)\nproject(demo NONE)\nfind_package(Git REQUIRED)
+        add_custom_target(version ALL COMMAND ${GIT_EXECUTABLE} --version)",
+    );
+    assert_eq!(inside(&scratch, "cmake -B build").status, 0);
+    for flags in [&["--auto"][..], &["-tcmake", "-tgit"]] {
+        let built = run(
+            &scratch,
+            &[&["run"], flags, &["cmake", "--build", "build"]].concat(),
+        );
+        assert!(built.stdout.contains("git version"), "{built:?}");
+    }
+    assert!(outside(&scratch, "cmake --build build").contains("git version"));
+}
+
+fn the_git_that_also_runs_outside_cannot_be_changed() {
+    let scratch = repository();
+    let git = inside(&scratch, "command -v git").stdout;
+    let listing = format!("git={git}ls -lA ${{git%/*}}; cat $git");
+    let before = outside(&scratch, &listing);
+    let script = r#"git=$(command -v git); echo "$git"; directory=${git%/*}
+        echo changed >>"$git"; chmod 0 "$git"; rm "$git"; touch "$directory/added"; mv "$directory" ~/moved"#;
+    let answer = run(
+        &scratch,
+        &["run", "--auto", "--write", "~", "sh", "-c", script],
+    );
+    assert_eq!(answer.stdout, git);
+    assert_eq!(outside(&scratch, &listing), before);
 }

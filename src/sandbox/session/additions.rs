@@ -9,8 +9,8 @@ use super::home::{self, Homes};
 use super::host::{self, PrivateDir};
 use super::secrets::Secrets;
 use super::{
-    BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, note,
-    runtime_dir, settings_copies,
+    BIN, CHANNEL_VARIABLE, DEFAULT_HELPER, Job, SOCKET, SessionError, environment, git_forwarder,
+    note, runtime_dir, settings_copies,
 };
 use crate::enforced::Enforced;
 use crate::policy::{
@@ -64,27 +64,32 @@ pub fn preview(
             DEFAULT_HELPER.get(),
             resolved.network.is_proxied() || policy.auto,
         )?;
-        let mut additions = fixed_additions(program.as_deref(), helper);
+        let mut additions = fixed_additions(&resolved.target, program.as_deref(), helper);
         additions.grants.extend(home::preview(resolved));
         Ok(additions)
     })
 }
 
 /// The additions that do not depend on what a launch has made.
-fn fixed_additions(program: Option<&Path>, helper: Option<AbsPath>) -> Additions {
-    let helper = helper.map(|path| Region::new(path, Scope::Literal));
+fn fixed_additions(target: &Target, program: Option<&Path>, helper: Option<AbsPath>) -> Additions {
     let why = "sbgen itself, for ssh's ProxyCommand and for requests";
+    let helper = helper.map(|path| Region::new(path, Scope::Literal));
+    let helper = helper.map(|path| Grant::new(path, Access::Read, Origin::Launch, why));
     // Covers the private directories of all runs, so that one command cannot rewrite the profile
     // that another is about to load.
     let private = Region::new(host::temp_root().join(PRIVATE_PREFIX), Scope::Prefix);
     Additions {
         program: program.and_then(Path::to_str).map(str::to_owned),
-        grants: Vec::from_iter(
-            helper.map(|path| Grant::new(path, Access::Read, Origin::Launch, why)),
-        ),
+        grants: Vec::from_iter(helper.into_iter().chain(git_forwarder::grant(target))),
         denies: vec![Deny::new(private, Origin::Launch, OWN_FILES)],
         ..Additions::default()
     }
+}
+
+fn put_first_on_path(directory: &AbsPath, env: &mut Environment) {
+    let mut path = OsString::from(format!("{directory}:"));
+    path.push(host::search_path(env));
+    env.insert("PATH".into(), path);
 }
 
 /// The helper's real path. It is needed only with a proxy or a channel.
@@ -121,9 +126,7 @@ impl LaunchSetup {
         env.remove(OsStr::new(CHANNEL_VARIABLE));
         if let Some(channel) = &job.channel {
             env.insert(CHANNEL_VARIABLE.into(), channel.as_str().into());
-            let mut path = OsString::from(format!("{channel}/{BIN}:"));
-            path.push(host::search_path(&env));
-            env.insert("PATH".into(), path);
+            put_first_on_path(&channel.join(BIN), &mut env);
         }
         let note = note::text(resolved, job.channel.is_some());
         let name = job.command.first().cloned().unwrap_or_default();
@@ -132,6 +135,15 @@ impl LaunchSetup {
             !network.open && (network.is_proxied() || job.always_proxy || job.live_hosts.is_some());
         let helper = find_helper(job.helper.as_ref(), has_proxy || job.channel.is_some())?;
         let program = host::find_program(name.as_ref(), &env, cwd.as_path())?;
+        // Only now, so that the install of the command `git` is not looked for in the state directory.
+        let wrapper = (job.channel.as_ref()).map(|channel| channel.join(BIN).join("git"));
+        if wrapper.is_some_and(|wrapper| wrapper.as_path().exists())
+            && let Some(directory) = git_forwarder::install(&resolved.target).map_err(
+                LaunchError::setup("put a script for git in the state directory"),
+            )?
+        {
+            put_first_on_path(&directory, &mut env);
+        }
         let mut secrets = Secrets::fetch(resolved)?;
         // A private home has links to what this makes.
         let mut notices = host::create_granted_paths(resolved);
@@ -186,8 +198,8 @@ impl LaunchSetup {
         })
     }
 
-    pub fn additions(&self, job: &Job) -> Result<Additions, LaunchError> {
-        let mut additions = fixed_additions(Some(&self.program), self.helper.clone());
+    pub fn additions(&self, target: &Target, job: &Job) -> Result<Additions, LaunchError> {
+        let mut additions = fixed_additions(target, Some(&self.program), self.helper.clone());
         additions.grants.extend_from_slice(&self.homes.grants);
         let tree = |directory: &PrivateDir| Region::subpath(directory.path.clone());
         let mut grant = |region, access, why| {

@@ -3,6 +3,7 @@
 mod additions;
 mod environment;
 mod exported;
+mod git_forwarder;
 mod home;
 mod host;
 mod note;
@@ -165,7 +166,7 @@ impl Session {
         let mut setup = None;
         let enforced = Enforced::with(policy, target, |resolved| {
             let setup = setup.insert(LaunchSetup::new(resolved, &job)?);
-            Ok::<_, SessionError>(setup.additions(&job)?)
+            Ok::<_, SessionError>(setup.additions(&resolved.target, &job)?)
         })?;
         let (setup, resolved) = (setup.expect("it was just made"), enforced.policy());
         if job.requires_cwd {
