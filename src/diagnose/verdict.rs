@@ -320,7 +320,7 @@ impl<'a> Analysis<'a> {
                 cause += " The refusal in its output came from elsewhere, such as a file's mode.";
             }
             let fix = "Deal with the command's own error. If it works outside, it may need what is hidden without a denial: \
-                other processes, or who owns a file.";
+                other processes, who owns a file, or packages that were installed outside.";
             Diagnosis::new(WhyVerdict::NotSandbox, cause, fix)
         }
     }

@@ -20,6 +20,7 @@ pub fn trials() -> Vec<Trial> {
         yarn_4_keeps_a_projects_own_cache ["git", "yarn", "yarn-4", "node"],
         only_yarn_1_gets_a_private_cache_folder ["git", "yarn", "node"],
         pnpm_adds_a_package_after_the_fix_from_why ["git", "pnpm", "pnpm-10", "node"],
+        bundler_uses_the_gems_that_were_installed_outside ["git", "ruby", "gem", "bundle"],
         cargo_keeps_both_builds_with_the_flag_from_the_warning ["git", "cargo", "cc"],
     };
     // On a Mac these tools are reported to clone files, and not to link them.
@@ -207,6 +208,26 @@ fn pnpm_adds_a_package_after_the_fix_from_why() {
             let answer = sbgen("run", arguments);
             assert_eq!(answer.status, 0, "{answer:?}");
         }
+    }
+}
+
+fn bundler_uses_the_gems_that_were_installed_outside() {
+    for (settings, option) in [("", "--user-install"), ("export GEM_HOME=~/gems", "")] {
+        let scratch = repository();
+        scratch.write("lib/answer.rb", "ANSWER = 6 * 7");
+        scratch.write(
+            "specification",
+            "Gem::Specification.new('answer', '1.0') { |it|
+                it.files = ['lib/answer.rb']; it.summary = 'it'; it.author = 'it' }",
+        );
+        // Nothing listens there.
+        scratch.write("Gemfile", "source 'http://127.0.0.1:9'\ngem 'answer'");
+        let script = format!(
+            "{settings}
+            {{ gem build specification; gem install --local -N {option} answer-1.0.gem; bundle lock --local; }} >&2
+            $SBGEN run --auto bundle exec ruby -ranswer -e 'p ANSWER'"
+        );
+        assert_eq!(outside(&scratch, &script), "42\n");
     }
 }
 
