@@ -34,7 +34,8 @@ pub struct Conditional {
     pub warning: Option<String>,
 }
 
-/// A test of a tool's version or a project's state that runs nothing: some file matches, and each that does has `text`.
+/// A test of a tool's version or a project's state that runs nothing: some file matches, and each
+/// that does has `text`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Installed {

@@ -1,6 +1,6 @@
 //! A `git` at a path that outlasts the run.
 //!
-//! CMake, Meson and `configure` save the path at which they found git. That of a run's own wrapper
+//! A build tool such as CMake saves the path at which it found git. That of a run's own wrapper
 //! would break the next build, so this script comes before it on `PATH`. It also runs outside, and
 //! therefore lies in the state directory, which no broad grant makes writable.
 
@@ -45,13 +45,9 @@ pub fn install(target: &Target) -> io::Result<Option<AbsPath>> {
 pub fn grant(target: &Target) -> Option<Grant> {
     let directory = Some(directory(target)).filter(|path| path.as_path().exists())?;
     let why = "a script that starts the next git on PATH";
+    let region = Region::subpath(directory);
     Some(Grant {
         names_credential: true,
-        ..Grant::new(
-            Region::subpath(directory),
-            Access::Read,
-            Origin::Launch,
-            why,
-        )
+        ..Grant::new(region, Access::Read, Origin::Launch, why)
     })
 }

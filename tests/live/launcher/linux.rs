@@ -121,6 +121,7 @@ fn run(launch: Launch) -> Result<Outcome, LaunchError> {
 }
 
 /// The rest of the outcome goes to stderr, which is shown when the test fails.
+#[allow(clippy::print_stderr)]
 fn printed(outcome: Result<Outcome, LaunchError>) -> String {
     let outcome = outcome.unwrap();
     let stderr = String::from_utf8_lossy(&outcome.stderr);
