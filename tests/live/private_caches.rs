@@ -9,6 +9,7 @@ use crate::auto::{repository, run};
 use crate::auto_git::{inside, outside};
 use crate::harness::trials;
 use crate::support::Scratch;
+use crate::workday::succeeds;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
@@ -23,7 +24,7 @@ pub fn trials() -> Vec<Trial> {
         bundler_uses_the_gems_that_were_installed_outside ["git", "ruby", "gem", "bundle"],
         cargo_keeps_both_builds_with_the_flag_from_the_warning ["git", "cargo", "cc"],
     };
-    // On a Mac these tools are reported to clone files, and not to link them.
+    // Only Linux has the warnings about uv and Bun. How they install files on macOS is not measured.
     if Os::HOST == Os::Linux {
         trials.extend(trials! {
             "private_caches":
@@ -61,9 +62,7 @@ fn node_project() -> Scratch {
 
 /// What `script` prints under `--auto`. It must succeed.
 fn printed(scratch: &Scratch, script: &str) -> String {
-    let answer = inside(scratch, script);
-    assert_eq!(answer.status, 0, "{answer:?}");
-    answer.stdout
+    succeeds(scratch, &["--auto"], script).stdout
 }
 
 /// The command in the last pair of backquotes.

@@ -36,7 +36,7 @@ fn inside(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
 }
 
 #[track_caller]
-fn succeeds(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
+pub fn succeeds(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
     let answer = inside(scratch, flags, script);
     assert_eq!(answer.status, 0, "{script}\n{}", answer.stderr);
     answer

@@ -67,10 +67,8 @@ impl Resolver<'_> {
     fn grant_temp_cache(&mut self, name: &str, origin: &Origin) {
         let path = state::caches(&self.resolved.target).join(name);
         let entry = Entry {
-            path: path.to_string(),
             create: true,
-            why: Some("a cache that is linked into TMPDIR".to_owned()),
-            ..Entry::default()
+            ..Entry::new(path.as_str()).because("a cache that is linked into TMPDIR")
         };
         self.grant_path(&entry, path.as_str(), Access::Write, origin);
         self.resolved.temp_caches.insert(path);

@@ -135,7 +135,7 @@ impl LaunchSetup {
             !network.open && (network.is_proxied() || job.always_proxy || job.live_hosts.is_some());
         let helper = find_helper(job.helper.as_ref(), has_proxy || job.channel.is_some())?;
         let program = host::find_program(name.as_ref(), &env, cwd.as_path())?;
-        // Only now, so that the install of the command `git` is not looked for in the state directory.
+        // After `find_program`, or the command `git` would be the forwarder, and sbgen's state its install.
         let wrapper = (job.channel.as_ref()).map(|channel| channel.join(BIN).join("git"));
         if wrapper.is_some_and(|wrapper| wrapper.as_path().exists())
             && let Some(directory) = git_forwarder::install(&resolved.target).map_err(
