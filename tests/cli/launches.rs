@@ -1,14 +1,18 @@
 //! What a launch is given, as a back end that runs nothing receives it.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use sbgen::Os;
-use sbgen::internals::policy::{Environment, Policy, Target};
+use sbgen::internals::Enforced;
+use sbgen::internals::policy::{AbsPath, Environment, Policy, Target};
 use sbgen::internals::sandbox::session::{Job, Session};
 use sbgen::internals::sandbox::{Backend, Capability, Coverage, Launch, LaunchError, Outcome};
+use sbgen::internals::sbpl::Verdict::{Allow, Deny};
+use sbgen::internals::sbpl::{self, Verdict, VnodeType};
 
 use crate::support::Scratch;
 
@@ -122,80 +126,108 @@ fn go_is_pointed_at_the_systems_certificates_unless_it_has_trustd_or_the_users()
     assert_eq!(file(&["go", "trustd"], &[]), None);
 }
 
+/// A launch under `--auto` on a Mac, with a channel that has the wrapper for git.
+struct AutoLaunch {
+    home: AbsPath,
+    channel: AbsPath,
+    env: Environment,
+    enforced: Arc<Enforced>,
+}
+
+impl AutoLaunch {
+    fn new(scratch: &Scratch, template: &str) -> AutoLaunch {
+        let mut target = Target::new(Os::Macos, &scratch.home, &scratch.workspace).unwrap();
+        target.env = Environment::new();
+        let home = target.real_home();
+        let channel = home.join("../channel");
+        scratch.write(channel.join("bin/git"), "");
+        let policy = Policy {
+            auto: true,
+            ..Policy::from_templates([template])
+        };
+        let job = Job {
+            channel: Some(channel.clone()),
+            ..Job::new(["/bin/sh"])
+        };
+        let session = Session::prepare(&policy, &target, job).unwrap();
+        let (enforced, recorder) = (session.enforced().clone(), Recorder::default());
+        session.launch(&recorder).unwrap_err();
+        AutoLaunch {
+            home,
+            channel,
+            env: recorder.0.into_inner().unwrap().unwrap().env,
+            enforced,
+        }
+    }
+
+    /// The first path in `variable`.
+    fn path_in(&self, variable: &str) -> AbsPath {
+        let value = self.env[OsStr::new(variable)].to_str().unwrap();
+        AbsPath::from_text(value.split(':').next().unwrap())
+    }
+
+    #[track_caller]
+    fn assert(&self, verdict: Verdict, operation: &str, object: impl Display) {
+        let (operation, object) = (operation.parse().unwrap(), object.to_string());
+        let asked = sbpl::Target::parse(operation, &object).unwrap();
+        let asked = asked.with_vnode_type(VnodeType::RegularFile);
+        let decision = self.enforced.profile().decide(operation, &asked);
+        assert_eq!(decision.verdict, verdict, "{object}");
+    }
+
+    /// As `realpath` does, which looks at each directory on the way.
+    #[track_caller]
+    fn assert_resolves(&self, path: &AbsPath) {
+        for step in path.as_path().ancestors() {
+            self.assert(Allow, "file-read-metadata", step.display());
+        }
+    }
+}
+
 #[test]
 fn on_a_mac_an_agent_gets_its_home_its_login_and_the_channel_and_nothing_beside_them() {
-    use sbgen::internals::policy::AbsPath;
-    use sbgen::internals::sbpl::{self, Verdict};
+    let launch = AutoLaunch::new(&Scratch::new(), "claude-code");
+    let (home, channel) = (launch.path_in("CLAUDE_CONFIG_DIR"), &launch.channel);
+    let keychain = launch.home.join("Library/Keychains/login.keychain-db");
 
-    let scratch = Scratch::new();
-    let target = Target::new(Os::Macos, &scratch.home, &scratch.workspace).unwrap();
-    let target = Target {
-        env: Environment::new(),
-        ..target
-    };
-    let channel = target.real_home().join("../channel");
-    let policy = Policy {
-        auto: true,
-        ..Policy::from_templates(["claude-code"])
-    };
-    let job = Job {
-        channel: Some(channel.clone()),
-        ..Job::new(["/bin/sh"])
-    };
-    let (session, recorder) = (
-        Session::prepare(&policy, &target, job).unwrap(),
-        Recorder::default(),
+    assert_eq!(
+        launch.env[OsStr::new("CLAUDE_SECURESTORAGE_CONFIG_DIR")],
+        ""
     );
-    let enforced = session.enforced().clone();
-    session.launch(&recorder).unwrap_err();
-    let env = recorder.0.into_inner().unwrap().unwrap().env;
+    launch.assert(Allow, "file-write-create", home.join("a"));
+    launch.assert(Deny, "file-write-create", home.join("../lock"));
+    launch.assert(Allow, "file-write-data", keychain);
+    launch.assert(Allow, "network-outbound", channel.join("socket"));
+    launch.assert(Allow, "file-read-data", channel.join("profile.sb"));
+    launch.assert(Deny, "file-write-data", channel.join("bin/git"));
+    launch.assert(Deny, "network-outbound", "tcp:127.0.0.1:5432");
+}
 
-    assert_eq!(env[OsStr::new("CLAUDE_SECURESTORAGE_CONFIG_DIR")], "");
-    let home = AbsPath::from_text(env[OsStr::new("CLAUDE_CONFIG_DIR")].to_str().unwrap());
-    let keychain = target
-        .real_home()
-        .join("Library/Keychains/login.keychain-db");
-    for (operation, object, verdict) in [
-        (
-            "file-write-create",
-            home.join("a").to_string(),
-            Verdict::Allow,
-        ),
-        (
-            "file-write-create",
-            home.join("../lock").to_string(),
-            Verdict::Deny,
-        ),
-        ("file-write-data", keychain.to_string(), Verdict::Allow),
-        (
-            "network-outbound",
-            channel.join("socket").to_string(),
-            Verdict::Allow,
-        ),
-        (
-            "file-read-data",
-            channel.join("profile.sb").to_string(),
-            Verdict::Allow,
-        ),
-        (
-            "file-write-data",
-            channel.join("bin/git").to_string(),
-            Verdict::Deny,
-        ),
-        (
-            "network-outbound",
-            "tcp:127.0.0.1:5432".to_owned(),
-            Verdict::Deny,
-        ),
-    ] {
-        let operation = operation.parse().unwrap();
-        let asked = sbpl::Target::parse(operation, &object)
-            .unwrap()
-            .with_vnode_type(sbpl::VnodeType::RegularFile);
-        assert_eq!(
-            enforced.profile().decide(operation, &asked).verdict,
-            verdict,
-            "{object}"
-        );
-    }
+#[test]
+fn on_a_mac_the_first_git_on_path_runs_and_opens_no_other_state() {
+    let launch = AutoLaunch::new(&Scratch::new(), "git");
+    let git = launch.path_in("PATH").join("git");
+
+    assert!(git.as_path().is_file() && launch.home.contains(&git));
+    launch.assert_resolves(&git);
+    launch.assert(Allow, "file-read-data", &git);
+    launch.assert(Allow, "process-exec*", &git);
+    launch.assert(Deny, "file-write-data", &git);
+    launch.assert(Deny, "file-write-create", git.join("../make"));
+    launch.assert(Deny, "file-read-data", git.join("../../workspaces"));
+}
+
+/// Seatbelt checks a symlink that a path crosses, and then the path that it leads to.
+#[test]
+fn on_a_mac_a_temporary_cache_is_writable_through_its_link() {
+    let scratch = Scratch::new();
+    let launch = AutoLaunch::new(&scratch, "node");
+    let link = launch.path_in("TMPDIR").join("node-compile-cache");
+    let cache = launch.enforced.policy().temp_caches.first().unwrap();
+    let cache = launch.enforced.target().follow(cache.as_str()).path;
+
+    launch.assert_resolves(&link);
+    launch.assert_resolves(&cache);
+    launch.assert(Allow, "file-write-create", cache.join("v22/a"));
+    launch.assert(Deny, "file-write-create", cache.join("../../another"));
 }

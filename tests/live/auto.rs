@@ -10,6 +10,8 @@ use crate::harness::{sbgen, sh, trials};
 use crate::network::{HTTP_ANSWER, serve};
 use crate::support::{Answer, Scratch};
 
+pub const AUTO: &[&str] = &["--auto"];
+
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
         "auto":

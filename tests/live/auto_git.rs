@@ -2,9 +2,9 @@
 
 use libtest_mimic::Trial;
 
-use crate::auto::{repository, run};
-use crate::harness::{sh, trials};
-use crate::support::{Answer, Scratch, binary};
+use crate::auto::{AUTO, repository, run};
+use crate::harness::{inside, outside, trials};
+use crate::support::Scratch;
 
 pub fn trials() -> Vec<Trial> {
     trials! {
@@ -18,20 +18,6 @@ pub fn trials() -> Vec<Trial> {
         the_git_that_also_runs_outside_cannot_be_changed ["git"],
         commits_are_signed_and_no_key_is_read ["git", "ssh-agent", "gpg"],
     }
-}
-
-/// `script` with no sandbox. `$SBGEN` is the binary.
-#[track_caller]
-pub fn outside(scratch: &Scratch, script: &str) -> String {
-    let mut command = sh(scratch, &["-ec", script]);
-    command.env("SBGEN", binary());
-    let answer = Answer::of(&mut command.into());
-    assert_eq!(answer.status, 0, "{answer:?}");
-    answer.stdout
-}
-
-pub fn inside(scratch: &Scratch, script: &str) -> Answer {
-    run(scratch, &["run", "--auto", "sh", "-ec", script])
 }
 
 /// A clone whose `origin` has `main` and `theirs`.
@@ -49,7 +35,7 @@ fn tracking_and_remotes_are_recorded() {
     let script = "git switch -qc topic; git push -qu; git branch -m renamed; git switch -q theirs; git switch -q -; mkdir sub; cd sub
         git -C .. remote add fork git@example.invalid:me/a.git; git remote add gone https://example.invalid/a; git remote remove gone
         git branch -q --track spare origin/main; git pack-refs --all; git branch -qD spare";
-    let answer = inside(&scratch, script);
+    let answer = inside(&scratch, AUTO, script);
     assert_eq!(
         (answer.status, answer.stdout.as_str()),
         (0, "hook unset\n"),
@@ -78,7 +64,7 @@ fn a_record_hides_no_other_change() {
         let scratch = clone();
         // No rule covers another hard link.
         outside(&scratch, "ln .git/config link");
-        let answer = inside(&scratch, &script);
+        let answer = inside(&scratch, AUTO, &script);
         assert!(
             answer.status == 0 && answer.stderr.contains(".git/config changed"),
             "{script}: {answer:?}"
@@ -95,12 +81,13 @@ fn nothing_that_runs_is_recorded() {
         "remote set-url origin https://example.invalid/a",
         "push -qu ./remote.git main",
     ] {
-        inside(&scratch, &format!("git {words}"))
+        inside(&scratch, AUTO, &format!("git {words}"))
             .assert_error(1, &["was not changed", "sbgen ask"]);
     }
     // The file stays closed after the parent has written it.
     let answer = inside(
         &scratch,
+        AUTO,
         "git branch -q --track a origin/main; git branch -qD a; echo x >> .git/config",
     );
     assert_ne!(answer.status, 0);
@@ -118,7 +105,7 @@ fn a_projects_hooks_can_be_installed_again_and_still_run() {
         scratch.write(format!("{folder}/pre-commit"), "echo the hook ran\n");
         outside(&scratch, &format!("chmod +x {folder}/*; {prepare}"));
         let script = "npm install --offline --no-audit && git commit -q --allow-empty -m a";
-        inside(&scratch, script).assert_error(0, &["the hook ran"]);
+        inside(&scratch, AUTO, script).assert_error(0, &["the hook ran"]);
     }
 }
 
@@ -135,7 +122,7 @@ fn a_protected_file_leaves_the_tree_as_it_was() {
     };
     let refused = |words: &str| {
         let before = state();
-        inside(&scratch, &format!("git {words}"))
+        inside(&scratch, AUTO, &format!("git {words}"))
             .assert_error(1, &[".vscode/a", "--unprotect editors"]);
         assert_eq!(state(), before, "{words}");
     };
@@ -153,7 +140,7 @@ fn a_protected_file_leaves_the_tree_as_it_was() {
         refused(words);
     }
     let unaffected = "git switch -q plain; echo d > d; git add d; git stash -q; git stash pop -q; git commit -qm four; git rebase -q main; git switch -q main; git merge -q plain";
-    let answer = inside(&scratch, unaffected);
+    let answer = inside(&scratch, AUTO, unaffected);
     assert_eq!((answer.status, answer.stderr.as_str()), (0, ""));
     outside(&scratch, "echo edited > .vscode/a");
     refused("stash");
@@ -184,7 +171,7 @@ fn a_build_that_saved_gits_path_works_in_later_runs_and_outside() {
         "cmake_minimum_required(VERSION 3.20)\nproject(demo NONE)\nfind_package(Git REQUIRED)
         add_custom_target(version ALL COMMAND ${GIT_EXECUTABLE} --version)",
     );
-    assert_eq!(inside(&scratch, "cmake -B build").status, 0);
+    assert_eq!(inside(&scratch, AUTO, "cmake -B build").status, 0);
     for flags in [&["--auto"][..], &["-tcmake", "-tgit"]] {
         let built = run(
             &scratch,
@@ -197,7 +184,7 @@ fn a_build_that_saved_gits_path_works_in_later_runs_and_outside() {
 
 fn the_git_that_also_runs_outside_cannot_be_changed() {
     let scratch = repository();
-    let git = inside(&scratch, "command -v git").stdout;
+    let git = inside(&scratch, AUTO, "command -v git").stdout;
     let listing = format!("git={git}ls -lA ${{git%/*}}; cat $git");
     let before = outside(&scratch, &listing);
     let script = r#"git=$(command -v git); echo "$git"; directory=${git%/*}

@@ -1,4 +1,4 @@
-//! Tests that need tools: finding them, and saying why a test was ignored.
+//! Finding the tools that a test needs, and running its scripts with them.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::{env, process};
 use assert_cmd::Command;
 use libtest_mimic::Trial;
 
-use crate::support::Scratch;
+use crate::support::{Answer, Scratch, binary};
 
 /// Agents come only from the project's own install, never from the developer's.
 const AGENTS: [&str; 11] = [
@@ -88,4 +88,28 @@ pub fn sbgen(scratch: &Scratch, args: &[&str]) -> Command {
     let mut command = scratch.command(args);
     command.env("PATH", search_path());
     command
+}
+
+/// Runs `script` with `sh -e` in the sandbox.
+pub fn inside(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
+    let args = [&["run"], flags, &["--", "sh", "-ec", script]].concat();
+    Answer::of(&mut sbgen(scratch, &args))
+}
+
+/// [`inside`], for a script that must succeed.
+#[track_caller]
+pub fn succeeds(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
+    let answer = inside(scratch, flags, script);
+    assert_eq!(answer.status, 0, "{script}\n{}", answer.stderr);
+    answer
+}
+
+/// Runs `script` with `sh -e` and no sandbox, and returns what it printed. `$SBGEN` is the binary.
+#[track_caller]
+pub fn outside(scratch: &Scratch, script: &str) -> String {
+    let mut command = sh(scratch, &["-ec", script]);
+    command.env("SBGEN", binary());
+    let answer = Answer::of(&mut command.into());
+    assert_eq!(answer.status, 0, "{script}\n{answer:?}");
+    answer.stdout
 }

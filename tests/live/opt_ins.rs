@@ -7,9 +7,8 @@ use libtest_mimic::Trial;
 use serde_json::json;
 
 use crate::auto::repository;
-use crate::auto_git::outside;
 use crate::channel::{last_run, until};
-use crate::harness::{sbgen, search_path, trials};
+use crate::harness::{outside, sbgen, search_path, trials};
 use crate::support::Answer;
 
 pub fn trials() -> Vec<Trial> {

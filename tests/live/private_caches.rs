@@ -5,11 +5,9 @@ use std::fs;
 use libtest_mimic::Trial;
 use sbgen::Os;
 
-use crate::auto::{repository, run};
-use crate::auto_git::{inside, outside};
-use crate::harness::trials;
+use crate::auto::{AUTO, repository, run};
+use crate::harness::{inside, outside, succeeds, trials};
 use crate::support::Scratch;
-use crate::workday::succeeds;
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
@@ -62,7 +60,7 @@ fn node_project() -> Scratch {
 
 /// What `script` prints under `--auto`. It must succeed.
 fn printed(scratch: &Scratch, script: &str) -> String {
-    succeeds(scratch, &["--auto"], script).stdout
+    succeeds(scratch, AUTO, script).stdout
 }
 
 /// The command in the last pair of backquotes.
@@ -236,7 +234,7 @@ fn cargo_keeps_both_builds_with_the_flag_from_the_warning() {
         cargo init -q --name demo; echo "dependency.git = 'file://$PWD/dependency'" >>Cargo.toml
         cargo build -q"#;
     outside(&scratch, project);
-    let warning = inside(&scratch, "true").stderr;
+    let warning = inside(&scratch, AUTO, "true").stderr;
     let variable = warning.rsplit('\'').nth(1).expect("a warning");
     let rebuilds_outside = |flags: &[&str]| {
         let built = run(
@@ -269,7 +267,7 @@ fn the_command_from_the_warning_ends_hard_links_to_the_users_cache() {
             // This file system clones files, so there is no link to end.
             continue;
         }
-        let warning = inside(&scratch, "true").stderr;
+        let warning = inside(&scratch, AUTO, "true").stderr;
         printed(&scratch, last_quoted(&warning));
         assert_eq!(outside(&scratch, &links), "", "{warning}");
     }

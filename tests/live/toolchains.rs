@@ -7,8 +7,7 @@ use libtest_mimic::Trial;
 use sbgen::Os;
 
 use crate::auto::{repository, run};
-use crate::auto_git::outside;
-use crate::harness::{find, sbgen, search_path, sh, trials};
+use crate::harness::{find, outside, sbgen, search_path, sh, trials};
 use crate::settings;
 use crate::support::{Answer, Scratch};
 

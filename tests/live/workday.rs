@@ -8,7 +8,7 @@ use std::fs;
 
 use libtest_mimic::Trial;
 
-use crate::harness::{self, trials};
+use crate::harness::{self, inside, outside, succeeds, trials};
 use crate::support::{Answer, Scratch};
 
 pub fn trials() -> Vec<Trial> {
@@ -27,31 +27,6 @@ pub fn trials() -> Vec<Trial> {
         .chain(later::trials())
         .chain(protected::trials())
         .collect()
-}
-
-/// Runs `script` with `sh -e` in the sandbox.
-fn inside(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
-    let args = [&["run"], flags, &["--", "sh", "-ec", script]].concat();
-    Answer::of(&mut harness::sbgen(scratch, &args))
-}
-
-#[track_caller]
-pub fn succeeds(scratch: &Scratch, flags: &[&str], script: &str) -> Answer {
-    let answer = inside(scratch, flags, script);
-    assert_eq!(answer.status, 0, "{script}\n{}", answer.stderr);
-    answer
-}
-
-/// Runs `script` with `sh -e` and no sandbox, and returns what it printed.
-#[track_caller]
-fn outside(scratch: &Scratch, script: &str) -> String {
-    let output = harness::sh(scratch, &["-ec", script]).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{script}\n{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
 }
 
 fn temporary_files() {

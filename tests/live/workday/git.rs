@@ -2,8 +2,7 @@
 
 use libtest_mimic::Trial;
 
-use super::{inside, outside, succeeds};
-use crate::harness::trials;
+use crate::harness::{inside, outside, succeeds, trials};
 use crate::support::Scratch;
 
 const GIT: &[&str] = &["--template", "git"];

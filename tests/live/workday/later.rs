@@ -5,8 +5,7 @@ use std::fs;
 use libtest_mimic::Trial;
 
 use super::git::after;
-use super::{inside, outside, succeeds};
-use crate::harness::{self, trial, trials};
+use crate::harness::{self, inside, outside, succeeds, trial, trials};
 use crate::support::{Answer, Scratch};
 
 const GIT: &[&str] = &["--template", "git"];

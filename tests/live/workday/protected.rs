@@ -6,8 +6,7 @@ use std::process::{Child, Command, Stdio};
 use libtest_mimic::Trial;
 
 use super::git::after;
-use super::{inside, outside};
-use crate::harness::{self, trial, trials};
+use crate::harness::{self, inside, outside, trial, trials};
 use crate::support::{self, Scratch};
 
 const SETUP: &str = "git init -q; mkdir -p .claude dotfiles; echo safe > .claude/settings.json; echo safe > dotfiles/mcp; ln -s dotfiles/mcp .mcp.json";
