@@ -101,6 +101,12 @@ pub struct JsonFile {
 }
 
 impl HomeSection {
+    /// Where each of its `json` files is outside, written as in a policy file.
+    pub(super) fn json_paths(&self) -> impl Iterator<Item = String> {
+        let in_home = |name| format!("{}/{name}", self.path);
+        (self.json.iter()).map(move |file| file.from.clone().unwrap_or_else(|| in_home(&file.name)))
+    }
+
     pub(super) fn problem(&self) -> Option<&'static str> {
         let files = self
             .json
@@ -126,7 +132,7 @@ impl HomeSection {
     }
 }
 
-fn is_toml(name: &str) -> bool {
+pub(super) fn is_toml(name: &str) -> bool {
     name.ends_with(".toml")
 }
 

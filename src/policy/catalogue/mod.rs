@@ -15,7 +15,7 @@ use lists::{ClaudeSandbox, Escapes, Places, Redirect, SecretPlaces};
 
 use super::agent_home::HomeSection;
 use super::invoked::Runners;
-use super::settings::{Settings, Syntax};
+use super::settings::{AgentSettings, Settings, Syntax};
 use super::{Glob, PolicyError, Scope, default_path};
 
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
@@ -44,6 +44,7 @@ pub struct Catalogue {
     pub watched: Vec<WatchedKey>,
     /// The settings files of every tool that has a template, some of which may hold secrets.
     pub settings: Vec<Settings>,
+    pub(super) agent_settings: AgentSettings,
     #[serde(rename = "home")]
     pub homes: Vec<HomeSection>,
     #[serde(rename = "route")]

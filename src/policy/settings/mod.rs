@@ -2,6 +2,7 @@
 //! closed, and the tool is pointed at a copy without them.
 
 mod includes;
+mod others;
 mod provide;
 mod redact;
 mod syntax;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AbsPath, Entry};
 use crate::text::{FileError, read_file};
+pub(super) use others::AgentSettings;
 use redact::{Redacted, Redactor};
 use syntax::Malformed;
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::includes::{self, Including};
 use super::{Settings, SettingsCopy, Syntax, Withheld};
-use crate::policy::catalogue::{CATALOGUE, Sensitive};
+use crate::policy::catalogue::Sensitive;
 use crate::policy::git::Config;
 use crate::policy::resolve::Resolver;
 use crate::policy::{AbsPath, Access, Deny, Entry, Origin, PolicyError, Region, Scope};
@@ -39,50 +39,19 @@ impl Resolver<'_> {
         provider.finish(self)
     }
 
-    /// A grant such as `--read ~` must not open the secrets in the settings of a tool whose
-    /// template is not in use.
-    pub(in crate::policy) fn hide_other_settings(&mut self) {
-        let target = self.resolved.target.clone();
-        let readable = self.resolved.granted(Access::Read);
-        let with_secrets = CATALOGUE
-            .settings
-            .iter()
-            .filter(|one| !one.includes_others());
-        // Those that are always copied are credential stores, and so closed already.
-        for settings in with_secrets.filter(|one| one.copy.as_ref().is_none_or(|to| !to.always)) {
-            let entries = settings
-                .files
-                .iter()
-                .filter(|entry| !entry.parents && target.is_host());
-            let places = entries.flat_map(|entry| self.protection.secret_places(&entry.path));
-            for path in Vec::from_iter(places) {
-                let file = target.follow(&path).path;
-                if readable.holds(&file)
-                    && file.as_path().is_file()
-                    && self.settings_files.insert(file.clone())
-                    && !self.given().names(&file)
-                    && let Ok((_, mut found)) = settings.inspect(&file)
-                    && let Some(key) = found.secret_keys.pop()
-                {
-                    self.hide(settings, &path);
-                    self.warn_of_withheld(&path, &Withheld::Secret(key));
-                }
-            }
-        }
-    }
-
-    fn hide(&mut self, settings: &Settings, path: &str) {
+    /// With `seems_absent`, the file cannot be seen either.
+    pub(super) fn hide(&mut self, path: &str, seems_absent: bool) {
         let followed = self.resolved.target.follow(path);
         let region = Region::new(followed.path, Scope::Literal);
         self.resolved.denies.push(Deny {
             hides: true,
-            seems_absent: settings.stops_if_unreadable,
+            seems_absent,
             links: followed.links,
             ..Deny::new(region, Origin::Credential, "settings with a secret in them")
         });
     }
 
-    fn warn_of_withheld(&mut self, path: &str, reason: &Withheld) {
+    pub(super) fn warn_of_withheld(&mut self, path: &str, reason: &Withheld) {
         self.resolved.warnings.push(format!(
             "the settings in {path} do not apply in the sandbox: {reason}. Change that, or pass the file whole with --read {}",
             shell_word(path)
@@ -160,7 +129,7 @@ impl Provider<'_> {
             }
             _ if !resolver.can_choose_grants(path) => {}
             _ => {
-                resolver.hide(self.settings, path);
+                resolver.hide(path, self.settings.stops_if_unreadable);
                 self.needs_copy = true;
             }
         }
@@ -220,7 +189,7 @@ impl Provider<'_> {
     }
 
     fn withhold(&self, resolver: &mut Resolver, path: &str, reason: &Withheld) {
-        resolver.hide(self.settings, path);
+        resolver.hide(path, self.settings.stops_if_unreadable);
         resolver.warn_of_withheld(path, reason);
     }
 

@@ -364,6 +364,77 @@ fn settings_with_a_secret_stay_closed_under_a_broad_grant() {
 }
 
 #[test]
+fn settings_that_cannot_be_parsed_stay_closed_under_a_broad_grant() {
+    let files = [
+        (".cargo/config.toml", "[registry\ntoken = 'decoy'"),
+        (".codex/config.toml", "token = decoy"),
+        (".gemini/settings.json", r#"{"token": "decoy""#),
+    ];
+    let home = Home::with(&files);
+    fs::write(home.path(".bunfig.toml"), b"token = 'd\xe9coy'").unwrap();
+    let profile = home.render(&[], &["--read=~"]);
+    profile.denies(READ, &home.paths(&files.map(|(name, _)| name)));
+    profile.denies(READ, &[home.path(".bunfig.toml")]);
+    assert!(profile.warnings.contains("line 1") && !profile.warnings.contains("decoy"));
+}
+
+#[test]
+fn an_agents_tokens_stay_closed_under_a_broad_grant_unless_it_is_in_use() {
+    let secret = [
+        (".claude.json", r#"{"primaryApiKey": "decoy"}"#),
+        (
+            ".codex/config.toml",
+            "mcp_servers.a.env.GITHUB_TOKEN = 'decoy'",
+        ),
+        (
+            "moved/config.toml",
+            "mcp_servers.a.http_headers.Authorization = 'decoy'",
+        ),
+        (
+            ".cursor/mcp.json",
+            r#"{"mcpServers": {"a": {"args": ["postgres://me:decoy@a.test"]}}}"#,
+        ),
+        (
+            "dotfiles/opencode",
+            "\u{feff}// Mine\r\n{\"mcp\": {\"a\": {\"headers\": {\"X-API-Key\": \"decoy\",}}}}",
+        ),
+        (".claude/backups/.claude.json.backup.1", "{}"),
+    ];
+    let clean = [
+        (
+            ".claude/settings.json",
+            r#"{"apiKeyHelper": "pass show it", "env": {"MAX_THINKING_TOKENS": "9"}}"#,
+        ),
+        (
+            ".gemini/settings.json",
+            r#"{"mcpServers": {"a": {"env": {"A_TOKEN": "${A_TOKEN}"}}}} // Mine"#,
+        ),
+    ];
+    let home = Home::with(&[&secret[..], &clean].concat());
+    home.link(".config/opencode/opencode.jsonc", "dotfiles/opencode");
+    let secret = home.paths(&secret.map(|(name, _)| name));
+
+    let profile = home.render(&[("CODEX_HOME", "~/moved")], &["--read=~"]);
+    profile.denies(READ, &secret);
+    profile.allows(READ, &home.paths(&clean.map(|(name, _)| name)));
+    assert_eq!(profile.warnings.matches("holds a secret").count(), 5);
+    assert!(!profile.warnings.contains("decoy"));
+
+    for flag in [
+        "--template=codex",
+        "--write=~/.codex",
+        "--read=~/.codex/config.toml",
+    ] {
+        let profile = home.render(&[], &["--read=~", flag]);
+        profile.allows(READ, &secret[1..2]);
+        profile.denies(READ, &secret[..1]);
+    }
+    // With no launch there is no private home, so it keeps its backups in the real one.
+    let claude = home.render(&[], &["--template=claude-code"]);
+    claude.allows(WRITE, &[&secret[0], &secret[5]]);
+}
+
+#[test]
 fn a_less_common_store_is_closed_where_it_exists() {
     let stores = [
         ".config/BraveSoftware/Brave-Browser/Default/Cookies",
