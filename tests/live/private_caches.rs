@@ -4,10 +4,14 @@ use std::fs;
 
 use libtest_mimic::Trial;
 use sbgen::Os;
+use sbgen::internals::policy::builtin::TEMPLATES;
 
 use crate::auto::{AUTO, repository, run};
 use crate::harness::{inside, outside, succeeds, trials};
 use crate::support::Scratch;
+
+const GEMSPEC: &str = "Gem::Specification.new('answer', '1.0') { |it|
+    it.files = ['lib/answer.rb']; it.summary = 'it'; it.author = 'it' }";
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials! {
@@ -20,13 +24,15 @@ pub fn trials() -> Vec<Trial> {
         only_yarn_1_gets_a_private_cache_folder ["git", "yarn", "node"],
         pnpm_adds_a_package_after_the_fix_from_why ["git", "pnpm", "pnpm-10", "node"],
         bundler_uses_the_gems_that_were_installed_outside ["git", "ruby", "gem", "bundle"],
+        bundler_installs_a_gem_from_git_again_inside ["git", "ruby", "bundle"],
         cargo_keeps_both_builds_with_the_flag_from_the_warning ["git", "cargo", "cc"],
     };
-    // Only Linux has the warnings about uv and Bun. How they install files on macOS is not measured.
+    // Only Linux has most of these warnings. How the tools install files on macOS is not measured.
     if Os::HOST == Os::Linux {
         trials.extend(trials! {
             "private_caches":
             the_command_from_the_warning_ends_hard_links_to_the_users_cache ["git", "pnpm", "node", "bun", "uv", "python3"],
+            conda_environments_lose_their_hard_links_as_the_warning_says ["git", "pixi", "conda", "mamba", "python3"],
         });
     }
     trials
@@ -212,20 +218,28 @@ fn bundler_uses_the_gems_that_were_installed_outside() {
     for (settings, option) in [("", "--user-install"), ("export GEM_HOME=~/gems", "")] {
         let scratch = repository();
         scratch.write("lib/answer.rb", "ANSWER = 6 * 7");
-        scratch.write(
-            "specification",
-            "Gem::Specification.new('answer', '1.0') { |it|
-                it.files = ['lib/answer.rb']; it.summary = 'it'; it.author = 'it' }",
-        );
+        scratch.write("specification", GEMSPEC);
         // Nothing listens there.
         scratch.write("Gemfile", "source 'http://127.0.0.1:9'\ngem 'answer'");
         let script = format!(
             "{settings}
             {{ gem build specification; gem install --local -N {option} answer-1.0.gem; bundle lock --local; }} >&2
-            $SBGEN run --auto bundle exec ruby -ranswer -e 'p ANSWER'"
+            $SBGEN run --auto bundle exec ruby -e 'require %(answer); p ANSWER'"
         );
         assert_eq!(outside(&scratch, &script), "42\n");
     }
+}
+
+fn bundler_installs_a_gem_from_git_again_inside() {
+    let scratch = repository();
+    scratch.write("answer/lib/answer.rb", "ANSWER = 6 * 7");
+    scratch.write("answer/answer.gemspec", GEMSPEC);
+    let script = r#"export GEM_HOME=~/gems
+        (cd answer; git init -q; git add .; git commit -qm first)
+        echo "source 'http://127.0.0.1:9'; gem 'answer', git: '$PWD/answer'" >Gemfile
+        { bundle install; $SBGEN run --auto bundle install --redownload; } >&2
+        for side in "$SBGEN run --auto" ''; do $side bundle exec ruby -e 'require %(answer); p ANSWER'; done"#;
+    assert_eq!(outside(&scratch, script), "42\n42\n");
 }
 
 fn cargo_keeps_both_builds_with_the_flag_from_the_warning() {
@@ -261,14 +275,53 @@ fn the_command_from_the_warning_ends_hard_links_to_the_users_cache() {
     ] {
         let scratch = node_project();
         outside(&scratch, install);
-        let links =
-            format!("find ~ -name project -prune -o -name sbgen -prune -o -samefile {file} -print");
-        if outside(&scratch, &links).is_empty() {
-            // This file system clones files, so there is no link to end.
-            continue;
-        }
-        let warning = inside(&scratch, AUTO, "true").stderr;
-        printed(&scratch, last_quoted(&warning));
-        assert_eq!(outside(&scratch, &links), "", "{warning}");
+        ends_hard_links(&scratch, file, |warning| last_quoted(warning).to_owned());
     }
+}
+
+fn conda_environments_lose_their_hard_links_as_the_warning_says() {
+    let scratch = conda_project();
+    outside(
+        &scratch,
+        "pixi init --channel file://$PWD/channel; pixi add answer",
+    );
+    let file = ".pixi/envs/default/bin/answer";
+    ends_hard_links(&scratch, file, |warning| last_quoted(warning).to_owned());
+
+    for conda in ["conda", "mamba"] {
+        let scratch = conda_project();
+        scratch.write("environment.yml", "");
+        let create = format!(
+            "{conda} create -qy -p ./env --override-channels -c file://$PWD/channel answer"
+        );
+        outside(&scratch, &create);
+        ends_hard_links(&scratch, "env/bin/answer", |warning| {
+            assert!(warning.contains("make it again inside"), "{warning}");
+            format!("rm -r env; {create}")
+        });
+    }
+}
+
+/// With the channel of conda's probe in it, so that no other is asked.
+fn conda_project() -> Scratch {
+    let scratch = repository();
+    let template = TEMPLATES.iter().find(|one| one.name == "conda").unwrap();
+    let template: toml::Table = template.text.parse().unwrap();
+    let script = template["probe"][0]["files"]["channel.py"].as_str();
+    scratch.write("channel.py", script.unwrap());
+    outside(&scratch, "python3 channel.py channel");
+    scratch
+}
+
+/// `file` is linked from the user's cache until the script that `remedy` makes of the launch's warning has run.
+fn ends_hard_links(scratch: &Scratch, file: &str, remedy: impl Fn(&str) -> String) {
+    let links =
+        format!("find ~ -name project -prune -o -name sbgen -prune -o -samefile {file} -print");
+    let can_clone = format!("! cp --reflink=always {file} ~/clone || echo yes");
+    if outside(scratch, &can_clone).is_empty() {
+        assert_ne!(outside(scratch, &links), "", "the warning is out of date");
+    }
+    let warning = inside(scratch, AUTO, "true").stderr;
+    printed(scratch, &remedy(&warning));
+    assert_eq!(outside(scratch, &links), "", "{warning}");
 }

@@ -466,6 +466,23 @@ fn a_less_common_store_is_closed_where_it_exists() {
 }
 
 #[test]
+fn what_starts_at_login_is_protected_where_xdg_variables_put_it() {
+    let home = Home::with(&[]);
+    let variables = [("XDG_CONFIG_HOME", "~/etc"), ("XDG_DATA_HOME", "~/share")];
+    let profile = home.render(&variables, &["--write=~"]);
+    let planted = [
+        "etc/fish/config.fish",
+        ".config/fish/config.fish",
+        "etc/autostart/a.desktop",
+        "etc/environment.d/a.conf",
+        "etc/systemd/user/a.service",
+        "share/systemd/user/a.service",
+    ];
+    profile.denies(WRITE, &home.paths(&planted));
+    profile.allows(WRITE, &home.paths(&["etc/notes", "share/notes"]));
+}
+
+#[test]
 fn a_policy_file_adds_its_own_secrets_and_protected_paths() {
     let policy = "[[credentials]]\nwhy = 'mine'\npaths = ['~/.tool/login']\n[protected.shell]\nproject = ['run-later']";
     let home = Home::with(&[("p.toml", policy)]);
