@@ -238,6 +238,7 @@ impl Document {
             files.chain(keys.map(|key| settings.path_entry(key)))
         });
         let read = settings
+            .chain(self.home.iter().flat_map(HomeSection::named_entries))
             .chain(self.read.clone())
             .map(|entry| (Access::Read, entry));
         let write = self

@@ -1,5 +1,6 @@
 //! `sbgen render`. These tests ask the evaluator what a profile allows.
 
+mod agents;
 mod auto;
 mod git;
 mod installs;

@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         changes_stay_with_their_workspace_and_follow_the_outside,
         two_runs_have_two_homes_and_a_killed_run_loses_nothing,
         only_a_refreshed_token_is_written_outside,
+        pi_can_lock_the_files_that_it_made_outside ["pi"],
         a_planted_link_or_a_damaged_file_gives_nothing_away,
         comments_are_read_where_the_agent_allows_them,
         only_the_settings_outside_choose_programs,
@@ -176,6 +177,21 @@ fn only_a_refreshed_token_is_written_outside() {
     let denied = "--template pi --deny ~/.pi/agent/auth.json";
     let answer = run_with(&scratch, denied, "cat $PI_CODING_AGENT_DIR/auth.json");
     assert!(!answer.stdout.contains("decoy") && !answer.stdout.contains("new"));
+}
+
+/// pi takes a lock beside the file that a link leads to, even to read it.
+fn pi_can_lock_the_files_that_it_made_outside() {
+    let scratch = Scratch::new();
+    // Nothing listens there.
+    let servers = r#"{"mcpServers": {"a": {"url": "http://127.0.0.1:9"}}}"#;
+    scratch.write("../.pi/agent/mcp.json", servers);
+    for name in ["mcp-auth.json", "models-store.json"] {
+        scratch.write(format!("../.pi/agent/{name}"), "{}");
+    }
+    let flags = "--template pi --env PI_OFFLINE=1 --log-denials";
+    let answer = run_with(&scratch, flags, "pi --list-models; pi mcp list");
+    assert!(answer.stdout.contains("a: failed"), "{answer:?}");
+    assert!(!answer.stderr.contains(".lock"), "{answer:?}");
 }
 
 fn a_planted_link_or_a_damaged_file_gives_nothing_away() {

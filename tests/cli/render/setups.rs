@@ -9,15 +9,15 @@ use sbgen::Os;
 use super::Rendered;
 use crate::support::{Answer, Scratch};
 
-const READ: &str = "file-read-data";
-const WRITE: &str = "file-write-data";
+pub const READ: &str = "file-read-data";
+pub const WRITE: &str = "file-write-data";
 
 type Variables<'a> = &'a [(&'a str, &'a str)];
 
-struct Home(Scratch);
+pub struct Home(Scratch);
 
 impl Home {
-    fn with(files: &[(&str, &str)]) -> Home {
+    pub fn with(files: &[(&str, &str)]) -> Home {
         let home = Home(Scratch::new());
         for (name, text) in files {
             home.0.write(home.path(name), text);
@@ -25,15 +25,15 @@ impl Home {
         home
     }
 
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         format!("{}/{name}", self.0.home.display())
     }
 
-    fn paths(&self, names: &[&str]) -> Vec<String> {
+    pub fn paths(&self, names: &[&str]) -> Vec<String> {
         names.iter().map(|name| self.path(name)).collect()
     }
 
-    fn link(&self, link: &str, destination: &str) {
+    pub fn link(&self, link: &str, destination: &str) {
         let link = self.0.home.join(link);
         fs::create_dir_all(link.parent().unwrap()).unwrap();
         symlink(self.path(destination), link).unwrap();
@@ -41,7 +41,7 @@ impl Home {
 
     /// In a variable's value, `~` is the home directory.
     #[track_caller]
-    fn render(&self, variables: Variables, flags: &[&str]) -> Rendered {
+    pub fn render(&self, variables: Variables, flags: &[&str]) -> Rendered {
         let mut command = self.0.command(&["render", "--os", &Os::HOST.to_string()]);
         for (name, value) in variables {
             command.env(name, value.replace('~', self.0.home.to_str().unwrap()));
@@ -266,24 +266,6 @@ fn a_settings_file_that_the_sandbox_can_write_chooses_no_grant() {
 }
 
 #[test]
-fn only_protected_links_in_an_agents_home_are_followed() {
-    let home = Home::with(&[
-        ("dotfiles/skill/a", ""),
-        ("dotfiles/rules/a", ""),
-        ("private", ""),
-        (".ssh/id", ""),
-    ]);
-    home.link(".claude/skills/group/skill", "dotfiles/skill");
-    home.link(".claude/rules", "dotfiles/rules");
-    home.link(".claude/skills/key", ".ssh/id");
-    home.link(".claude/projects/planted", "private");
-    let profile = home.render(&[], &["--template=claude-code"]);
-    profile.allows(READ, &home.paths(&["dotfiles/skill/a", "dotfiles/rules/a"]));
-    profile.denies(READ, &home.paths(&["private", ".ssh/id"]));
-    profile.denies("file-write-create", &[home.path(".claude/skills/new")]);
-}
-
-#[test]
 fn settings_above_the_workspace_are_read_unless_a_link_leads_elsewhere() {
     let home = Home::with(&[
         ("src/.cargo/config.toml", ""),
@@ -376,62 +358,6 @@ fn settings_that_cannot_be_parsed_stay_closed_under_a_broad_grant() {
     profile.denies(READ, &home.paths(&files.map(|(name, _)| name)));
     profile.denies(READ, &[home.path(".bunfig.toml")]);
     assert!(profile.warnings.contains("line 1") && !profile.warnings.contains("decoy"));
-}
-
-#[test]
-fn an_agents_tokens_stay_closed_under_a_broad_grant_unless_it_is_in_use() {
-    let secret = [
-        (".claude.json", r#"{"primaryApiKey": "decoy"}"#),
-        (
-            ".codex/config.toml",
-            "mcp_servers.a.env.GITHUB_TOKEN = 'decoy'",
-        ),
-        (
-            "moved/config.toml",
-            "mcp_servers.a.http_headers.Authorization = 'decoy'",
-        ),
-        (
-            ".cursor/mcp.json",
-            r#"{"mcpServers": {"a": {"args": ["postgres://me:decoy@a.test"]}}}"#,
-        ),
-        (
-            "dotfiles/opencode",
-            "\u{feff}// Mine\r\n{\"mcp\": {\"a\": {\"headers\": {\"X-API-Key\": \"decoy\",}}}}",
-        ),
-        (".claude/backups/.claude.json.backup.1", "{}"),
-    ];
-    let clean = [
-        (
-            ".claude/settings.json",
-            r#"{"apiKeyHelper": "pass show it", "env": {"MAX_THINKING_TOKENS": "9"}}"#,
-        ),
-        (
-            ".gemini/settings.json",
-            r#"{"mcpServers": {"a": {"env": {"A_TOKEN": "${A_TOKEN}"}}}} // Mine"#,
-        ),
-    ];
-    let home = Home::with(&[&secret[..], &clean].concat());
-    home.link(".config/opencode/opencode.jsonc", "dotfiles/opencode");
-    let secret = home.paths(&secret.map(|(name, _)| name));
-
-    let profile = home.render(&[("CODEX_HOME", "~/moved")], &["--read=~"]);
-    profile.denies(READ, &secret);
-    profile.allows(READ, &home.paths(&clean.map(|(name, _)| name)));
-    assert_eq!(profile.warnings.matches("holds a secret").count(), 5);
-    assert!(!profile.warnings.contains("decoy"));
-
-    for flag in [
-        "--template=codex",
-        "--write=~/.codex",
-        "--read=~/.codex/config.toml",
-    ] {
-        let profile = home.render(&[], &["--read=~", flag]);
-        profile.allows(READ, &secret[1..2]);
-        profile.denies(READ, &secret[..1]);
-    }
-    // With no launch there is no private home, so it keeps its backups in the real one.
-    let claude = home.render(&[], &["--template=claude-code"]);
-    claude.allows(WRITE, &[&secret[0], &secret[5]]);
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! An agent's home directory, such as `~/.claude`. The agent reads all of it when it next starts
 //! outside, so a sandboxed agent is given a private home in its place.
 
+mod named;
+
 use std::collections::BTreeMap;
 use std::io;
-use std::iter;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,10 +15,7 @@ use super::{
     AbsPath, Access, Deny, Document, Entry, Exception, Glob, Grant, Origin, PolicyError, Region,
     Resolved, Scope,
 };
-use crate::text::{read_regular_file, without_byte_order_mark};
-
-/// In one of [`JsonSection::programs`], the key that is the workspace's path.
-const WORKSPACE_KEY: &str = "{workspace}";
+use crate::text::without_byte_order_mark;
 
 /// `[[home]]`. Tables with the same `path` add up.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -37,6 +35,8 @@ pub struct HomeSection {
     pub json: Vec<JsonSection>,
     /// A file of instructions, which gets the note about the sandbox after its own text.
     pub note: Option<String>,
+    /// Files of instructions in which `@PATH` imports another.
+    pub imports: Vec<String>,
     /// What is writable where no launch gives a private home, as in what `render` prints.
     pub in_place: Vec<Entry>,
     /// The protected group that closes the home outside.
@@ -59,6 +59,8 @@ pub struct JsonSection {
     pub proxy_keys: Vec<Glob>,
     /// Keys whose values are commands that the agent runs, such as hooks and MCP servers.
     pub programs: Vec<String>,
+    /// Keys whose values are paths that the agent reads, such as further instructions or skills.
+    pub paths: Vec<String>,
     /// For the variable of a route's base URL, the key that has the same effect.
     pub base_urls: BTreeMap<String, String>,
     /// Keys that have this value, whatever they have outside.
@@ -112,13 +114,14 @@ impl HomeSection {
             .json
             .iter()
             .map(|file| file.name.as_str())
-            .chain(self.note.as_deref());
+            .chain(self.note.as_deref())
+            .chain(self.imports.iter().map(String::as_str));
         let mut names = files.chain(self.links.iter().map(Glob::as_str));
         if self.path.is_empty() {
             Some("a [[home]] needs a `path`")
         } else if names.any(|name| matches!(name, "" | "." | "..") || name.contains('/')) {
             Some(
-                "in [[home]], `links` and each `name` are names at the top of the home, without a slash",
+                "in [[home]], `links`, `imports` and each `name` are names at the top of the home, without a slash",
             )
         } else if (self.json.iter())
             .any(|file| (file.comments || is_toml(&file.name)) && !file.outside.is_empty())
@@ -188,7 +191,11 @@ impl Resolver<'_> {
         let json = (home.json.iter()).map(|file| self.json_file(file, &named));
         let json = json.collect::<Result<Vec<_>, _>>()?;
         for (section, file) in home.json.iter().zip(&json) {
-            self.add_named_programs(&section.programs, file);
+            self.add_named(section, file, origin);
+        }
+        let mut links = home.links.clone();
+        for name in &home.imports {
+            links.extend(self.add_imports(name, &AbsPath::from_text(&named), origin));
         }
         if home
             .group
@@ -213,7 +220,7 @@ impl Resolver<'_> {
                     .parent_variables
                     .extend_from_slice(&home.parent_variables);
                 known.read_only_parent |= home.read_only_parent;
-                known.links.extend_from_slice(&home.links);
+                known.links.extend(links);
                 known
                     .json
                     .retain(|old| json.iter().all(|new| new.name != old.name));
@@ -227,36 +234,13 @@ impl Resolver<'_> {
                 variables: home.variables.clone(),
                 parent_variables: home.parent_variables.clone(),
                 read_only_parent: home.read_only_parent,
-                links: home.links.clone(),
+                links,
                 json,
                 note,
                 in_place,
             }),
         }
         Ok(())
-    }
-
-    /// Only the file outside counts, and only if no sandboxed command can write it.
-    fn add_named_programs(&mut self, keys: &[String], file: &JsonFile) {
-        let is_wanted = !keys.is_empty() && self.resolved.target.is_host();
-        let from =
-            (file.from.as_ref()).filter(|from| is_wanted && !self.is_writable(from.as_str()));
-        // A launch reports a file that cannot be read.
-        let text = from.and_then(|from| read_regular_file(from.as_path()));
-        let Some(document) = text.and_then(|text| file.parse(&text).ok()) else {
-            return;
-        };
-        let Resolved {
-            target,
-            other_programs,
-            ..
-        } = &mut self.resolved;
-        let workspace = target.real_workspace();
-        let values = keys
-            .iter()
-            .flat_map(|key| values_at(&document, key, &workspace));
-        let commands = values.filter_map(command_line);
-        other_programs.extend(commands.flat_map(|command| target.programs_of(&command)));
     }
 
     fn json_file(&mut self, file: &JsonSection, home: &str) -> Result<JsonFile, PolicyError> {
@@ -287,37 +271,6 @@ impl Resolver<'_> {
             from: Some(from).filter(is_given),
         })
     }
-}
-
-/// `key` has a slash between the levels, and `*` for every key or item of one.
-fn values_at<'a>(document: &'a Value, key: &str, workspace: &AbsPath) -> Vec<&'a Value> {
-    let below = |value: &'a Value, name: &str| match (value, name) {
-        (Value::Object(object), "*") => Vec::from_iter(object.values()),
-        (Value::Array(items), "*") => Vec::from_iter(items),
-        (Value::Array(items), _) => {
-            Vec::from_iter(name.parse().ok().and_then(|at: usize| items.get(at)))
-        }
-        (_, WORKSPACE_KEY) => Vec::from_iter(value.get(workspace.as_str())),
-        _ => Vec::from_iter(value.get(name)),
-    };
-    key.split('/').fold(vec![document], |values, name| {
-        let found = values.into_iter().flat_map(|value| below(value, name));
-        found.collect()
-    })
-}
-
-/// A command as a line of text, a list of words, or an MCP server's `command` and `args`.
-fn command_line(value: &Value) -> Option<String> {
-    let words = match value {
-        Value::String(line) => return Some(line.clone()),
-        Value::Array(words) => Vec::from_iter(words),
-        server => {
-            let arguments = server.get("args").and_then(Value::as_array);
-            let command = iter::once(server.get("command")?);
-            command.chain(arguments.into_iter().flatten()).collect()
-        }
-    };
-    shlex::try_join(words.into_iter().map_while(Value::as_str)).ok()
 }
 
 /// Under a broad grant such as `--write ~`, keeps each known agent's home read-only, apart from
