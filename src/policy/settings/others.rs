@@ -19,18 +19,48 @@ pub struct AgentSettings {
     files: Vec<String>,
     secrets: Vec<Glob>,
     not_secrets: Vec<Glob>,
+    /// Keys whose values are command lines or URLs, in which a secret is a named argument.
+    with_arguments: Vec<Glob>,
 }
 
 impl AgentSettings {
     fn inspect(&self, path: &str) -> Result<Redacted, Withheld> {
         let mut text = read_file(path.as_ref())?;
-        let redactor = Redactor::new(&self.secrets, &|_| false).except(&self.not_secrets);
-        if is_toml(path) {
-            return Ok(redactor.toml(&[&text])?);
+        let mut found = if is_toml(path) {
+            self.redactor().toml(&[&text])?
+        } else {
+            // What this rejects is not JSON either, and the parser names the line.
+            let _ = json_strip_comments::strip(&mut text);
+            self.redactor().json(&[&text])?
+        };
+        // The items of a list have its key.
+        for items in found.values.chunk_by(|a, b| a.0 == b.0) {
+            let key = &items[0].0;
+            if (self.with_arguments.iter()).any(|pattern| pattern.matches_name(key))
+                && self.has_secret_argument(items.iter().map(|(_, value)| value.as_str()))
+            {
+                found.secret_keys.push(key.clone());
+            }
         }
-        // What this rejects is not JSON either, and the parser names the line.
-        let _ = json_strip_comments::strip(&mut text);
-        Ok(redactor.json(&[&text])?)
+        Ok(found)
+    }
+
+    /// As in `--api-key VALUE`, `A_TOKEN=VALUE`, `Authorization: Bearer VALUE` or `?token=VALUE`.
+    fn has_secret_argument<'a>(&self, items: impl Iterator<Item = &'a str>) -> bool {
+        let words = items.flat_map(|item| item.split([' ', '?', '&', '"', '\'']));
+        let words = words.flat_map(|word| word.split_inclusive(['=', ':']));
+        let words = Vec::from_iter(words.filter(|word| *word != "Bearer"));
+        words.windows(2).any(|pair| {
+            let option = Some(pair[0]).filter(|word| word.starts_with('-'));
+            let name = pair[0].strip_suffix(['=', ':']).or(option);
+            let is_variable_or_option = pair[1].starts_with(['$', '{', '-']);
+            !is_variable_or_option
+                && name.is_some_and(|name| self.redactor().is_secret(&format!(".{name}")))
+        })
+    }
+
+    fn redactor(&self) -> Redactor<'_> {
+        Redactor::new(&self.secrets, &|_| false).except(&self.not_secrets)
     }
 }
 

@@ -284,7 +284,7 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    fn is_secret(&self, key: &str) -> bool {
+    pub fn is_secret(&self, key: &str) -> bool {
         let key = key.to_lowercase();
         let listed = |patterns: &[Glob]| patterns.iter().any(|pattern| pattern.matches_name(&key));
         listed(self.secrets) && !listed(self.not_secrets)

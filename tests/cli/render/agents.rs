@@ -77,6 +77,35 @@ fn an_agents_tokens_stay_closed_under_a_broad_grant_unless_it_is_in_use() {
 }
 
 #[test]
+fn a_token_in_a_servers_arguments_or_url_closes_the_file_too() {
+    let servers = [
+        (true, r#""args": ["-y", "server", "--api-key", "decoy"]"#),
+        (true, r#""args": ["--access-token=decoy"]"#),
+        (true, r#""args": ["run", "-e", "A_TOKEN=decoy", "image"]"#),
+        (true, r#""args": ["-H", "Authorization: Bearer decoy"]"#),
+        (true, r#""command": "server --token 'decoy'""#),
+        (true, r#""url": "https://a.test/?a=b&myApiKey=decoy""#),
+        (false, r#""args": ["--api-key", "${A_KEY}", "--token"]"#),
+        (false, r#""args": ["-H", "Authorization: Bearer ${A}"]"#),
+        (false, r#""args": ["--token", "{env:A_TOKEN}"]"#),
+        (false, r#""args": ["run", "-e", "A_TOKEN", "image"]"#),
+        (false, r#""command": "echo the token is missing""#),
+        (false, r#""description": "pass --token here""#),
+    ];
+    for (is_secret, server) in servers {
+        let settings = format!(r#"{{"mcpServers": {{"a": {{{server}}}}}}}"#);
+        let home = Home::with(&[(".claude.json", &settings)]);
+        let profile = home.render(&[], &["--read=~"]);
+        assert_eq!(profile.warnings.contains("a secret"), is_secret, "{server}");
+        assert!(!profile.warnings.contains("decoy"));
+        match is_secret {
+            true => profile.denies(READ, &[home.path(".claude.json")]),
+            false => profile.allows(READ, &[home.path(".claude.json")]),
+        }
+    }
+}
+
+#[test]
 fn logins_for_mcp_servers_stay_closed_under_a_broad_grant() {
     let logins = [
         ".codex/.credentials.json",
