@@ -161,7 +161,7 @@ mod tests {
     #[test]
     fn a_template_replaces_what_it_covers_and_nothing_else() {
         let denials = [
-            "node file-write-create /Users/me/.npm",
+            "node file-write-create /Users/me/.npm/_cacache",
             "node file-read-data /Users/me/data.json",
         ];
         assert_eq!(

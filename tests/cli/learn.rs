@@ -8,7 +8,7 @@ Sandbox: tool(41) deny(1) file-write-create /private/tmp/tool-9fK2mQ
 Sandbox: tool(41) deny(1) mach-lookup com.example.helper
 Sandbox: tool(41) deny(1) file-read-data /Users/me/.ssh/id_ed25519
 Sandbox: tool(41) deny(1) file-write-data /dev/dtracehelper
-Sandbox: node(42) deny(1) file-write-create /Users/me/.npm/_logs
+Sandbox: node(42) deny(1) file-write-create /Users/me/.npm/_cacache
 ";
 
 fn learn(scratch: &Scratch, log: impl AsRef<[u8]>, flags: &[&str]) -> Answer {
@@ -36,8 +36,8 @@ fn a_log_becomes_an_unproven_policy() {
     # Unproven: nothing was run. A log shows what was tried, not what was needed.
     #
     # Granted:
-    #   template node: unproven: node was denied file-write-create ~/.npm/_logs
-    #     in place of write ~/.npm/_logs
+    #   template node: unproven: node was denied file-write-create ~/.npm/_cacache
+    #     in place of write ~/.npm/_cacache
     #
     # Wanted, and not granted:
     #   tool was denied file-read-data ~/.ssh/id_ed25519: a credential (ssh keys)

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use libtest_mimic::Trial;
 
-use crate::harness::{sbgen, trials};
+use crate::harness::{outside, sbgen, trials};
 use crate::support::{Answer, Scratch};
 
 const NPMRC: &str =
@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         an_index_in_a_variable_loses_only_its_password,
         a_file_that_cannot_be_copied_is_withheld_with_a_warning,
         node_says_nothing_of_the_proxy ["node"],
+        npm_keeps_its_logs_apart_from_those_with_a_token ["npm"],
         an_active_environment_is_read_only ["python3"],
         a_closed_hugging_face_token_seems_absent,
     }
@@ -148,6 +149,17 @@ fn node_says_nothing_of_the_proxy() {
     let flags = ["--template=node", "--domain=a.invalid"];
     let answer = run(&Scratch::new(), &variables, &flags, "node -p process.title");
     assert_eq!((&*answer.stdout, &*answer.stderr), ("mine\n", ""));
+}
+
+fn npm_keeps_its_logs_apart_from_those_with_a_token() {
+    let scratch = Scratch::new();
+    let login = "npm config set --no-update-notifier //a.test/:_authToken=DECOY";
+    let search = "grep -rhs DECOY ~/.npm";
+    assert!(outside(&scratch, &format!("{login}; {search}")).contains("DECOY"));
+    let script = format!("{search}; npm run --no-update-notifier absent; cat ~/.npm/*/*.log");
+    let answer = run(&scratch, &[], &["--template=node"], &script);
+    assert!(answer.stdout.contains("npm run absent"), "{answer:?}");
+    assert!(!answer.stdout.contains("DECOY"), "{answer:?}");
 }
 
 fn an_active_environment_is_read_only() {
