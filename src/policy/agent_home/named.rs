@@ -86,15 +86,17 @@ impl Resolver<'_> {
     fn imports_of(&self, file: &AbsPath) -> Vec<AbsPath> {
         let target = &self.resolved.target;
         let text = self.trusted_text(file).unwrap_or_default();
+        // A backslash keeps a space in a path, so such a space is NUL while the words are split.
+        let text = text.replace("\\ ", "\0");
         let written = text
             .split_whitespace()
-            .filter_map(|word| word.strip_prefix('@'));
+            .filter_map(|word| Some(word.strip_prefix('@')?.replace('\0', " ")));
         // Some agents start a relative path at a symlink, and others at its destination.
         let starts = [
             file.join(".."),
             target.follow(file.as_str()).path.join(".."),
         ];
-        let paths = written.filter_map(|path| target.expand(path).ok());
+        let paths = written.filter_map(|path| target.expand(&path).ok());
         let paths = paths.flat_map(|path| starts.each_ref().map(|start| start.join(&path)));
         let is_markdown = |path: &AbsPath| {
             let real = target.follow(path.as_str()).path;

@@ -131,9 +131,12 @@ fn imports_are_followed_to_any_depth_and_open_only_markdown() {
             "dotfiles/CLAUDE.md",
             "\u{feff}@a.md\r\nSee @~/notes/b.md @~/.ssh/keys.md @~/diary @~/folder.md @~/link.md",
         ),
-        ("dotfiles/a.md", "@CLAUDE.md @../notes/c.md me@~/notes/d.md"),
+        (
+            "dotfiles/a.md",
+            r"@CLAUDE.md @../my\ notes/c.md me@~/notes/d.md",
+        ),
         ("notes/b.md", "@~/project/rules.md"),
-        ("notes/c.md", ""),
+        ("my notes/c.md", ""),
         ("project/rules.md", "@~/notes/d.md"),
         ("notes/d.md", ""),
         (".ssh/keys.md", ""),
@@ -145,7 +148,7 @@ fn imports_are_followed_to_any_depth_and_open_only_markdown() {
     let profile = home.render(&[], &["--template=claude-code"]);
     profile.allows(
         READ,
-        &home.paths(&["dotfiles/a.md", "notes/b.md", "notes/c.md"]),
+        &home.paths(&["dotfiles/a.md", "notes/b.md", "my notes/c.md"]),
     );
     profile.denies(
         READ,
