@@ -39,6 +39,14 @@ impl Backend for Recorder {
     }
 }
 
+/// For a Mac, `/tmp` means `/private/tmp`, so on Linux a launch would write outside a scratch folder there.
+fn mac_scratch() -> Scratch {
+    match Os::HOST {
+        Os::Macos => Scratch::new(),
+        _ => Scratch::in_directory("/dev/shm"),
+    }
+}
+
 /// The warnings and the environment of a launch on a Mac whose files are this machine's.
 fn on_a_mac(
     scratch: &Scratch,
@@ -72,7 +80,7 @@ fn only_a_launch_on_a_mac_has_a_directory_for_its_profile() {
 #[test]
 fn claude_code_says_when_its_login_needs_a_writable_keychain() {
     let warns = |templates, variables| {
-        on_a_mac(&Scratch::new(), templates, variables)
+        on_a_mac(&mac_scratch(), templates, variables)
             .0
             .contains("--template keychain-write")
     };
@@ -84,7 +92,7 @@ fn claude_code_says_when_its_login_needs_a_writable_keychain() {
 
 #[test]
 fn pip_is_told_to_do_without_trustd_only_if_it_knows_how() {
-    let scratch = Scratch::new();
+    let scratch = mac_scratch();
     let python = scratch.write("../python/bin/python3", "");
     fs::set_permissions(&python, PermissionsExt::from_mode(0o755)).unwrap();
     let install_pip = |prefix: &str, options: &str| {
@@ -114,7 +122,7 @@ fn pip_is_told_to_do_without_trustd_only_if_it_knows_how() {
 #[test]
 fn go_is_pointed_at_the_systems_certificates_unless_it_has_trustd_or_the_users() {
     let file = |templates, variables| {
-        on_a_mac(&Scratch::new(), templates, variables)
+        on_a_mac(&mac_scratch(), templates, variables)
             .1
             .remove(OsStr::new("SSL_CERT_FILE"))
     };
@@ -186,7 +194,8 @@ impl AutoLaunch {
 
 #[test]
 fn on_a_mac_an_agent_gets_its_home_its_login_and_the_channel_and_nothing_beside_them() {
-    let launch = AutoLaunch::new(&Scratch::new(), "claude-code");
+    let scratch = mac_scratch();
+    let launch = AutoLaunch::new(&scratch, "claude-code");
     let (home, channel) = (launch.path_in("CLAUDE_CONFIG_DIR"), &launch.channel);
     let keychain = launch.home.join("Library/Keychains/login.keychain-db");
 
@@ -205,7 +214,8 @@ fn on_a_mac_an_agent_gets_its_home_its_login_and_the_channel_and_nothing_beside_
 
 #[test]
 fn on_a_mac_the_first_git_on_path_runs_and_opens_no_other_state() {
-    let launch = AutoLaunch::new(&Scratch::new(), "git");
+    let scratch = mac_scratch();
+    let launch = AutoLaunch::new(&scratch, "git");
     let git = launch.path_in("PATH").join("git");
 
     assert!(git.as_path().is_file() && launch.home.contains(&git));
@@ -220,7 +230,7 @@ fn on_a_mac_the_first_git_on_path_runs_and_opens_no_other_state() {
 /// Seatbelt checks a symlink that a path crosses, and then the path that it leads to.
 #[test]
 fn on_a_mac_a_temporary_cache_is_writable_through_its_link() {
-    let scratch = Scratch::new();
+    let scratch = mac_scratch();
     let launch = AutoLaunch::new(&scratch, "node");
     let link = launch.path_in("TMPDIR").join("node-compile-cache");
     let cache = launch.enforced.policy().temp_caches.first().unwrap();

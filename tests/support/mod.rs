@@ -40,7 +40,11 @@ pub fn without_kernel_warning(stderr: &[u8]) -> String {
 
 impl Scratch {
     pub fn new() -> Scratch {
-        let root = tempfile::tempdir().unwrap();
+        Scratch::in_directory(std::env::temp_dir())
+    }
+
+    pub fn in_directory(directory: impl AsRef<Path>) -> Scratch {
+        let root = tempfile::tempdir_in(directory).unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
         let workspace = home.join("project");
         fs::create_dir_all(&workspace).unwrap();
