@@ -95,6 +95,11 @@ impl Entry {
             .collect()
     }
 
+    /// The entry that stands for whatever `key` names in a tool's settings.
+    pub(super) fn for_setting(key: &str) -> Entry {
+        Entry::new(format!("<{key}>")).because("what your settings name")
+    }
+
     pub fn because(self, why: impl Into<String>) -> Entry {
         Entry {
             why: Some(why.into()),

@@ -8,7 +8,6 @@ use std::iter;
 use serde_json::Value;
 
 use super::{HomeSection, JsonFile, JsonSection};
-use crate::policy::catalogue::Sensitive;
 use crate::policy::resolve::Resolver;
 use crate::policy::{AbsPath, Access, Entry, Glob, Origin};
 use crate::text::read_regular_file;
@@ -23,12 +22,10 @@ impl HomeSection {
     pub(in crate::policy) fn named_entries(&self) -> impl Iterator<Item = Entry> {
         let keys = BTreeSet::from_iter(self.json.iter().flat_map(|file| &file.paths));
         let imports = self.imports.iter().map(|name| imports_entry(name));
-        keys.into_iter().map(|key| path_entry(key)).chain(imports)
+        keys.into_iter()
+            .map(|key| Entry::for_setting(key))
+            .chain(imports)
     }
-}
-
-fn path_entry(key: &str) -> Entry {
-    Entry::new(format!("<{key}>")).because("what your settings name")
 }
 
 fn imports_entry(name: &str) -> Entry {
@@ -54,10 +51,10 @@ impl Resolver<'_> {
         }
         for key in &section.paths {
             for value in values(key).into_iter().filter_map(Value::as_str) {
-                // A relative path starts at the project or the agent's home.
+                // A relative path is left out: it starts at the project or the agent's home, which have their own grants.
                 let path = self.resolved.target.expand(value).ok();
                 if let Some(path) = path.filter(|path| path.starts_with('/')) {
-                    self.grant_named(&path_entry(key), &path, origin);
+                    self.grant_named(&Entry::for_setting(key), &path, origin);
                 }
             }
         }
@@ -91,7 +88,7 @@ impl Resolver<'_> {
         let written = text
             .split_whitespace()
             .filter_map(|word| Some(word.strip_prefix('@')?.replace('\0', " ")));
-        // Some agents start a relative path at a symlink, and others at its destination.
+        // If `file` is a symlink, some agents look beside the link and others beside its destination.
         let starts = [
             file.join(".."),
             target.follow(file.as_str()).path.join(".."),
@@ -113,9 +110,8 @@ impl Resolver<'_> {
     /// Says whether `path` was granted. A credential store is not, nor a path that a sandboxed command can redirect.
     fn grant_named(&mut self, entry: &Entry, path: &str, origin: &Origin) -> bool {
         let real = self.resolved.target.follow(path).path;
-        let is_granted = real.as_path().exists()
-            && !self.is_writable(path)
-            && !matches!(self.classify(&real), Some(Sensitive::Credential(_)));
+        let is_granted =
+            real.as_path().exists() && !self.is_writable(path) && !self.is_credential(&real);
         if is_granted {
             self.grant_path(entry, path, Access::Read, origin);
         }

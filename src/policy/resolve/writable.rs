@@ -17,6 +17,11 @@ impl Resolver<'_> {
         })
     }
 
+    /// Whether `path` is in a credential store.
+    pub fn is_credential(&self, path: &AbsPath) -> bool {
+        matches!(self.classify(path), Some(Sensitive::Credential(_)))
+    }
+
     /// Whether a sandboxed command can change `file`, or a symlink on the way to it.
     pub fn is_writable(&self, file: &str) -> bool {
         let can_change = |step: &AbsPath| {

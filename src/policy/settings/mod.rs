@@ -165,7 +165,7 @@ impl Settings {
         Entry {
             follow_links: true,
             kept: self.kept.clone(),
-            ..Entry::new(format!("<{key}>")).because("what your settings name")
+            ..Entry::for_setting(key)
         }
     }
 

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::Withheld;
 use super::redact::{Redacted, Redactor};
 use crate::policy::agent_home::{HomeSection, is_toml};
-use crate::policy::catalogue::{CATALOGUE, Sensitive};
+use crate::policy::catalogue::CATALOGUE;
 use crate::policy::resolve::Resolver;
 use crate::policy::{AbsPath, Access, Glob, PathSet};
 use crate::text::{FileError, read_file};
@@ -99,7 +99,7 @@ impl Resolver<'_> {
         let places = files.flat_map(|file| self.protection.secret_places(&file));
         for path in Vec::from_iter(places) {
             if let Some(file) = self.exposed(&path, readable)
-                && !matches!(self.classify(&file), Some(Sensitive::Credential(_)))
+                && !self.is_credential(&file)
             {
                 self.hide_unless_clean(&path, agents.inspect(&path), false);
             }

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::includes::{self, Including};
 use super::{Settings, SettingsCopy, Syntax, Withheld};
-use crate::policy::catalogue::Sensitive;
 use crate::policy::git::Config;
 use crate::policy::resolve::Resolver;
 use crate::policy::{AbsPath, Access, Deny, Entry, Origin, PolicyError, Region, Scope};
@@ -73,12 +72,12 @@ struct Provider<'a> {
 impl Provider<'_> {
     fn add_file(&mut self, resolver: &mut Resolver, entry: &Entry, path: &str) {
         let file = resolver.resolved.target.follow(path).path;
-        let is_credential = || matches!(resolver.classify(&file), Some(Sensitive::Credential(_)));
         if entry.parents && !self.needs_copy {
             // The tool finds it here by itself, and would add up the lists in a copy.
             self.texts.retain(|(copied, _)| *copied != file);
         }
-        if resolver.settings_files.contains(&file) || entry.parents && is_credential() {
+        if resolver.settings_files.contains(&file) || entry.parents && resolver.is_credential(&file)
+        {
             // Another tool's settings may have hidden it.
             let denies = resolver.resolved.denies.iter_mut();
             for deny in denies.filter(|deny| deny.hides && deny.region.path == file) {
