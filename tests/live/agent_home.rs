@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -182,9 +183,11 @@ fn only_a_refreshed_token_is_written_outside() {
 /// pi takes a lock beside the file that a link leads to, even to read it.
 fn pi_can_lock_the_files_that_it_made_outside() {
     let scratch = Scratch::new();
-    // Nothing listens there.
-    let servers = r#"{"mcpServers": {"a": {"url": "http://127.0.0.1:9"}}}"#;
-    scratch.write("../.pi/agent/mcp.json", servers);
+    // Its port is not granted, so pi's connection fails.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let servers = json!({"mcpServers": {"a": {"url": url}}});
+    scratch.write("../.pi/agent/mcp.json", servers.to_string());
     for name in ["mcp-auth.json", "models-store.json"] {
         scratch.write(format!("../.pi/agent/{name}"), "{}");
     }
